@@ -1,0 +1,17 @@
+/*
+ * mpipmem: persistent memory under MPI programs.
+ *
+ * MPI-IO needs no header: relinking is enough. This one declares persistent windows, application
+ * state and the solver. Every function returns MPI_SUCCESS or an MPI error code.
+ */
+#ifndef MPIPMEM_H
+#define MPIPMEM_H
+
+#include <mpi.h>
+
+#include <mpipmem/algorithms.h>
+#include <mpipmem/pcg.h>
+#include <mpipmem/state.h>
+#include <mpipmem/win.h>
+
+#endif
