@@ -1,0 +1,149 @@
+#include "core/job.h"
+
+#include "core/error.h"
+#include "core/hints.h"
+#include "core/manager.h"
+#include "core/mpi_next.h"
+#include "core/stores.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct core_job core_job = {.size = 1};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static void (*finishers[16])(void);
+
+static struct {
+    char name[HOST_NAME_MAX + 1];
+    uint64_t boot, id;
+} host;
+static pthread_once_t host_known = PTHREAD_ONCE_INIT;
+
+static void learn_host(void)
+{
+    gethostname(host.name, sizeof host.name - 1);
+    char boot[64] = "";
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (file) {
+        if (!fgets(boot, sizeof boot, file))
+            boot[0] = '\0';
+        fclose(file);
+    }
+    host.boot = core_hash_text(boot, 0);
+    /* Containers on one kernel may give one path different meanings. */
+    struct stat mounts = {0};
+    stat("/proc/self/ns/mnt", &mounts);
+    host.id = core_hash_text(host.name, host.boot + mounts.st_ino);
+}
+
+const char *core_host_name(void)
+{
+    pthread_once(&host_known, learn_host);
+    return host.name;
+}
+
+uint64_t core_boot_id(void)
+{
+    pthread_once(&host_known, learn_host);
+    return host.boot;
+}
+
+uint64_t core_job_host(void)
+{
+    pthread_once(&host_known, learn_host);
+    return host.id;
+}
+
+void core_job_at_finish(void (*finish)(void))
+{
+    pthread_mutex_lock(&mutex);
+    size_t i = 0;
+    while (i < CORE_COUNT(finishers) - 1 && finishers[i] && finishers[i] != finish)
+        i++;
+    finishers[i] = finish;
+    pthread_mutex_unlock(&mutex);
+}
+
+/* MPI deletes MPI_COMM_SELF's attributes newest first, and ours is the oldest. */
+static int finish(MPI_Comm comm, int key, void *value, void *context)
+{
+    (void)comm, (void)key, (void)value, (void)context;
+    if (core_job.forked)
+        return MPI_SUCCESS;
+    for (size_t i = CORE_COUNT(finishers); i-- > 0;) {
+        if (finishers[i])
+            finishers[i]();
+    }
+    core_manager_stop();
+    core_job.started = false;
+    return MPI_SUCCESS;
+}
+
+static void mark_forked(void)
+{
+    core_job.forked = true;
+}
+
+/* Ranks that MPI places on different nodes are on different hosts, whatever their names say. */
+static void refine_host(void)
+{
+    MPI_Comm node;
+    int first = core_job.rank;
+    PMPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    PMPI_Bcast(&first, 1, MPI_INT, 0, node);
+    PMPI_Comm_free(&node);
+    host.id = core_job_host() + first;
+}
+
+static int take_census(void)
+{
+    PMPI_Comm_rank(MPI_COMM_WORLD, &core_job.rank);
+    PMPI_Comm_size(MPI_COMM_WORLD, &core_job.size);
+    core_job.id = core_unique();
+    PMPI_Bcast(&core_job.id, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
+    refine_host();
+
+    core_job.places = calloc(core_job.size, sizeof *core_job.places);
+    int error = core_agree(MPI_COMM_WORLD, core_job.places ? 0 : core_fail_memory());
+    if (error)
+        return error;
+    char path[PATH_MAX];
+    core_hints_job_path(path);
+    struct core_place here = core_place_of(path);
+    return core_from_mpi(PMPI_Allgather(&here, sizeof here, MPI_BYTE, core_job.places, sizeof here,
+                                        MPI_BYTE, MPI_COMM_WORLD));
+}
+
+int core_job_start(int *argc, char ***argv, int required, int *provided)
+{
+    bool threads = core_hints_want_threads();
+    int level;
+    int code = MPI_NEXT(Init_thread)(argc, argv, threads ? MPI_THREAD_MULTIPLE : required, &level);
+    if (code)
+        return code;
+    if (provided)
+        *provided = level;
+
+    int key, everywhere = threads && level == MPI_THREAD_MULTIPLE;
+    PMPI_Allreduce(MPI_IN_PLACE, &everywhere, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+    int error = take_census();
+    if (!error && everywhere)
+        error = core_manager_start();
+    if (error)
+        return core_raise_comm(MPI_COMM_WORLD, error);
+
+    pthread_atfork(NULL, NULL, mark_forked);
+    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finish, &key, NULL);
+    PMPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    PMPI_Comm_free_keyval(&key);
+    core_job.started = true;
+    return MPI_SUCCESS;
+}
+
+int core_job_finish(void)
+{
+    return MPI_NEXT(Finalize)();
+}

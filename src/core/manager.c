@@ -1,0 +1,389 @@
+#include "core/manager.h"
+
+#include "core/error.h"
+#include "core/job.h"
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+/*
+ * A call is a message on ASKS and one on ANSWERS. Data up to INLINE_MAX rides in them; more takes
+ * a message of its own, on BULK_OUT or BULK_IN. All carry the same tag, which is the call's own.
+ */
+enum channel { ASKS, ANSWERS, BULK_OUT, BULK_IN, CHANNELS };
+enum { INLINE_MAX = 4096, TAGS = 32768 };
+
+struct ask {
+    uint32_t service, head_size, out_size, in_size;
+};
+
+struct answer {
+    int32_t error; /* if set, the message follows in place of the data */
+    uint32_t in_size;
+    int64_t result[CORE_RESULTS];
+    char data[INLINE_MAX];
+};
+
+#define SPIN_TIME (200 * CORE_MICROSECOND)
+#define EXPECTANT_SLEEP (2 * CORE_MILLISECOND)
+#define IDLE_SLEEP (20 * CORE_MILLISECOND)
+
+static struct {
+    MPI_Comm channels[CHANNELS];
+    _Atomic(core_handler *) handlers[CORE_SERVICES];
+    pthread_t thread;
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    atomic_bool running, stopping;
+    atomic_uint next_tag;
+    atomic_int expected;
+    _Atomic int64_t last_served; /* by the manager itself */
+} manager = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+
+void core_manager_serve(enum core_service service, core_handler *handler)
+{
+    manager.handlers[service] = handler;
+}
+
+bool core_manager_runs(void)
+{
+    return manager.running && !core_job.forked;
+}
+
+static size_t inlined(size_t bytes)
+{
+    return bytes <= INLINE_MAX ? bytes : 0;
+}
+
+static size_t aligned(size_t bytes)
+{
+    return core_round_up((int64_t)bytes, 8);
+}
+
+static int handle(enum core_service service, struct core_request *request, int source)
+{
+    core_handler *handler = service < CORE_SERVICES ? manager.handlers[service] : NULL;
+    if (!handler)
+        return core_fail(MPI_ERR_INTERN, "rank %d does not serve this request", core_job.rank);
+    return handler(request, source);
+}
+
+/* ---- Serving ---- */
+
+/* Waits without serving. The peer has posted its side already, so this needs only its progress. */
+static void complete(MPI_Request *transfer, MPI_Status *status)
+{
+    int done = 0;
+    while (PMPI_Test(transfer, &done, status) == MPI_SUCCESS && !done)
+        sched_yield();
+}
+
+static void reply(const void *data, size_t bytes, const MPI_Status *from, enum channel channel)
+{
+    MPI_Request transfer;
+    PMPI_Isend(data, (int)bytes, MPI_BYTE, from->MPI_SOURCE, from->MPI_TAG,
+               manager.channels[channel], &transfer);
+    complete(&transfer, MPI_STATUS_IGNORE);
+}
+
+/* One large buffer is kept between requests, as fresh memory costs a page fault every 4 KiB. */
+static _Atomic(size_t *) spare;
+
+static void *take_buffer(size_t bytes)
+{
+    size_t *buffer = atomic_exchange(&spare, NULL);
+    if (!buffer || buffer[0] < bytes) {
+        free(buffer);
+        if (!(buffer = malloc(bytes + 2 * sizeof *buffer)))
+            return NULL;
+        buffer[0] = bytes;
+    }
+    return buffer + 2;
+}
+
+static void return_buffer(void *buffer)
+{
+    if (buffer)
+        free(atomic_exchange(&spare, (size_t *)buffer - 2));
+}
+
+static void answer_ask(const struct ask *ask, const MPI_Status *from)
+{
+    struct answer answer;
+    struct core_request request = {
+        .head = ask + 1,
+        .head_size = ask->head_size,
+        .out = (const char *)(ask + 1) + aligned(ask->head_size),
+        .out_size = ask->out_size,
+        .in = answer.data,
+        .in_size = ask->in_size,
+    };
+    size_t bulk_out = ask->out_size - inlined(ask->out_size);
+    size_t bulk_in = ask->in_size - inlined(ask->in_size);
+    char *bulk = bulk_out + bulk_in ? take_buffer(aligned(bulk_out) + bulk_in) : NULL;
+    answer.error = bulk_out + bulk_in && !bulk ? core_fail_memory() : 0;
+    if (bulk_out) {
+        /* With no memory this is cut short, which still lets the sender go. */
+        MPI_Request transfer;
+        PMPI_Irecv(bulk, bulk ? (int)bulk_out : 0, MPI_BYTE, from->MPI_SOURCE, from->MPI_TAG,
+                   manager.channels[BULK_OUT], &transfer);
+        complete(&transfer, MPI_STATUS_IGNORE);
+        request.out = bulk;
+    }
+    if (bulk_in && bulk)
+        request.in = bulk + aligned(bulk_out);
+    if (!answer.error)
+        answer.error = handle(ask->service, &request, from->MPI_SOURCE);
+
+    answer.in_size = answer.error ? 0 : request.in_size;
+    memcpy(answer.result, request.result, sizeof answer.result);
+    size_t bytes = bulk_in ? 0 : answer.in_size;
+    if (answer.error)
+        bytes = snprintf(answer.data, sizeof answer.data, "%s", core_message()) + 1;
+    reply(&answer, offsetof(struct answer, data) + bytes, from, ANSWERS);
+    if (bulk_in)
+        reply(request.in, answer.in_size, from, BULK_IN);
+    return_buffer(bulk);
+}
+
+/* Serves one request, if one has come. */
+static bool serve(void)
+{
+    if (!core_manager_runs())
+        return false;
+    int found = 0, bytes;
+    MPI_Message message;
+    MPI_Status from;
+    PMPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, manager.channels[ASKS], &found, &message, &from);
+    if (!found)
+        return false;
+
+    PMPI_Get_count(&from, MPI_BYTE, &bytes);
+    uint64_t small[(INLINE_MAX + 256) / 8];
+    void *ask = small;
+    while ((size_t)bytes > sizeof small && !(ask = malloc(bytes)))
+        core_sleep(EXPECTANT_SLEEP);
+    PMPI_Mrecv(ask, bytes, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+    answer_ask(ask, &from);
+    if (ask != small)
+        free(ask);
+    return true;
+}
+
+/* ---- Waiting ---- */
+
+/* Returns whether it served a request. */
+static bool pause_since(int64_t since)
+{
+    if (serve())
+        return true;
+    int64_t waited = core_now() - since;
+    if (waited > 10 * SPIN_TIME)
+        core_sleep(CORE_MIN(waited / 32, CORE_MILLISECOND));
+    else if (waited > SPIN_TIME / 40)
+        sched_yield();
+    return false;
+}
+
+void core_pause(int64_t since)
+{
+    pause_since(since);
+}
+
+int core_wait(MPI_Request *request, MPI_Status *status)
+{
+    for (int64_t since = 0;;) {
+        int done, code = PMPI_Test(request, &done, status);
+        if (code || done)
+            return code;
+        if (!since || pause_since(since))
+            since = core_now();
+    }
+}
+
+int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm)
+{
+    MPI_Request request;
+    int code = PMPI_Ibcast(data, (int)bytes, MPI_BYTE, root, comm, &request);
+    return core_from_mpi(code ? code : core_wait(&request, MPI_STATUS_IGNORE));
+}
+
+/* ---- Calling ---- */
+
+static int post(struct core_call *call)
+{
+    const struct core_request *request = &call->request;
+    size_t out_at = sizeof(struct ask) + aligned(request->head_size);
+    size_t ask_size = out_at + inlined(request->out_size);
+    if (!(call->buffer = malloc(sizeof(struct answer) + ask_size)))
+        return core_fail_memory();
+
+    char *ask = call->buffer + sizeof(struct answer);
+    *(struct ask *)ask =
+        (struct ask){call->service, request->head_size, request->out_size, request->in_size};
+    if (request->head_size)
+        memcpy(ask + sizeof(struct ask), request->head, request->head_size);
+    if (inlined(request->out_size))
+        memcpy(ask + out_at, request->out, request->out_size);
+
+    int tag = (int)(manager.next_tag++ % TAGS);
+    MPI_Comm *on = manager.channels;
+    MPI_Request *transfers = call->transfers;
+    int code = PMPI_Irecv(call->buffer, sizeof(struct answer), MPI_BYTE, call->rank, tag,
+                          on[ANSWERS], &transfers[ANSWERS]);
+    if (!code && request->in_size > INLINE_MAX)
+        code = PMPI_Irecv(request->in, (int)request->in_size, MPI_BYTE, call->rank, tag,
+                          on[BULK_IN], &transfers[BULK_IN]);
+    if (!code && request->out_size > INLINE_MAX)
+        code = PMPI_Isend(request->out, (int)request->out_size, MPI_BYTE, call->rank, tag,
+                          on[BULK_OUT], &transfers[BULK_OUT]);
+    if (!code)
+        code =
+            PMPI_Isend(ask, (int)ask_size, MPI_BYTE, call->rank, tag, on[ASKS], &transfers[ASKS]);
+    return core_from_mpi(code);
+}
+
+void core_call_start(struct core_call *call, int rank, enum core_service service)
+{
+    call->rank = rank;
+    call->service = service;
+    call->buffer = NULL;
+    for (int i = 0; i < CHANNELS; i++)
+        call->transfers[i] = MPI_REQUEST_NULL;
+    if (rank == core_job.rank)
+        call->error = 0;
+    else
+        call->error = core_manager_runs() ? post(call) : MPI_ERR_UNSUPPORTED_OPERATION;
+}
+
+bool core_call_is_done(struct core_call *call)
+{
+    int done = 1;
+    for (int i = 0; i < CHANNELS && done && call->buffer && !call->error; i++)
+        PMPI_Test(&call->transfers[i], &done, MPI_STATUS_IGNORE);
+    return done;
+}
+
+int core_call_finish(struct core_call *call)
+{
+    struct core_request *request = &call->request;
+    if (call->rank == core_job.rank)
+        return handle(call->service, request, call->rank);
+    if (call->error) /* A receive may still be posted into the buffer, so that stays. */
+        return core_fail(call->error, "cannot reach rank %d%s", call->rank,
+                         core_manager_runs() ? "" : " without a manager thread (pmem_threads)");
+
+    for (int i = 0; i < CHANNELS; i++) {
+        if (call->transfers[i] == MPI_REQUEST_NULL)
+            continue;
+        int code = core_wait(&call->transfers[i], MPI_STATUS_IGNORE);
+        if (code)
+            return core_from_mpi(code);
+    }
+    const struct answer *answer = (const struct answer *)call->buffer;
+    int error = answer->error ? core_fail(answer->error, "%s", answer->data) : 0;
+    if (inlined(request->in_size))
+        memcpy(request->in, answer->data, answer->in_size);
+    request->in_size = answer->in_size;
+    memcpy(request->result, answer->result, sizeof request->result);
+    free(call->buffer);
+    return error;
+}
+
+int core_call(int rank, enum core_service service, struct core_request *request)
+{
+    struct core_call call = {.request = *request};
+    core_call_start(&call, rank, service);
+    int error = core_call_finish(&call);
+    *request = call.request;
+    return error;
+}
+
+/* ---- The thread ---- */
+
+static void doze(int64_t time)
+{
+    int64_t end = core_now() + time;
+    struct timespec until = {end / CORE_SECOND, end % CORE_SECOND};
+    pthread_mutex_lock(&manager.mutex);
+    if (!manager.stopping)
+        pthread_cond_clockwait(&manager.wake, &manager.mutex, CLOCK_MONOTONIC, &until);
+    pthread_mutex_unlock(&manager.mutex);
+}
+
+static void *manage(void *unused)
+{
+    prctl(PR_SET_NAME, "mpipmem-manager");
+    prctl(PR_SET_TIMERSLACK, 1000UL);
+    while (!manager.stopping) {
+        /* A probe that finds nothing makes progress, and only the next sees what that brought. */
+        if (serve() || serve()) { /* NOLINT(misc-redundant-expression) */
+            manager.last_served = core_now();
+            continue;
+        }
+        int64_t idle = core_now() - manager.last_served;
+        int64_t longest = manager.expected > 0 ? EXPECTANT_SLEEP : IDLE_SLEEP;
+        if (idle < SPIN_TIME)
+            sched_yield();
+        else
+            doze(CORE_MIN(idle / 8, longest));
+    }
+    return unused;
+}
+
+static void wake(void)
+{
+    pthread_mutex_lock(&manager.mutex);
+    pthread_cond_signal(&manager.wake);
+    pthread_mutex_unlock(&manager.mutex);
+}
+
+void core_manager_expect(int change)
+{
+    if (atomic_fetch_add(&manager.expected, change) == 0)
+        wake();
+}
+
+void core_manager_rouse(void)
+{
+    manager.last_served = core_now();
+    wake();
+}
+
+static void end_thread(void)
+{
+    manager.stopping = true;
+    wake();
+    pthread_join(manager.thread, NULL);
+}
+
+int core_manager_start(void)
+{
+    for (int i = 0; i < CHANNELS; i++) {
+        PMPI_Comm_dup(MPI_COMM_WORLD, &manager.channels[i]);
+        PMPI_Comm_set_errhandler(manager.channels[i], MPI_ERRORS_RETURN);
+    }
+    int number = core_thread_start(&manager.thread, manage, NULL);
+    int error = number ? core_fail_errno(number, "cannot start the manager thread") : 0;
+    error = core_agree(manager.channels[ASKS], error);
+    if (error && !number)
+        end_thread();
+    manager.running = !error;
+    return error;
+}
+
+void core_manager_stop(void)
+{
+    if (!manager.running)
+        return;
+    /* No rank stops serving while another may still ask. */
+    core_agree(manager.channels[ASKS], 0);
+    end_thread();
+    manager.running = false;
+    for (int i = 0; i < CHANNELS; i++)
+        PMPI_Comm_free(&manager.channels[i]);
+    free(atomic_exchange(&spare, NULL));
+}
