@@ -1,0 +1,37 @@
+/*
+ * Locks on a store's files, which tell a live user from a dead one: the kernel frees a lock when
+ * its process ends, and a forked child does not keep it. Two locks exclude each other even within
+ * one process.
+ */
+#ifndef STORE_LOCK_H
+#define STORE_LOCK_H
+
+#include "store/store.h"
+
+struct store_lock;
+
+enum store_lock_flags {
+    STORE_LOCK_EXCLUSIVE = 0,
+    STORE_LOCK_SHARED = 1,
+    STORE_LOCK_CREATE = 2, /* an empty file, if there is none */
+    STORE_LOCK_WAIT = 4,
+};
+
+/*
+ * Locks the file that now has this name. Unless it waits, a lock held elsewhere is
+ * MPI_ERR_FILE_IN_USE. A killed job's ranks can outlive its launcher by a moment, so try again for
+ * a while before telling the user.
+ */
+int store_lock_take(const struct store *store, const char *name, int flags,
+                    struct store_lock **lock);
+
+/* Makes a lock shared, or exclusive if nobody else has one, with no gap. Returns whether it did. */
+bool store_lock_change(struct store_lock *lock, enum store_lock_flags kind);
+
+/* NULL is accepted. To remove the file, do so before this. */
+void store_lock_release(struct store_lock *lock);
+
+/* Whether anyone has a lock on the file. It takes none. */
+bool store_lock_is_held(const struct store *store, const char *name);
+
+#endif

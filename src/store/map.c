@@ -1,0 +1,193 @@
+#include "store/map.h"
+
+#include "core/error.h"
+#include "store/power_loss.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libpmem.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+/* ---- Files ---- */
+
+int store_map_resize(struct store_map *map, size_t size)
+{
+    int flags = map->on_dax ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED;
+    size = CORE_MAX(size, 1);
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, map->fd, 0);
+    if (base == MAP_FAILED)
+        return core_fail_errno(errno, "cannot map %zu bytes of %s", size, map->path);
+    if (map->base)
+        munmap(map->base, map->size);
+    map->base = base;
+    map->size = size;
+    return 0;
+}
+
+static int open_map(const struct store *store, const char *name, int flags, size_t size,
+                    struct store_map *map)
+{
+    *map =
+        (struct store_map){.fd = -1, .flush = store->flush, .on_dax = store->medium == STORE_DAX};
+    if (asprintf(&map->path, "%s/%s", store->path, name) < 0) {
+        map->path = NULL;
+        return core_fail_memory();
+    }
+    int error = store_open_file(store, name, O_RDWR | flags, &map->fd);
+    if (!error)
+        error = store_power_loss_attach(store, map, flags & O_CREAT);
+    if (!error)
+        error = store_map_resize(map, size ? size : (size_t)store_map_length(map));
+    if (!error && flags & O_CREAT)
+        error = store_flush_directory(store);
+    if (error && flags & O_CREAT && map->fd >= 0)
+        store_remove(store, name);
+    if (error)
+        store_map_close(map);
+    return error;
+}
+
+int store_map_create(const struct store *store, const char *name, size_t size,
+                     struct store_map *map)
+{
+    store_persist_point();
+    return open_map(store, name, O_CREAT | O_EXCL, size, map);
+}
+
+int store_map_open(const struct store *store, const char *name, size_t size, struct store_map *map)
+{
+    return open_map(store, name, 0, size, map);
+}
+
+int64_t store_map_length(const struct store_map *map)
+{
+    struct stat status;
+    return fstat(map->fd, &status) ? 0 : status.st_size;
+}
+
+int store_map_allocate(const struct store_map *map, size_t offset, size_t bytes)
+{
+    int number = 0;
+    while (bytes && (number = posix_fallocate(map->fd, (off_t)offset, (off_t)bytes)) == EINTR)
+        continue;
+    /* msync covers a file's metadata by itself, and with MAP_SYNC the first write fault does. */
+    if (!number && map->on_dax && fdatasync(map->fd))
+        number = errno;
+    if (number == ENOSPC || number == EDQUOT)
+        return core_fail_errno(number, "the store is full: cannot give %s %zu more bytes",
+                               map->path, bytes);
+    return number ? core_fail_errno(number, "cannot give %s %zu more bytes", map->path, bytes) : 0;
+}
+
+void store_map_populate(const struct store_map *map, size_t offset, size_t bytes)
+{
+    size_t skew = offset % (size_t)getpagesize();
+    /* On a disk this would dirty the pages, and the next msync would write them all. */
+    if (map->flush != CORE_FLUSH_MSYNC)
+        madvise(map->base + offset - skew, bytes + skew, MADV_POPULATE_WRITE);
+}
+
+void store_map_close(struct store_map *map)
+{
+    if (!map->path)
+        return;
+    store_power_loss_detach(map);
+    if (map->base)
+        munmap(map->base, map->size);
+    if (map->fd >= 0)
+        close(map->fd);
+    free(map->path);
+    *map = (struct store_map){0};
+}
+
+/* ---- msync ---- */
+
+/*
+ * An msync costs a trip to the disk however little it writes, and skips clean pages. So a thread
+ * only notes the hull of what it has flushed, and the fence syncs that once.
+ */
+static _Thread_local struct hull {
+    const char *base;
+    size_t start, end;
+    int error; /* of an msync that had to come early */
+} hull;
+
+static void sync_hull(void)
+{
+    size_t start = hull.start - hull.start % (size_t)getpagesize();
+    if (hull.base && msync((char *)hull.base + start, hull.end - start, MS_SYNC) && errno != ENOMEM)
+        hull.error = errno;
+    hull.base = NULL;
+}
+
+static void widen_hull(const struct store_map *map, const char *at, size_t bytes)
+{
+    size_t start = at - map->base;
+    if (hull.base != map->base) {
+        sync_hull();
+        hull = (struct hull){map->base, start, start, hull.error};
+    }
+    hull.start = CORE_MIN(hull.start, start);
+    hull.end = CORE_MAX(hull.end, start + bytes);
+}
+
+/* ---- Flushes ---- */
+
+void store_flush(const struct store_map *map, const void *at, size_t bytes)
+{
+    if (map->flush == CORE_FLUSH_NONE || !bytes)
+        return;
+    if (map->shadow)
+        store_power_loss_flush(map, at, bytes);
+    else if (map->flush == CORE_FLUSH_CPU)
+        pmem_flush(at, bytes);
+    else
+        widen_hull(map, at, bytes);
+}
+
+void store_copy(const struct store_map *map, void *to, const void *from, size_t bytes)
+{
+    if (map->flush == CORE_FLUSH_CPU && !map->shadow) {
+        pmem_memcpy_nodrain(to, from, bytes);
+    } else if (bytes) {
+        memcpy(to, from, bytes);
+        store_flush(map, to, bytes);
+    }
+}
+
+void store_fill(const struct store_map *map, void *to, int value, size_t bytes)
+{
+    if (map->flush == CORE_FLUSH_CPU && !map->shadow) {
+        pmem_memset_nodrain(to, value, bytes);
+    } else {
+        memset(to, value, bytes);
+        store_flush(map, to, bytes);
+    }
+}
+
+int store_fence(const struct store_map *map)
+{
+    /* Even with nothing to flush, a kill must not see later stores without the earlier ones. */
+    atomic_thread_fence(memory_order_release);
+    if (map->shadow)
+        return store_power_loss_fence(map);
+    if (map->flush == CORE_FLUSH_CPU) {
+        pmem_drain();
+    } else if (map->flush == CORE_FLUSH_MSYNC) {
+        sync_hull();
+        int number = hull.error;
+        hull.error = 0;
+        if (number)
+            return core_fail_errno(number, "cannot flush %s", map->path);
+    }
+    return 0;
+}

@@ -1,0 +1,73 @@
+/*
+ * A mapped file in a store, and the only way in which data becomes durable.
+ *
+ * Bytes are durable once the thread that flushed them has passed a fence. Until then any of their
+ * cache lines may or may not have reached the medium. Only an aligned 8-byte store is atomic.
+ */
+#ifndef STORE_MAP_H
+#define STORE_MAP_H
+
+#include "store/store.h"
+
+#include <stddef.h>
+
+enum { STORE_LINE = 64, STORE_PAGE = 4096 };
+
+struct store_map {
+    char *base;
+    size_t size; /* of the mapping, which may reach beyond the file's end */
+    int fd;
+    enum core_flush flush;
+    bool on_dax;
+    char *path;                  /* for messages */
+    struct store_shadow *shadow; /* in the power-loss mode */
+};
+
+/*
+ * Creates the file `name`, which must not exist, and maps `size` bytes of it. The file starts
+ * empty: store_map_allocate makes bytes usable. Its name is durable on return.
+ */
+int store_map_create(const struct store *store, const char *name, size_t size,
+                     struct store_map *map);
+
+/* Maps an existing file: `size` bytes of it, or its whole length if that is 0. */
+int store_map_open(const struct store *store, const char *name, size_t size, struct store_map *map);
+
+/* Maps `size` bytes instead. The base may move. Not with flushes that await a fence. */
+int store_map_resize(struct store_map *map, size_t size);
+
+/* The file's length now. Touching the mapping beyond it is SIGBUS. */
+int64_t store_map_length(const struct store_map *map);
+
+/*
+ * Gives a range its space, and lengthens the file to cover it, both durably. New bytes are zero.
+ * Touching a hole in a full file system is SIGBUS, so this comes before any first access.
+ */
+int store_map_allocate(const struct store_map *map, size_t offset, size_t bytes);
+
+/* Maps the pages of an allocated range ahead of use, which is cheaper than faults. A hint. */
+void store_map_populate(const struct store_map *map, size_t offset, size_t bytes);
+
+/* Accepts a zeroed map, and leaves one. Not with flushes that await a fence. */
+void store_map_close(struct store_map *map);
+
+/* Starts the range on its way to the medium. */
+void store_flush(const struct store_map *map, const void *at, size_t bytes);
+
+/* memcpy and memset with a flush; large ones bypass the CPU's caches. */
+void store_copy(const struct store_map *map, void *to, const void *from, size_t bytes);
+void store_fill(const struct store_map *map, void *to, int value, size_t bytes);
+
+/* A persist point: waits for this thread's flushes to `map`. It fails only where msync does. */
+int store_fence(const struct store_map *map);
+
+static inline int store_persist(const struct store_map *map, const void *at, size_t bytes)
+{
+    store_flush(map, at, bytes);
+    return store_fence(map);
+}
+
+/* A persist point that is no fence: call it before any other step that changes what is durable. */
+void store_persist_point(void);
+
+#endif
