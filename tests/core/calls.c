@@ -1,0 +1,60 @@
+/* Requests between ranks: of every size, with errors, and to a rank that computes outside MPI. */
+#include "../check.h"
+
+#include "core/error.h"
+#include "core/job.h"
+#include "core/manager.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+static atomic_int served;
+
+/* Gives back the data with the head's byte added; a head of 0 is an error. */
+static int add(struct core_request *request, int source)
+{
+    char amount = *(const char *)request->head;
+    request->in_size = request->out_size;
+    for (size_t i = 0; i < request->out_size; i++)
+        ((char *)request->in)[i] = (char)(((const char *)request->out)[i] + amount);
+    request->result[0] = source;
+    served++;
+    return amount ? 0 : core_fail(MPI_ERR_ARG, "nothing to add");
+}
+
+static const size_t sizes[] = {0, 1, 4000, 4096, 4097, 3 << 20};
+
+static void call_all_sizes(int rank)
+{
+    static char out[3 << 20], in[(3 << 20) + 100];
+    for (size_t i = 0; i < 2 * CORE_COUNT(sizes); i++) {
+        size_t size = sizes[i / 2];
+        char amount = (char)(i % 2 * i);
+        memset(out, 40, size);
+        struct core_request request = {&amount, 1, out, size, in, size + 100, {0}};
+        int error = core_call(rank, CORE_SERVICE_CACHE, &request);
+        if (!amount) {
+            CHECK(error == MPI_ERR_ARG && strcmp(core_message(), "nothing to add") == 0);
+            continue;
+        }
+        CHECK(!error && request.in_size == size && request.result[0] == core_job.rank);
+        CHECK(!size || (in[0] == 40 + amount && in[size - 1] == 40 + amount));
+    }
+}
+
+int main(int argc, char **argv)
+{
+    core_manager_serve(CORE_SERVICE_CACHE, add);
+    CHECK_MPI(core_job_start(&argc, &argv, MPI_THREAD_SINGLE, NULL));
+    for (int rank = 0; rank < core_job.size && core_job.rank != 0; rank++)
+        call_all_sizes(rank);
+    while (served < (core_job.size - 1) * 2 * (int)CORE_COUNT(sizes))
+        core_sleep(CORE_MILLISECOND);
+
+    int last = core_job.size - 1;
+    int error = core_job.rank == last ? core_fail(MPI_ERR_QUOTA, "from the last") : 0;
+    CHECK(core_agree(MPI_COMM_WORLD, error) == MPI_ERR_QUOTA);
+    CHECK(strcmp(core_message(), "from the last") == 0);
+    CHECK_FAILS(MPI_ERR_QUOTA, core_error_code(MPI_ERR_QUOTA));
+    return core_job_finish();
+}

@@ -1,0 +1,24 @@
+import signal
+
+
+def test_managers_answer_calls(cluster):
+    cluster.run(3, "tests/core/calls")
+
+
+def lines_after(cluster, setting):
+    store = cluster.shm / "store"
+    run = cluster.run(
+        None, "tests/core/power", "write", store, check=False, test_power_loss=setting
+    )
+    lines = cluster.run(None, "tests/core/power", "read", store).stdout.split()
+    assert cluster.stored() == []
+    return run.returncode, [int(count) for count in lines]
+
+
+def test_a_power_cut_keeps_only_what_was_fenced(cluster):
+    assert lines_after(cluster, "") == (0, [64, 64, 64])
+    assert lines_after(cluster, "1") == (0, [64, 0, 0])
+    assert lines_after(cluster, "1:2") == (-signal.SIGKILL, [0, 0, 0])
+    _, (fenced, flushed, neither) = chosen = lines_after(cluster, "2")
+    assert fenced == 64 and 0 < flushed < 64 and 0 < neither < 64
+    assert lines_after(cluster, "2") == chosen != lines_after(cluster, "4")

@@ -1,0 +1,27 @@
+check_PROGRAMS += tests/unit/test_hints tests/unit/test_stores tests/unit/test_store \
+	tests/core/calls tests/core/power
+tests_unit_test_hints_LDADD = $(UNIT_LDADD)
+tests_unit_test_stores_LDADD = $(UNIT_LDADD)
+tests_unit_test_store_LDADD = $(UNIT_LDADD)
+tests_core_calls_LDADD = libinternal.la
+tests_core_power_LDADD = libinternal.la
+
+# Preloaded into every test, so that more ranks than cores stay fast.
+check_LTLIBRARIES += tests/libyield.la
+tests_libyield_la_SOURCES = tests/yield.c
+tests_libyield_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhere -Wl,--as-needed
+
+# `make check TESTS=regex` runs some of the tests.
+check-local:
+	@test -z "$(UNTESTABLE)" || { echo "The tests need these packages: $(UNTESTABLE)"; exit 1; }
+	$(CTEST) --output-on-failure --no-tests=error -j "$$(nproc)" -R '$(or $(TESTS),.)'
+
+clean-local:
+	rm -rf Testing
+
+# What clang-tidy needs to parse any file of the project. Fragments add to LINT_FLAGS.
+LINT_FLAGS = -D_GNU_SOURCE -DHAVE_CONFIG_H -I$(abs_builddir) -I$(abs_builddir)/src \
+	-I$(abs_srcdir)/include -I$(abs_srcdir)/src $(XXHASH_CFLAGS) \
+	$(patsubst -I%,-isystem%,$(filter -I%,$(shell $(MPICC) -show)))
+lint-flags:
+	@printf '%s\n' '$(LINT_FLAGS)'

@@ -1,0 +1,66 @@
+#include "unit.h"
+
+#include "core/error.h"
+#include "core/stores.h"
+
+static void paths_expand(void **state)
+{
+    (void)state;
+    char path[PATH_MAX], expected[PATH_MAX];
+    core_job.rank = 12;
+    snprintf(expected, sizeof expected, "/a/%s/12%%", core_host_name());
+    assert_int_equal(core_path_expand("/a//%h/%r%%/", path), 0);
+    assert_string_equal(path, expected);
+    assert_int_equal(core_path_glob("/a*/%r", path), 0);
+    assert_string_equal(path, "/a\\*/[0-9]*");
+    assert_int_equal(core_path_expand("/a/%j", path), MPI_ERR_INFO_VALUE);
+    assert_int_equal(core_path_expand("/a/%", path), MPI_ERR_INFO_VALUE);
+    assert_true(core_path_is_per_rank("/%h/%r"));
+    assert_false(core_path_is_per_rank("/%%r"));
+}
+
+static void ranks_form_stores_in_order(void **state)
+{
+    (void)state;
+    const struct core_place places[] = {{1, 90}, {2, 50}, {1, 90}, {1, 70}, {2, 50}};
+    struct core_stores stores;
+    assert_int_equal(core_stores_make(places, 5, &stores), 0);
+    assert_int_equal(stores.count, 3);
+    assert_memory_equal(stores.of_rank, ((int[]){0, 1, 0, 2, 1}), 5 * sizeof(int));
+    assert_true(stores.store[2].leader == 3 && stores.store[1].members == 2);
+
+    int neighbours[3];
+    assert_int_equal(core_stores_neighbours(&stores, 0, 3, neighbours), MPI_ERR_INFO_VALUE);
+    assert_contains(core_message(), "needs 4 stores");
+    core_stores_free(&stores);
+}
+
+static void copies_go_to_other_hosts(void **state)
+{
+    (void)state;
+    /* Hosts with four, two and one store. */
+    const struct core_place places[] = {{7, 1}, {7, 2}, {7, 3}, {7, 4}, {5, 5}, {5, 6}, {6, 7}};
+    struct core_stores stores;
+    assert_int_equal(core_stores_make(places, 7, &stores), 0);
+    for (int store = 0; store < 7; store++) {
+        int next[6], seen = 1 << store;
+        assert_int_equal(core_stores_neighbours(&stores, store, 6, next), 0);
+        assert_int_equal(places[store].host + places[next[0]].host + places[next[1]].host, 18);
+        assert_int_not_equal(places[next[0]].host, places[store].host);
+        assert_int_not_equal(places[next[2]].host, places[store].host);
+        for (int i = 0; i < 6; i++)
+            seen |= 1 << next[i];
+        assert_int_equal(seen, 127);
+    }
+    core_stores_free(&stores);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(paths_expand),
+        cmocka_unit_test(ranks_form_stores_in_order),
+        cmocka_unit_test(copies_go_to_other_hosts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
