@@ -1,0 +1,4 @@
+bin_PROGRAMS += mpipmem-bench
+mpipmem_bench_SOURCES = bench/bench.c bench/bench.h
+mpipmem_bench_LDFLAGS = $(INTERPOSE)
+mpipmem_bench_LDADD = libmpipmem.la $(PMEM_LIBS) $(PMEMOBJ_LIBS)

@@ -1,0 +1,46 @@
+/* The parts of the `mpipmem` command. */
+#ifndef TOOLS_TOOL_H
+#define TOOLS_TOOL_H
+
+#include "store/store.h"
+
+enum tool_exit { TOOL_DONE, TOOL_FAILED, TOOL_USAGE };
+
+/* A command line, parsed. */
+struct tool_options {
+    const char *target; /* FILE or NAME */
+    const char *to;     /* --to, or NULL */
+    int64_t version;    /* --version N, or CORE_VERSION_LATEST */
+    int64_t keep;       /* --keep N, or 0 */
+    bool force, json;
+    struct core_hints hints; /* of the target, as a file */
+};
+
+/* Prints core_message() and gives the exit status for `error`; TOOL_DONE, silently, for 0. */
+enum tool_exit tool_report(int error);
+
+/* run.c and survive.c. They return only if the program could not be run, or with its status. */
+int tool_run(char **argv, bool survive);
+int tool_survive(char **argv);
+
+/* history.c: a file's versions. Only rank 0 calls these. */
+bool tool_history_exists(const struct tool_options *options);
+enum tool_exit tool_versions(const struct tool_options *options);
+enum tool_exit tool_restore(const struct tool_options *options);
+enum tool_exit tool_verify_history(const struct tool_options *options);
+enum tool_exit tool_prune_history(const struct tool_options *options);
+
+/*
+ * sets.c: windows and states. One rank of each host calls these on each of its stores. They print
+ * their findings, return an error class, and add to *found the objects named options->target.
+ * A line of the listing is KIND, UNSYNCED bytes, STATE, STORE and NAME, by tool_list_row.
+ */
+int tool_list_sets(const struct store *store, const struct tool_options *options);
+int tool_verify_sets(const struct store *store, const struct tool_options *options, int *found);
+int tool_prune_sets(const struct store *store, const struct tool_options *options, int *found);
+int tool_remove_sets(const struct store *store, const struct tool_options *options, int *found);
+
+void tool_list_row(const char *kind, int64_t unsynced, const char *state, const char *store,
+                   const char *name);
+
+#endif
