@@ -1,0 +1,335 @@
+/* The disk layer's front: picks a driver by a name's prefix, and does what all drivers share. */
+#include "config.h"
+
+#include "mpiio-cache/disk_driver.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#define ORANGEFS_PREFIX "pvfs2:"
+
+/* The most that a driver is asked to move in one call. */
+#define TRANSFER_MAX ((size_t)1 << 30)
+
+/* ROMIO's names for file systems that POSIX reaches just as well. */
+static const char *const posix_prefixes[] = {"ufs:", "nfs:", "xfs:", "lustre:", "gpfs:", "panfs:"};
+
+static bool strip_prefix(const char **name, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    if (strncasecmp(*name, prefix, length) != 0)
+        return false;
+    *name += length;
+    return true;
+}
+
+/* Finds the driver of *name, and moves *name past its prefix. */
+static int find_driver(const char **name, const struct cache_disk_driver **driver)
+{
+    *driver = &cache_disk_posix;
+    if (strlen(*name) >= CACHE_DISK_NAME_MAX)
+        return -ENAMETOOLONG;
+    if (strip_prefix(name, ORANGEFS_PREFIX)) {
+#ifdef HAVE_ORANGEFS
+        *driver = &cache_disk_orangefs;
+        return 0;
+#else
+        return -EPROTONOSUPPORT;
+#endif
+    }
+    for (size_t i = 0; i < sizeof posix_prefixes / sizeof *posix_prefixes; i++)
+        if (strip_prefix(name, posix_prefixes[i]))
+            break;
+    return 0;
+}
+
+static bool fits_offset(uint64_t offset, uint64_t bytes)
+{
+    return offset <= INT64_MAX && bytes <= INT64_MAX - offset;
+}
+
+static size_t one_transfer(size_t bytes)
+{
+    return bytes < TRANSFER_MAX ? bytes : TRANSFER_MAX;
+}
+
+static bool known_and_unequal(uint64_t a, uint64_t b)
+{
+    return a != 0 && b != 0 && a != b;
+}
+
+bool cache_disk_id_differs(const struct cache_disk_id *a, const struct cache_disk_id *b)
+{
+    return known_and_unequal(a->inode, b->inode) ||
+           known_and_unequal(a->generation, b->generation) ||
+           known_and_unequal((uint64_t)a->birth_ns, (uint64_t)b->birth_ns);
+}
+
+bool cache_disk_id_matches(const struct cache_disk_id *a, const struct cache_disk_id *b)
+{
+    bool dated =
+        (a->generation != 0 && b->generation != 0) || (a->birth_ns != 0 && b->birth_ns != 0);
+    return dated && !cache_disk_id_differs(a, b);
+}
+
+int cache_disk_open(const char *name, int flags, unsigned mode, struct cache_disk **disk)
+{
+    const struct cache_disk_driver *driver;
+    int error = find_driver(&name, &driver);
+    *disk = NULL;
+    return error ? error : driver->open(name, flags, mode, disk);
+}
+
+int cache_disk_close(struct cache_disk *disk)
+{
+    return disk ? disk->driver->close(disk) : 0;
+}
+
+int cache_disk_read(struct cache_disk *disk, void *data, size_t bytes, uint64_t offset, size_t *got)
+{
+    *got = 0;
+    if (!fits_offset(offset, bytes))
+        return -EINVAL;
+    while (*got < bytes) {
+        int64_t moved = disk->driver->read(disk, (char *)data + *got, one_transfer(bytes - *got),
+                                           offset + *got);
+        if (moved <= 0)
+            return (int)moved;
+        *got += (size_t)moved;
+    }
+    return 0;
+}
+
+int cache_disk_write(struct cache_disk *disk, const void *data, size_t bytes, uint64_t offset)
+{
+    if (!fits_offset(offset, bytes))
+        return -EFBIG;
+    for (size_t done = 0; done < bytes;) {
+        int64_t moved = disk->driver->write(disk, (const char *)data + done,
+                                            one_transfer(bytes - done), offset + done);
+        if (moved <= 0)
+            return moved < 0 ? (int)moved : -EIO;
+        done += (size_t)moved;
+    }
+    return 0;
+}
+
+/* How many of the leading pieces a driver may be given together. */
+static size_t one_request(const struct cache_disk_piece *pieces, size_t count)
+{
+    size_t taken = 0;
+    size_t room = TRANSFER_MAX;
+    while (taken < count && taken < CACHE_DISK_LIST_MAX && pieces[taken].length > 0 &&
+           pieces[taken].length <= room && fits_offset(pieces[taken].offset, pieces[taken].length))
+        room -= pieces[taken++].length;
+    return taken;
+}
+
+int cache_disk_write_list(struct cache_disk *disk, const struct cache_disk_piece *pieces,
+                          size_t count)
+{
+    for (size_t next = 0; next < count;) {
+        size_t taken = one_request(pieces + next, count - next);
+        int64_t written = taken > 1 ? disk->driver->write_list(disk, pieces + next, taken) : 0;
+        if (written < 0)
+            return (int)written;
+        size_t first = next;
+        while (next < first + taken && (size_t)written >= pieces[next].length)
+            written -= (int64_t)pieces[next++].length;
+        if (next > first && written == 0)
+            continue;
+        /* A piece that stands alone, or one that was cut short. */
+        const struct cache_disk_piece *piece = &pieces[next++];
+        int error =
+            cache_disk_write(disk, (const char *)piece->data + written,
+                             piece->length - (size_t)written, piece->offset + (uint64_t)written);
+        if (error)
+            return error;
+    }
+    return 0;
+}
+
+int cache_disk_truncate(struct cache_disk *disk, uint64_t size)
+{
+    return fits_offset(0, size) ? disk->driver->truncate(disk, size) : -EFBIG;
+}
+
+int cache_disk_allocate(struct cache_disk *disk, uint64_t size)
+{
+    if (!fits_offset(0, size))
+        return -EFBIG;
+    if (size == 0)
+        return 0;
+    int error = disk->driver->reserve ? disk->driver->reserve(disk, size) : -EOPNOTSUPP;
+    if (error != -EOPNOTSUPP)
+        return error;
+
+    struct cache_disk_stat status;
+    error = cache_disk_fstat(disk, &status);
+    return error || status.size >= size ? error : cache_disk_truncate(disk, size);
+}
+
+int cache_disk_flush(struct cache_disk *disk)
+{
+    return disk->driver->flush(disk);
+}
+
+void cache_disk_start_flush(struct cache_disk *disk, uint64_t offset, uint64_t bytes)
+{
+    if (disk->driver->start_flush && bytes > 0 && fits_offset(offset, bytes))
+        disk->driver->start_flush(disk, offset, bytes);
+}
+
+int cache_disk_next_data(struct cache_disk *disk, uint64_t offset, uint64_t *start, uint64_t *end)
+{
+    int error = -EOPNOTSUPP;
+    if (disk->driver->next_data && fits_offset(offset, 0))
+        error = disk->driver->next_data(disk, offset, start, end);
+    if (error != -EOPNOTSUPP)
+        return error;
+    *start = offset;
+    *end = UINT64_MAX;
+    return 0;
+}
+
+int cache_disk_fstat(struct cache_disk *disk, struct cache_disk_stat *status)
+{
+    return disk->driver->fstat(disk, status);
+}
+
+int cache_disk_hold(struct cache_disk *disk)
+{
+    return disk->driver->hold ? disk->driver->hold(disk) : -ENOTSUP;
+}
+
+int cache_disk_held(struct cache_disk *disk)
+{
+    return disk->driver->held ? disk->driver->held(disk) : -ENOTSUP;
+}
+
+int cache_disk_lock(struct cache_disk *disk)
+{
+    return disk->driver->lock ? disk->driver->lock(disk) : -ENOTSUP;
+}
+
+int cache_disk_stat(const char *name, struct cache_disk_stat *status)
+{
+    const struct cache_disk_driver *driver;
+    int error = find_driver(&name, &driver);
+    return error ? error : driver->stat(name, status);
+}
+
+int cache_disk_canonical(const char *name, char canonical[CACHE_DISK_NAME_MAX])
+{
+    const struct cache_disk_driver *driver;
+    char path[CACHE_DISK_NAME_MAX];
+    int error = find_driver(&name, &driver);
+    /* The kernel knows nothing of the links in a volume that need not even be mounted. */
+    bool posix = driver == &cache_disk_posix;
+    if (!error)
+        error = cache_disk_resolve(name, posix, path);
+    if (error)
+        return error;
+    int length =
+        snprintf(canonical, CACHE_DISK_NAME_MAX, "%s%s", posix ? "" : ORANGEFS_PREFIX, path);
+    return length < CACHE_DISK_NAME_MAX ? 0 : -ENAMETOOLONG;
+}
+
+int cache_disk_join(const char *directory, const char *entry, char name[CACHE_DISK_NAME_MAX])
+{
+    int length = snprintf(name, CACHE_DISK_NAME_MAX, "%s/%s", directory, entry);
+    return length < CACHE_DISK_NAME_MAX ? 0 : -ENAMETOOLONG;
+}
+
+int cache_disk_remove(const char *name)
+{
+    const struct cache_disk_driver *driver;
+    int error = find_driver(&name, &driver);
+    return error ? error : driver->remove(name);
+}
+
+int cache_disk_rename(const char *from, const char *to)
+{
+    const struct cache_disk_driver *driver;
+    const struct cache_disk_driver *other;
+    int error = find_driver(&from, &driver);
+    if (!error)
+        error = find_driver(&to, &other);
+    if (error)
+        return error;
+    return driver == other ? driver->rename(from, to) : -EXDEV;
+}
+
+int cache_disk_mkdir(const char *name, unsigned mode)
+{
+    const struct cache_disk_driver *driver;
+    int error = find_driver(&name, &driver);
+    return error ? error : driver->mkdir(name, mode);
+}
+
+int cache_disk_rmdir(const char *name)
+{
+    const struct cache_disk_driver *driver;
+    int error = find_driver(&name, &driver);
+    return error ? error : driver->rmdir(name);
+}
+
+int cache_disk_protect(const char *name, unsigned mode, uint32_t owner, uint32_t group)
+{
+    const struct cache_disk_driver *driver;
+    struct cache_disk_stat status;
+    int error = find_driver(&name, &driver);
+    if (!error)
+        error = driver->stat(name, &status);
+    if (error)
+        return error;
+    if (status.owner != owner && driver->set_owner(name, owner, group) == 0)
+        status.group = group;
+    if (status.group != group && driver->set_owner(name, status.owner, group) != 0) {
+        unsigned everybody = mode & (mode >> 3) & S_IRWXO;
+        mode = (mode & S_IRWXU) | everybody << 3 | everybody;
+    }
+    return (status.mode & 0777) == mode ? 0 : driver->set_mode(name, mode);
+}
+
+int cache_disk_list(const char *directory, cache_disk_visitor *visit, void *context)
+{
+    const struct cache_disk_driver *driver;
+    int error = find_driver(&directory, &driver);
+    return error ? error : driver->list(directory, visit, context);
+}
+
+int cache_disk_flush_directory(const char *directory)
+{
+    const struct cache_disk_driver *driver;
+    int error = find_driver(&directory, &driver);
+    return error || !driver->flush_directory ? error : driver->flush_directory(directory);
+}
+
+int cache_disk_flush_parent(const char *name)
+{
+    char parent[CACHE_DISK_NAME_MAX];
+    int error = cache_disk_canonical(name, parent);
+    if (error)
+        return error;
+    strrchr(parent, '/')[1] = '\0';
+    return cache_disk_flush_directory(parent);
+}
+
+const char *cache_disk_strerror(int error)
+{
+    static _Thread_local char text[128];
+    switch (-error) {
+    case EPROTONOSUPPORT:
+        return "a pvfs2: name needs a build of mpipmem configured --with-orangefs";
+    case ENOMEDIUM:
+        return "no OrangeFS volume in /etc/pvfs2tab or $PVFS2TAB_FILE holds this name";
+    case ESPIPE:
+        return "not a regular file";
+    default:
+        return strerror_r(-error, text, sizeof text);
+    }
+}

@@ -1,0 +1,375 @@
+/* The disk layer's driver for whatever the kernel has mounted. */
+#include "mpiio-cache/disk_driver.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/queue.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define ORANGEFS_SUPER_MAGIC 0x20030528
+
+/* The byte whose lock means "in use". ROMIO locks only ranges that it reads or writes. */
+#define HOLD_OFFSET (INT64_MAX - 1)
+
+struct posix_disk {
+    struct cache_disk base;
+    int fd;
+    bool holding;
+    LIST_ENTRY(posix_disk) link; /* in holders.list while `holding` */
+};
+
+/* The handles that hold their file, which a forked child has to let go of. */
+static struct {
+    pthread_mutex_t mutex;
+    pthread_once_t once;
+    LIST_HEAD(, posix_disk) list;
+} holders = {.mutex = PTHREAD_MUTEX_INITIALIZER, .once = PTHREAD_ONCE_INIT};
+
+static int descriptor(const struct cache_disk *disk)
+{
+    return ((const struct posix_disk *)disk)->fd;
+}
+
+static int64_t checked(int64_t result)
+{
+    return result < 0 ? -errno : result;
+}
+
+/* A system call's result or negative errno, with the call repeated if a signal cut it short. */
+#define CALL(call) checked(TEMP_FAILURE_RETRY(call))
+
+static int64_t nanoseconds(struct statx_timestamp time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000U + time.tv_nsec);
+}
+
+static long file_system_type(int fd)
+{
+    struct statfs system;
+    return CALL(fstatfs(fd, &system)) == 0 ? (long)system.f_type : 0;
+}
+
+static int stat_descriptor(int fd, struct cache_disk_stat *status)
+{
+    struct statx inode;
+    int error = (int)CALL(statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &inode));
+    if (error)
+        return error;
+    *status = (struct cache_disk_stat){
+        .size = inode.stx_size,
+        .mtime_ns = nanoseconds(inode.stx_mtime),
+        .ctime_ns = nanoseconds(inode.stx_ctime),
+        .mode = inode.stx_mode,
+        .owner = inode.stx_uid,
+        .group = inode.stx_gid,
+    };
+    if (inode.stx_mask & STATX_BTIME)
+        status->id.birth_ns = nanoseconds(inode.stx_btime);
+    /* FUSE makes up inode numbers as it goes, so they differ between hosts and between mounts. */
+    if (file_system_type(fd) == FUSE_SUPER_MAGIC)
+        return 0;
+    status->id.inode = inode.stx_ino;
+    long generation = 0; /* declared a long, though file systems fill in an int */
+    if (S_ISREG(inode.stx_mode) && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0)
+        status->id.generation = (uint64_t)generation;
+    return 0;
+}
+
+static int check_regular(mode_t mode)
+{
+    if (S_ISREG(mode))
+        return 0;
+    return S_ISDIR(mode) ? -EISDIR : -ESPIPE;
+}
+
+/* Opens nothing but a regular file: opening a pipe may block, and opening a device may act. */
+static int open_regular(const char *path, int flags, unsigned mode)
+{
+    struct stat status;
+    if (CALL(stat(path, &status)) == 0 && !(flags & O_EXCL)) {
+        int error = check_regular(status.st_mode);
+        if (error)
+            return error;
+    }
+    return (int)CALL(open(path, flags | O_CLOEXEC | O_NOCTTY, (mode_t)mode));
+}
+
+static int posix_open(const char *path, int flags, unsigned mode, struct cache_disk **disk)
+{
+    int how = flags & CACHE_DISK_WRITE ? O_RDWR : O_RDONLY;
+    if (flags & CACHE_DISK_CREATE)
+        how |= flags & CACHE_DISK_EXCLUSIVE ? O_CREAT | O_EXCL : O_CREAT;
+    struct posix_disk *file = malloc(sizeof *file);
+    if (!file)
+        return -ENOMEM;
+    int fd = open_regular(path, how, mode);
+    if (fd < 0) {
+        free(file);
+        return fd;
+    }
+    *file = (struct posix_disk){.base.driver = &cache_disk_posix, .fd = fd};
+    *disk = &file->base;
+    return 0;
+}
+
+static void lock_holders(void)
+{
+    pthread_mutex_lock(&holders.mutex);
+}
+
+static void unlock_holders(void)
+{
+    pthread_mutex_unlock(&holders.mutex);
+}
+
+/* A child shares its parent's locks through its descriptors, and would keep them past a crash. */
+static void drop_holds_in_child(void)
+{
+    for (struct posix_disk *file = LIST_FIRST(&holders.list); file; file = LIST_NEXT(file, link)) {
+        close(file->fd);
+        file->fd = -1;
+    }
+    unlock_holders();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_holders, unlock_holders, drop_holds_in_child);
+}
+
+/* Applies an F_OFD_* command to the hold byte, and returns the type of lock that comes back. */
+static int lock_hold_byte(int fd, int command, short type)
+{
+    long system = file_system_type(fd);
+    if (system == FUSE_SUPER_MAGIC || system == ORANGEFS_SUPER_MAGIC)
+        return -ENOTSUP;
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = HOLD_OFFSET, .l_len = 1};
+    int error = (int)CALL(fcntl(fd, command, &lock));
+    if (error == -ENOSYS || error == -ENOLCK || error == -EINVAL)
+        return -ENOTSUP;
+    return error ? error : lock.l_type;
+}
+
+static int take_lock(struct cache_disk *disk, int command, short type)
+{
+    struct posix_disk *file = (struct posix_disk *)disk;
+    pthread_once(&holders.once, watch_forks);
+    int result = lock_hold_byte(file->fd, command, type);
+    if (result < 0)
+        return result;
+    lock_holders();
+    if (!file->holding)
+        LIST_INSERT_HEAD(&holders.list, file, link);
+    file->holding = true;
+    unlock_holders();
+    return 0;
+}
+
+static int posix_hold(struct cache_disk *disk)
+{
+    return take_lock(disk, F_OFD_SETLK, F_RDLCK);
+}
+
+static int posix_lock(struct cache_disk *disk)
+{
+    return take_lock(disk, F_OFD_SETLKW, F_WRLCK);
+}
+
+static int posix_held(struct cache_disk *disk)
+{
+    int type = lock_hold_byte(descriptor(disk), F_OFD_GETLK, F_WRLCK);
+    return type < 0 ? type : type != F_UNLCK;
+}
+
+static int posix_close(struct cache_disk *disk)
+{
+    struct posix_disk *file = (struct posix_disk *)disk;
+    if (file->holding) {
+        lock_holders();
+        (void)lock_hold_byte(file->fd, F_OFD_SETLK, F_UNLCK);
+        LIST_REMOVE(file, link);
+        unlock_holders();
+    }
+    int error = (int)checked(close(file->fd));
+    free(file);
+    return error == -EINTR ? 0 : error;
+}
+
+static int64_t posix_read(struct cache_disk *disk, void *data, size_t bytes, uint64_t offset)
+{
+    return CALL(pread(descriptor(disk), data, bytes, (off_t)offset));
+}
+
+static int64_t posix_write(struct cache_disk *disk, const void *data, size_t bytes, uint64_t offset)
+{
+    return CALL(pwrite(descriptor(disk), data, bytes, (off_t)offset));
+}
+
+/* Writes the leading pieces that adjoin one another. */
+static int64_t posix_write_list(struct cache_disk *disk, const struct cache_disk_piece *pieces,
+                                size_t count)
+{
+    struct iovec parts[CACHE_DISK_LIST_MAX];
+    size_t used = 0;
+    for (uint64_t end = pieces[0].offset; used < count && pieces[used].offset == end; used++) {
+        parts[used] = (struct iovec){(void *)pieces[used].data, pieces[used].length};
+        end += pieces[used].length;
+    }
+    return CALL(pwritev(descriptor(disk), parts, (int)used, (off_t)pieces[0].offset));
+}
+
+static int posix_truncate(struct cache_disk *disk, uint64_t size)
+{
+    return (int)CALL(ftruncate(descriptor(disk), (off_t)size));
+}
+
+/* Not posix_fallocate: its fallback writes zeros, and would race with other hosts' writes. */
+static int posix_reserve(struct cache_disk *disk, uint64_t size)
+{
+    int error = (int)CALL(fallocate(descriptor(disk), 0, 0, (off_t)size));
+    return error == -ENOSYS ? -EOPNOTSUPP : error;
+}
+
+static int posix_flush(struct cache_disk *disk)
+{
+    return (int)CALL(fdatasync(descriptor(disk)));
+}
+
+static void posix_start_flush(struct cache_disk *disk, uint64_t offset, uint64_t bytes)
+{
+    /* A write that fails on its way is still reported by the flush. */
+    (void)sync_file_range(descriptor(disk), (off_t)offset, (off_t)bytes, SYNC_FILE_RANGE_WRITE);
+}
+
+static int posix_next_data(struct cache_disk *disk, uint64_t offset, uint64_t *start, uint64_t *end)
+{
+    int64_t data = CALL(lseek(descriptor(disk), (off_t)offset, SEEK_DATA));
+    int64_t hole = data < 0 ? data : CALL(lseek(descriptor(disk), data, SEEK_HOLE));
+    if (hole == -ENXIO) {
+        *start = *end = UINT64_MAX;
+        return 0;
+    }
+    if (hole < 0)
+        return hole == -EINVAL ? -EOPNOTSUPP : (int)hole;
+    if ((uint64_t)data < offset || hole <= data)
+        return -EOPNOTSUPP;
+    *start = (uint64_t)data;
+    *end = (uint64_t)hole;
+    return 0;
+}
+
+static int posix_fstat(struct cache_disk *disk, struct cache_disk_stat *status)
+{
+    return stat_descriptor(descriptor(disk), status);
+}
+
+static int posix_stat(const char *path, struct cache_disk_stat *status)
+{
+    /* A real open gives the generation, and makes a network file system drop stale attributes. */
+    int fd = open_regular(path, O_RDONLY, 0);
+    if (fd < 0)
+        fd = (int)CALL(open(path, O_PATH | O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    int error = stat_descriptor(fd, status);
+    close(fd);
+    return error;
+}
+
+static int posix_remove(const char *path)
+{
+    return (int)CALL(unlink(path));
+}
+
+static int posix_rename(const char *from, const char *to)
+{
+    return (int)CALL(rename(from, to));
+}
+
+static int posix_mkdir(const char *path, unsigned mode)
+{
+    return (int)CALL(mkdir(path, (mode_t)mode));
+}
+
+static int posix_rmdir(const char *path)
+{
+    return (int)CALL(rmdir(path));
+}
+
+static int posix_set_mode(const char *path, unsigned mode)
+{
+    return (int)CALL(chmod(path, (mode_t)mode));
+}
+
+static int posix_set_owner(const char *path, uint32_t owner, uint32_t group)
+{
+    return (int)CALL(chown(path, owner, group));
+}
+
+static int posix_list(const char *path, cache_disk_visitor *visit, void *context)
+{
+    DIR *directory = opendir(path);
+    if (!directory)
+        return -errno;
+    int result = 0;
+    while (result == 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (!entry) {
+            result = -errno;
+            break;
+        }
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            result = visit(entry->d_name, context);
+    }
+    closedir(directory);
+    return result;
+}
+
+static int posix_flush_directory(const char *path)
+{
+    int fd = (int)CALL(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (fd < 0)
+        return fd == -EACCES ? 0 : fd; /* a directory that can't be read can't be flushed */
+    int error = (int)CALL(fsync(fd));
+    close(fd);
+    /* File systems whose servers commit each entry as it is made may not offer the call. */
+    return error == -EINVAL || error == -EOPNOTSUPP ? 0 : error;
+}
+
+const struct cache_disk_driver cache_disk_posix = {
+    .open = posix_open,
+    .close = posix_close,
+    .read = posix_read,
+    .write = posix_write,
+    .write_list = posix_write_list,
+    .truncate = posix_truncate,
+    .flush = posix_flush,
+    .fstat = posix_fstat,
+    .stat = posix_stat,
+    .remove = posix_remove,
+    .rename = posix_rename,
+    .mkdir = posix_mkdir,
+    .rmdir = posix_rmdir,
+    .set_mode = posix_set_mode,
+    .set_owner = posix_set_owner,
+    .list = posix_list,
+    .reserve = posix_reserve,
+    .next_data = posix_next_data,
+    .start_flush = posix_start_flush,
+    .hold = posix_hold,
+    .held = posix_held,
+    .lock = posix_lock,
+    .flush_directory = posix_flush_directory,
+};
