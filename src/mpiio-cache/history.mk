@@ -1,0 +1,20 @@
+# The disk layer, and fail-safe level 3 on top of it.
+libinternal_la_SOURCES += src/mpiio-cache/disk.c src/mpiio-cache/disk.h \
+	src/mpiio-cache/disk_driver.h src/mpiio-cache/disk_path.c src/mpiio-cache/disk_posix.c \
+	src/mpiio-cache/history.c src/mpiio-cache/history.h src/mpiio-cache/history_internal.h \
+	src/mpiio-cache/history_changes.c src/mpiio-cache/history_directory.c \
+	src/mpiio-cache/history_extents.c src/mpiio-cache/history_manifest.c \
+	src/mpiio-cache/history_restore.c src/mpiio-cache/history_save.c \
+	src/mpiio-cache/disk_orangefs.c
+libinternal_la_LIBADD += $(ORANGEFS_LIBS)
+AM_CPPFLAGS += $(ORANGEFS_CPPFLAGS)
+LINT_FLAGS += $(ORANGEFS_CPPFLAGS)
+
+check_PROGRAMS += examples/failsafe/failsafe
+FAILSAFE_APPS = examples/failsafe/apps.c examples/failsafe/apps.h examples/failsafe/blur.c \
+	examples/failsafe/graph.c examples/failsafe/walk.c
+examples_failsafe_failsafe_SOURCES = examples/failsafe/main.c $(FAILSAFE_APPS)
+
+check_PROGRAMS += tests/unit/test_disk tests/unit/test_history
+tests_unit_test_disk_LDADD = $(UNIT_LDADD)
+tests_unit_test_history_LDADD = $(UNIT_LDADD)

@@ -1,0 +1,249 @@
+/* A file's history: the handle, when a version is due, and what its ranks do together. */
+#include "core/manager.h"
+#include "mpiio-cache/history_internal.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ENTRY_MAX 32 /* room for "/N.manifest" */
+
+int cache_history_check(int result, const char *verb, const char *name)
+{
+    if (result == 0)
+        return 0;
+    int error = core_fail_errno(-result, "cannot %s %s", verb, name);
+    return core_fail(error, "cannot %s %s: %s", verb, name, cache_disk_strerror(result));
+}
+
+int cache_history_damaged(const char *name, const char *problem)
+{
+    return core_fail(MPI_ERR_IO, "%s is damaged: it %s", name, problem);
+}
+
+int cache_history_agree(const struct cache_history *history, int error)
+{
+    return history->ranks > 1 ? core_agree(history->comm, error) : error;
+}
+
+void cache_history_broadcast(const struct cache_history *history, void *data, size_t bytes)
+{
+    if (history->ranks > 1)
+        core_broadcast(data, bytes, 0, history->comm);
+}
+
+static void reduce(const struct cache_history *history, void *values, int count, MPI_Datatype type,
+                   MPI_Op operation)
+{
+    MPI_Request request;
+    if (history->ranks > 1 && PMPI_Iallreduce(MPI_IN_PLACE, values, count, type, operation,
+                                              history->comm, &request) == MPI_SUCCESS)
+        core_wait(&request, MPI_STATUS_IGNORE);
+}
+
+uint64_t cache_history_sum(const struct cache_history *history, uint64_t value, uint64_t *before)
+{
+    MPI_Request request;
+    if (before && history->ranks > 1 &&
+        PMPI_Iexscan(&value, before, 1, MPI_UINT64_T, MPI_SUM, history->comm, &request) ==
+            MPI_SUCCESS)
+        core_wait(&request, MPI_STATUS_IGNORE);
+    if (before && history->rank == 0)
+        *before = 0;
+    reduce(history, &value, 1, MPI_UINT64_T, MPI_SUM);
+    return value;
+}
+
+uint64_t cache_history_share_start(const struct cache_history *history, uint64_t count, int rank)
+{
+    uint64_t ranks = (uint64_t)history->ranks;
+    return count / ranks * (uint64_t)rank + count % ranks * (uint64_t)rank / ranks;
+}
+
+static void report(const struct cache_history *history, uint64_t done)
+{
+    if (history->rank == 0 && history->progress)
+        history->progress(history->progress_context, done, history->total);
+}
+
+void cache_history_watch(struct cache_history *history, cache_history_progress *progress,
+                         void *context)
+{
+    history->progress = progress;
+    history->progress_context = context;
+}
+
+void cache_history_start_progress(struct cache_history *history, uint64_t total)
+{
+    history->done = 0;
+    history->total = total;
+}
+
+void cache_history_advance(struct cache_history *history, uint64_t bytes)
+{
+    history->done += bytes * (uint64_t)history->ranks;
+    if (history->done < history->total)
+        report(history, history->done);
+}
+
+void cache_history_end_progress(struct cache_history *history)
+{
+    report(history, history->total);
+}
+
+/*
+ * One pmem_checkpoint_dir may serve all of a job's files, so each gets a directory of its own in
+ * there, named after it and the hash of its path. Naming that very directory works too.
+ */
+static int name_directory(struct cache_history *history, const char *given)
+{
+    char *directory = history->directory;
+    const size_t room = CACHE_DISK_NAME_MAX - ENTRY_MAX;
+    size_t length = (size_t)snprintf(directory, room, "%s.versions", history->file);
+    if (!given[0])
+        return length < room ? 0 : -ENAMETOOLONG;
+
+    char usual[CACHE_DISK_NAME_MAX];
+    char parent[CACHE_DISK_NAME_MAX];
+    int result = cache_disk_canonical(given, parent);
+    if (result)
+        return result;
+    if (length < room && cache_disk_canonical(directory, usual) == 0 && strcmp(parent, usual) == 0)
+        return 0;
+
+    char own[256];
+    const char *path = strchr(history->file, '/');
+    snprintf(own, sizeof own, "%.200s.%016" PRIx64 ".versions", strrchr(path, '/') + 1,
+             core_hash_text(path, 0));
+    if (strcmp(strrchr(parent, '/') + 1, own) == 0)
+        length = (size_t)snprintf(directory, room, "%s", parent);
+    else
+        length = (size_t)snprintf(directory, room, "%s/%s", parent, own);
+    return length < room ? 0 : -ENAMETOOLONG;
+}
+
+int cache_history_open(MPI_Comm comm, const char *file, const struct core_hints *hints,
+                       struct cache_history **history)
+{
+    struct cache_history *self = malloc(sizeof *self + HISTORY_BUFFER_SIZE);
+    *history = NULL;
+    if (!self)
+        return cache_history_check(-ENOMEM, "keep versions of", file);
+    *self = (struct cache_history){.comm = comm,
+                                   .ranks = 1,
+                                   .every = hints->checkpoint_every,
+                                   .keep = hints->keep,
+                                   .delta = hints->checkpoint_format == CORE_FORMAT_DELTA,
+                                   .buffer = (char *)(self + 1),
+                                   .changes = HISTORY_NO_CHANGES};
+    int result = cache_disk_canonical(file, self->file);
+    if (!result)
+        result = name_directory(self, hints->checkpoint_dir);
+    if (result) {
+        free(self);
+        return cache_history_check(result, "keep versions of", file);
+    }
+    if (comm != MPI_COMM_NULL) {
+        PMPI_Comm_rank(comm, &self->rank);
+        PMPI_Comm_size(comm, &self->ranks);
+    }
+    if (self->rank == 0 && self->delta && cache_disk_stat(self->file, &self->at_open) != 0)
+        self->at_open = (struct cache_disk_stat){0};
+    pthread_mutex_init(&self->mutex, NULL);
+    *history = self;
+    return 0;
+}
+
+void cache_history_close(struct cache_history *history)
+{
+    if (!history)
+        return;
+    pthread_mutex_destroy(&history->mutex);
+    free(history->changes.ranges);
+    free(history);
+}
+
+const char *cache_history_directory(const struct cache_history *history)
+{
+    return history->directory;
+}
+
+int64_t cache_history_current(const struct cache_history *history)
+{
+    return history->current;
+}
+
+/* Locks the changes, for the caller to add to them and unlock. */
+static struct history_changes *begin_change(struct cache_history *history)
+{
+    pthread_mutex_lock(&history->mutex);
+    history->fresh = history->changes.any = true;
+    return &history->changes;
+}
+
+void cache_history_wrote(struct cache_history *history, uint64_t offset, uint64_t length)
+{
+    if (length == 0)
+        return;
+    struct history_changes *changes = begin_change(history);
+    if (history->delta)
+        cache_history_changes_add(changes, offset, offset + length);
+    pthread_mutex_unlock(&history->mutex);
+}
+
+void cache_history_resized(struct cache_history *history, uint64_t size)
+{
+    struct history_changes *changes = begin_change(history);
+    if (size < changes->floor)
+        changes->floor = size;
+    pthread_mutex_unlock(&history->mutex);
+}
+
+void cache_history_changed(struct cache_history *history)
+{
+    begin_change(history)->unknown = true;
+    pthread_mutex_unlock(&history->mutex);
+}
+
+static bool version_is_due(struct cache_history *history, bool closing)
+{
+    pthread_mutex_lock(&history->mutex);
+    int64_t changed[] = {history->fresh, history->changes.any};
+    history->fresh = false;
+    pthread_mutex_unlock(&history->mutex);
+    reduce(history, changed, 2, MPI_INT64_T, MPI_MAX);
+    history->syncs += changed[0];
+    return changed[1] && (closing || history->syncs >= history->every);
+}
+
+/* Takes this rank's ranges, with everybody's view of what is unknown and what was cut off. */
+static struct history_changes take_changes(struct cache_history *history)
+{
+    pthread_mutex_lock(&history->mutex);
+    struct history_changes changes = history->changes;
+    history->changes = HISTORY_NO_CHANGES;
+    pthread_mutex_unlock(&history->mutex);
+
+    int64_t floor = changes.floor < INT64_MAX ? (int64_t)changes.floor : INT64_MAX;
+    int64_t worst[] = {changes.unknown, -floor};
+    reduce(history, worst, 2, MPI_INT64_T, MPI_MAX);
+    changes.unknown = worst[0];
+    changes.floor = (uint64_t)-worst[1];
+    return changes;
+}
+
+int cache_history_sync(struct cache_history *history, bool closing)
+{
+    if (!version_is_due(history, closing))
+        return 0;
+    struct history_changes changes = take_changes(history);
+    int error = cache_history_save(history, &changes);
+    free(changes.ranges);
+    if (!error)
+        history->syncs = 0;
+    else
+        cache_history_changed(history);
+    return error;
+}

@@ -1,0 +1,328 @@
+/*
+ * Reads versions: a restore applies a full version and then each delta to a new file, and renames
+ * that into place; a verify reads the same and writes nothing. The ranks share each one's extents.
+ */
+#include "mpiio-cache/history_internal.h"
+#include "store/map.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WRONG_BYTES 1 /* a visitor's result, beside those of the disk layer */
+
+struct restore {
+    struct cache_history *history;
+    struct history_chain chain;
+    char target[CACHE_DISK_NAME_MAX];
+    char scratch[CACHE_DISK_NAME_MAX]; /* what is written; empty for a verify */
+    struct history_writer writer;
+    bool write_failed;
+    uint64_t wrong_offset; /* in the file, after WRONG_BYTES */
+};
+
+/* Sees that *version is listed, and turns CORE_VERSION_LATEST into a number. */
+static int find_version(const struct cache_history *history, int64_t *version)
+{
+    int64_t *versions;
+    size_t count;
+    int error = cache_history_list(history, &versions, &count);
+    if (error)
+        return error;
+    if (count > 0 && *version == CORE_VERSION_LATEST)
+        *version = versions[count - 1];
+    size_t i = 0;
+    while (i < count && versions[i] != *version)
+        i++;
+    if (count == 0)
+        error = core_fail(MPI_ERR_NO_SUCH_FILE, "%s has no versions in %s", history->file,
+                          history->directory);
+    else if (i == count)
+        error = core_fail(MPI_ERR_NO_SUCH_FILE,
+                          "%s has no version %" PRId64 ": the oldest kept is %" PRId64
+                          " and the newest %" PRId64,
+                          history->file, *version, versions[0], versions[count - 1]);
+    free(versions);
+    return error;
+}
+
+/* Puts the version before a message, which may be about an older one that it stands on. */
+static int blame(const struct cache_history *history, int64_t version, int error)
+{
+    if (!error)
+        return error;
+    return core_fail(error, "version %" PRId64 " of %s: %s", version, history->file,
+                     core_message());
+}
+
+int cache_history_describe(const struct cache_history *history, int64_t version,
+                           struct cache_history_version *description)
+{
+    struct history_head head;
+    int error = cache_history_read_head(history, version, &head);
+    if (!error)
+        *description = (struct cache_history_version){.bytes = head.size,
+                                                      .stored = head.stored,
+                                                      .time_ns = head.time_ns,
+                                                      .delta = !history_is_full(&head)};
+    return blame(history, version, error);
+}
+
+static int apply_extents(struct history_extent *extents, size_t count, const char *data,
+                         void *context)
+{
+    struct restore *restore = context;
+    const char *bytes = data;
+    for (size_t i = 0; i < count; bytes += extents[i++].length)
+        if (cache_history_checksum(&extents[i], bytes) != extents[i].checksum) {
+            restore->wrong_offset = extents[i].offset;
+            return WRONG_BYTES;
+        }
+    int result = 0;
+    if (restore->writer.disk)
+        result = cache_history_write_extents(&restore->writer, extents, count, data);
+    restore->write_failed = result != 0;
+    cache_history_advance(restore->history, (uint64_t)(bytes - data));
+    return result;
+}
+
+static int reject_extents(struct history_extent *extents, size_t count, const char *data,
+                          void *context)
+{
+    struct restore *restore = context;
+    (void)count;
+    (void)data;
+    restore->wrong_offset = extents[0].offset;
+    return WRONG_BYTES;
+}
+
+static int open_data(const struct history_head *head, const char *name, struct cache_disk **data)
+{
+    struct cache_disk_stat found;
+    int result = cache_disk_open(name, CACHE_DISK_READ, 0, data);
+    if (result == -ENOENT)
+        return cache_history_damaged(name, "is missing");
+    if (!result)
+        result = cache_disk_fstat(*data, &found);
+    if (result || found.size == history_data_size(head))
+        return cache_history_check(result, "read", name);
+    return cache_history_damaged(name, found.size < history_data_size(head) ? "is cut short"
+                                                                            : "is too long");
+}
+
+static int read_data(struct restore *restore, const struct history_head *head,
+                     const struct history_share *share)
+{
+    char name[CACHE_DISK_NAME_MAX];
+    struct cache_history *history = restore->history;
+    struct cache_disk *data;
+    int error = open_data(head, cache_history_data_name(history, head, name), &data);
+    int result = 0;
+    if (!error)
+        result = cache_history_read_extents(history, data, &share->extents, HISTORY_BY_POSITION,
+                                            apply_extents, restore);
+    /* A restore never reads the holes of a full version, but whoever copies it does. */
+    if (!error && !result && history_is_full(head) && !restore->scratch[0])
+        result = cache_history_scan_gaps(history, data, share, reject_extents, restore);
+    cache_disk_close(data);
+
+    if (result == WRONG_BYTES) {
+        char problem[96];
+        snprintf(problem, sizeof problem,
+                 "fails its checksum in the extent at byte %" PRIu64 " of the file",
+                 restore->wrong_offset);
+        return cache_history_damaged(name, problem);
+    }
+    if (restore->write_failed)
+        return cache_history_check(result, "write", restore->scratch);
+    return result ? cache_history_check(result, "read", name) : error;
+}
+
+/* Collective. Sizes the new file for a version, and opens it. */
+static int open_scratch(struct restore *restore, const struct history_head *head)
+{
+    const struct cache_history *history = restore->history;
+    const char *name = restore->scratch;
+    struct cache_disk **disk = &restore->writer.disk;
+    int result = 0;
+    if (history->rank == 0) {
+        result = cache_disk_open(
+            name, history_is_full(head) ? HISTORY_CREATE_NEW : CACHE_DISK_WRITE, 0600, disk);
+        if (!result && head->floor < head->size && !history_is_full(head))
+            result = cache_disk_truncate(*disk, head->floor);
+        if (!result)
+            result = cache_disk_truncate(*disk, head->size);
+    }
+    int error = cache_history_agree(history, cache_history_check(result, "create", name));
+    if (error || history->rank == 0)
+        return error;
+    return cache_history_check(cache_disk_open(name, CACHE_DISK_WRITE, 0, disk), "open", name);
+}
+
+static int close_scratch(struct restore *restore, bool flush)
+{
+    struct cache_disk *disk = restore->writer.disk;
+    restore->writer.disk = NULL;
+    int result = disk && flush ? cache_disk_flush(disk) : 0;
+    int closed = cache_disk_close(disk);
+    return result ? result : closed;
+}
+
+/* Collective. Reads one link of the chain and, in a restore, writes it over those before it. */
+static int apply_version(struct restore *restore, const struct history_head *head)
+{
+    const struct cache_history *history = restore->history;
+    struct history_share share;
+    int error = cache_history_read_share(history, head, &share);
+    if (!error && restore->scratch[0])
+        error = open_scratch(restore, head);
+    if (!error)
+        error = read_data(restore, head, &share);
+    free(share.extents.items);
+    /* All is durable before the rename; and one host's writes land before another's cover them. */
+    bool flush = !error && (head == restore->chain.heads || history->ranks > 1);
+    int result = close_scratch(restore, flush);
+    if (!error)
+        error = cache_history_check(result, "write", restore->scratch);
+    return cache_history_agree(history, error);
+}
+
+/* Collective. Finds *version, and reads all that it is made of, short of the version `stop`. */
+static int apply_chain(struct restore *restore, int64_t *version, uint64_t stop)
+{
+    struct cache_history *history = restore->history;
+    struct history_chain *chain = &restore->chain;
+    int error = history->rank == 0 ? find_version(history, version) : 0;
+    if (!error && history->rank == 0)
+        error = blame(history, *version, cache_history_read_chain(history, *version, stop, chain));
+    cache_history_broadcast(history, version, sizeof *version);
+    error = cache_history_agree(history, error);
+    if (error)
+        return error;
+    cache_history_broadcast(history, &chain->count, sizeof chain->count);
+    cache_history_broadcast(history, chain->heads, chain->count * sizeof *chain->heads);
+
+    uint64_t total = 0;
+    for (size_t i = 0; i < chain->count; i++)
+        total += chain->heads[i].stored;
+    cache_history_start_progress(history, total);
+    for (size_t i = chain->count; !error && i-- > 0;) {
+        error = apply_version(restore, &chain->heads[i]);
+        if (restore->scratch[0])
+            store_persist_point();
+    }
+    cache_history_end_progress(history);
+    return blame(history, *version, error);
+}
+
+/* Collective. The caller frees the result. */
+static int begin(struct cache_history *history, struct restore **restore)
+{
+    *restore = calloc(1, sizeof **restore);
+    if (*restore) {
+        (*restore)->history = history;
+        (*restore)->writer.address = HISTORY_BY_OFFSET;
+    }
+    int result = *restore ? 0 : -ENOMEM;
+    return cache_history_agree(history, cache_history_check(result, "read", history->directory));
+}
+
+int cache_history_verify(struct cache_history *history, int64_t version)
+{
+    struct restore *restore;
+    int error = begin(history, &restore);
+    if (!error)
+        error = apply_chain(restore, &version, history->verified_token);
+    if (!error)
+        history->verified_token = restore->chain.heads[0].token;
+    free(restore);
+    if (error != MPI_ERR_IO)
+        return error;
+    /* A verify holds up no running job, which may have dropped the version meanwhile. */
+    char cause[CORE_MESSAGE_MAX];
+    snprintf(cause, sizeof cause, "%s", core_message());
+    int listed = history->rank == 0 ? find_version(history, &version) : 0;
+    listed = cache_history_agree(history, listed);
+    return listed ? listed : core_fail(error, "%s", cause);
+}
+
+/* The new file has one name for each target, so a restore that was killed leaves no lasting litter.
+ */
+static int name_files(struct restore *restore, const char *target)
+{
+    int result = cache_disk_canonical(target, restore->target);
+    if (result)
+        return result;
+    const char *entry = strrchr(restore->target, '/') + 1;
+    int length =
+        snprintf(restore->scratch, sizeof restore->scratch, "%.*s.mpipmem-restore-%016" PRIx64,
+                 (int)(entry - restore->target), restore->target, core_hash_text(entry, 0));
+    return length < (int)sizeof restore->scratch ? 0 : -ENAMETOOLONG;
+}
+
+/* Replaces only what could be overwritten: a regular file that the caller may write. */
+static int clear_the_way(const struct restore *restore)
+{
+    struct cache_disk *target;
+    int result = cache_disk_open(restore->target, CACHE_DISK_WRITE, 0, &target);
+    cache_disk_close(target);
+    if (result == 0 || result == -ENOENT)
+        result = cache_disk_remove(restore->scratch);
+    return result == -ENOENT ? 0 : result;
+}
+
+/* The file itself keeps its permissions. Any other target gets those it had in the version. */
+static int move_into_place(const struct restore *restore)
+{
+    const struct history_head *head = restore->chain.heads;
+    struct cache_disk_stat like = {.mode = head->mode, .owner = head->owner, .group = head->group};
+    struct cache_disk_stat present;
+    if (strcmp(restore->target, restore->history->file) == 0 &&
+        cache_disk_stat(restore->target, &present) == 0)
+        like = present;
+    /* Where permissions can't be set, the file stays as it was made: for its owner alone. */
+    (void)cache_disk_protect(restore->scratch, like.mode & 0777, like.owner, like.group);
+    int result = cache_disk_rename(restore->scratch, restore->target);
+    store_persist_point();
+    /* The new file is the durable one before anybody writes to it. */
+    return result ? result : cache_disk_flush_parent(restore->target);
+}
+
+static int restore_to(struct restore *restore, int64_t version, const char *target)
+{
+    const struct cache_history *history = restore->history;
+    int result = name_files(restore, target);
+    if (!result && history->rank == 0)
+        result = clear_the_way(restore);
+    int error = cache_history_agree(history, cache_history_check(result, "restore to", target));
+    if (error)
+        return error;
+    error = apply_chain(restore, &version, 0);
+    if (!error && history->rank == 0)
+        error = cache_history_check(move_into_place(restore), "restore to", target);
+    if (error && history->rank == 0)
+        (void)cache_disk_remove(restore->scratch);
+    return cache_history_agree(history, error);
+}
+
+int cache_history_restore(struct cache_history *history, int64_t version, const char *target)
+{
+    struct restore *restore;
+    int error = begin(history, &restore);
+    if (error) {
+        free(restore);
+        return error;
+    }
+    /* Keeps the version from being dropped, and a second restore from using the same new file. */
+    struct cache_disk *lock = history->rank == 0 ? cache_history_lock(history) : NULL;
+    error = restore_to(restore, version, target ? target : history->file);
+    cache_disk_close(lock);
+    if (!error && strcmp(restore->target, history->file) == 0) {
+        history->current = restore->chain.heads[0].version;
+        history->current_token = restore->chain.heads[0].token;
+    }
+    free(restore);
+    return error;
+}
