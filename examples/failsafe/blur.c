@@ -41,7 +41,7 @@ static void blur_band(MPI_File file, const struct app_options *options, int64_t 
 
     /* Row y takes the place of row y - 3 (a sum has no order), and completes row y - 1. */
     for (int64_t y = first - 1; y <= last; y++) {
-        unsigned char *newest = rows[(y + 1) % 3];
+        unsigned char *newest = memory + (y + 1) % 3 * side;
         MPI_File_read_at(file, source + clamp(y, side) * side, newest, (int)side, MPI_BYTE,
                          MPI_STATUS_IGNORE);
         if (y <= first)

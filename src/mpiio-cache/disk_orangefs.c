@@ -450,6 +450,17 @@ static int read_entries(const char *path, PVFS_ds_position position, PVFS_sysres
     return leave(error);
 }
 
+/*
+ * By default the library is built with a malloc of its own, and it publishes no free to match. What
+ * it does publish is a call that frees a link's target, with whichever it was built with.
+ */
+static void free_in_library(void *memory)
+{
+    PVFS_sys_attr link = {
+        .objtype = PVFS_TYPE_SYMLINK, .mask = PVFS_ATTR_SYS_ALL, .link_target = memory};
+    PVFS_util_release_sys_attr(&link);
+}
+
 /* Visits without the mutex, since a visitor may well call back in. */
 static int orangefs_list(const char *path, cache_disk_visitor *visit, void *context)
 {
@@ -460,7 +471,7 @@ static int orangefs_list(const char *path, cache_disk_visitor *visit, void *cont
         result = read_entries(path, position, &reply);
         for (uint32_t i = 0; result == 0 && i < reply.pvfs_dirent_outcount; i++)
             result = visit(reply.dirent_array[i].d_name, context);
-        free(reply.dirent_array);
+        free_in_library(reply.dirent_array);
         position = reply.token;
     }
     return result;

@@ -229,7 +229,7 @@ static void a_hold_ends_with_its_process_and_not_its_children(void **state)
 {
     (void)state;
     struct cache_disk *watcher, *holder;
-    int ready[2], stay[2];
+    int ready[2] = {0}, stay[2] = {0};
     char byte;
     assert_ok(cache_disk_open("held", CREATE, 0600, &watcher));
     assert_ok(cache_disk_hold(watcher));

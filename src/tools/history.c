@@ -1,0 +1,216 @@
+/* `mpipmem versions`, `restore`, and the part of `verify` and `prune` that is about a file. */
+#include "mpiio-cache/history.h"
+#include "core/error.h"
+#include "tools/tool.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+/* A terminal gets one line that is redrawn; a log gets a line now and then. */
+#define TERMINAL_PERIOD (250 * CORE_MILLISECOND)
+#define LOG_PERIOD (5 * CORE_SECOND)
+
+struct progress {
+    const char *verb;
+    bool terminal;
+    bool shown;
+    int64_t last;
+};
+
+/* A file's history, and the versions in it. */
+struct subject {
+    const struct tool_options *options;
+    struct cache_history *history;
+    int64_t *versions;
+    size_t count;
+    struct progress progress;
+};
+
+static void show_progress(void *context, uint64_t done, uint64_t total)
+{
+    struct progress *progress = context;
+    int64_t now = core_now();
+    if (done == total && progress->shown && progress->terminal)
+        fputs("\r\033[K", stderr);
+    if (done == total || now - progress->last < (progress->terminal ? TERMINAL_PERIOD : LOG_PERIOD))
+        return;
+    fprintf(stderr, "%s%s: %.0f%% of %.1f MiB%s", progress->terminal ? "\r" : "", progress->verb,
+            100.0 * (double)done / (double)total, (double)total / CORE_MIB,
+            progress->terminal ? "\033[K" : "\n");
+    progress->shown = true;
+    progress->last = now;
+}
+
+static int open_subject(const struct tool_options *options, const char *verb,
+                        struct subject *subject)
+{
+    *subject = (struct subject){
+        .options = options,
+        .progress = {.verb = verb, .terminal = isatty(STDERR_FILENO), .last = core_now()},
+    };
+    int error =
+        cache_history_open(MPI_COMM_NULL, options->target, &options->hints, &subject->history);
+    if (error)
+        return error;
+    cache_history_watch(subject->history, show_progress, &subject->progress);
+    return cache_history_list(subject->history, &subject->versions, &subject->count);
+}
+
+static void close_subject(struct subject *subject)
+{
+    free(subject->versions);
+    cache_history_close(subject->history);
+}
+
+static int fail_no_versions(const struct subject *subject)
+{
+    return core_fail(MPI_ERR_NO_SUCH_FILE, "%s has no versions in %s", subject->options->target,
+                     cache_history_directory(subject->history));
+}
+
+/* Starts a line of output with the file's name. */
+static void print_subject(const struct subject *subject)
+{
+    core_print_name(stdout, subject->options->target);
+    fputs(": ", stdout);
+}
+
+bool tool_history_exists(const struct tool_options *options)
+{
+    struct subject subject;
+    bool exists = open_subject(options, "", &subject) == 0 && subject.count > 0;
+    close_subject(&subject);
+    return exists;
+}
+
+static const char *format_of(const struct cache_history_version *found)
+{
+    return found->delta ? "delta" : "full";
+}
+
+/* `found` is NULL for a version whose manifest can't be read. */
+static void print_json(int64_t version, const struct cache_history_version *found)
+{
+    printf("{\"version\": %" PRId64, version);
+    if (found)
+        printf(", \"bytes\": %" PRIu64 ", \"time\": %.3f, \"format\": \"%s\", \"stored\": %" PRIu64
+               "}",
+               found->bytes, (double)found->time_ns / CORE_SECOND, format_of(found), found->stored);
+    else
+        fputs(", \"bytes\": null, \"time\": null, \"damaged\": true}", stdout);
+}
+
+static void print_row(int64_t version, const struct cache_history_version *found)
+{
+    if (!found) {
+        printf("%7" PRId64 "  damaged\n", version);
+        return;
+    }
+    time_t seconds = found->time_ns / CORE_SECOND;
+    struct tm local;
+    char date[64] = "";
+    if (localtime_r(&seconds, &local))
+        strftime(date, sizeof date, "%F %T", &local);
+    printf("%7" PRId64 "  %-19s  %15" PRIu64 "  %-6s  %15" PRIu64 "\n", version, date, found->bytes,
+           format_of(found), found->stored);
+}
+
+static enum tool_exit print_versions(const struct subject *subject)
+{
+    bool json = subject->options->json;
+    enum tool_exit status = TOOL_DONE;
+    if (json)
+        putchar('[');
+    else if (subject->count > 0)
+        printf("VERSION  %-19s  %15s  FORMAT  %15s\n", "TIME", "BYTES", "STORED");
+    for (size_t i = 0; i < subject->count; i++) {
+        struct cache_history_version found;
+        int error = cache_history_describe(subject->history, subject->versions[i], &found);
+        if (error)
+            status = tool_report(error);
+        if (json && i > 0)
+            fputs(",\n ", stdout);
+        (json ? print_json : print_row)(subject->versions[i], error ? NULL : &found);
+    }
+    if (json)
+        puts("]");
+    else if (subject->count == 0)
+        (void)tool_report(fail_no_versions(subject)); /* an empty list is no failure */
+    return status;
+}
+
+enum tool_exit tool_versions(const struct tool_options *options)
+{
+    struct subject subject;
+    int error = open_subject(options, "", &subject);
+    enum tool_exit status = error ? tool_report(error) : print_versions(&subject);
+    close_subject(&subject);
+    return status;
+}
+
+enum tool_exit tool_restore(const struct tool_options *options)
+{
+    struct subject subject;
+    int error = open_subject(options, "restoring", &subject);
+    if (!error)
+        error = cache_history_restore(subject.history, options->version, options->to);
+    if (!error) {
+        print_subject(&subject);
+        printf("restored version %" PRId64,
+               options->version == CORE_VERSION_LATEST && subject.count > 0
+                   ? subject.versions[subject.count - 1]
+                   : options->version);
+        if (options->to) {
+            fputs(" to ", stdout);
+            core_print_name(stdout, options->to);
+        }
+        putchar('\n');
+    }
+    close_subject(&subject);
+    return tool_report(error);
+}
+
+static enum tool_exit verify_version(const struct subject *subject, int64_t version)
+{
+    int error = cache_history_verify(subject->history, version);
+    if (!error) {
+        print_subject(subject);
+        printf("version %" PRId64 " is sound\n", version);
+        fflush(stdout);
+    }
+    return tool_report(error);
+}
+
+enum tool_exit tool_verify_history(const struct tool_options *options)
+{
+    struct subject subject;
+    int error = open_subject(options, "verifying", &subject);
+    enum tool_exit status =
+        tool_report(error || subject.count > 0 ? error : fail_no_versions(&subject));
+    bool all = options->version == CORE_VERSION_LATEST;
+    if (status == TOOL_DONE && !all)
+        status = verify_version(&subject, options->version);
+    for (size_t i = 0; all && i < subject.count; i++)
+        if (verify_version(&subject, subject.versions[i]) != TOOL_DONE)
+            status = TOOL_FAILED;
+    close_subject(&subject);
+    return status;
+}
+
+enum tool_exit tool_prune_history(const struct tool_options *options)
+{
+    struct subject subject;
+    int64_t keep = options->keep > 0 ? options->keep : options->hints.keep;
+    int error = open_subject(options, "", &subject);
+    if (!error)
+        error = cache_history_prune(subject.history, keep);
+    if (!error) {
+        size_t kept = CORE_MIN(subject.count, (size_t)keep);
+        print_subject(&subject);
+        printf("kept %zu of %zu versions\n", kept, subject.count);
+    }
+    close_subject(&subject);
+    return tool_report(error);
+}
