@@ -15,6 +15,8 @@ FAILSAFE_APPS = examples/failsafe/apps.c examples/failsafe/apps.h examples/fails
 	examples/failsafe/graph.c examples/failsafe/walk.c
 examples_failsafe_failsafe_SOURCES = examples/failsafe/main.c $(FAILSAFE_APPS)
 
-check_PROGRAMS += tests/unit/test_disk tests/unit/test_history
+check_PROGRAMS += tests/unit/test_disk tests/unit/test_history tests/unit/test_history_cuts \
+	tests/history/writer
 tests_unit_test_disk_LDADD = $(UNIT_LDADD)
 tests_unit_test_history_LDADD = $(UNIT_LDADD)
+tests_unit_test_history_cuts_LDADD = $(UNIT_LDADD)

@@ -215,12 +215,9 @@ static int make_directory(const char *directory)
     struct cache_disk_stat found;
     size_t whole = strlen(directory);
     memcpy(name, directory, whole + 1);
-    int result;
-    while ((result = cache_disk_stat(name, &found)) == -ENOENT &&
-           strrchr(name, '/') != strchr(name, '/'))
+    while (cache_disk_stat(name, &found) == -ENOENT && strchr(name, '/'))
         *strrchr(name, '/') = '\0';
-    if (result == -ENOENT)
-        result = cache_disk_mkdir(name, 0700);
+    int result = 0;
     for (size_t length = strlen(name); result == 0 && length < whole; length = strlen(name)) {
         name[length] = '/';
         result = cache_disk_mkdir(name, 0700);
