@@ -248,7 +248,7 @@ void core_stores_free(struct core_stores *stores)
     free(stores->of_rank);
     free(stores->store);
     free(stores->ring);
-    *stores = (struct core_stores){0};
+    memset(stores, 0, sizeof *stores);
 }
 
 int core_world_ranks(MPI_Comm comm, int **world)
