@@ -45,6 +45,8 @@ struct history_head {
     uint32_t reserved;
 };
 
+_Static_assert(sizeof(struct history_head) == 184, "the head is part of the format");
+
 struct history_extent {
     uint64_t offset;   /* in the file */
     uint64_t position; /* in the version's data */
