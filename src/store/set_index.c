@@ -1,0 +1,177 @@
+#include "store/set_index.h"
+
+#include "core/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(sizeof(struct store_index_head) == 48, "stored as it is");
+_Static_assert(sizeof(struct store_version) == 32, "stored as it is");
+_Static_assert(sizeof(struct store_piece) == 128, "stored as it is");
+
+void store_index_free(struct store_index *index)
+{
+    free(index->versions);
+    free(index->pieces);
+    *index = (struct store_index){0};
+}
+
+static size_t version_bytes(const struct store_index_head *head)
+{
+    return head->versions * sizeof(struct store_version);
+}
+
+static size_t piece_bytes(const struct store_index_head *head)
+{
+    return head->pieces * sizeof(struct store_piece);
+}
+
+static int fill(struct store_index *index, const struct store_index_head *head,
+                const void *versions, const void *pieces, size_t extra)
+{
+    struct store_index made = {
+        .head = *head,
+        .versions = calloc((size_t)head->versions + 1, sizeof(struct store_version)),
+        .pieces = calloc(head->pieces + extra + 1, sizeof(struct store_piece)),
+    };
+    if (!made.versions || !made.pieces) {
+        store_index_free(&made);
+        return core_fail_memory();
+    }
+    if (head->versions > 0)
+        memcpy(made.versions, versions, version_bytes(head));
+    if (head->pieces > 0)
+        memcpy(made.pieces, pieces, piece_bytes(head));
+    store_index_free(index);
+    *index = made;
+    return 0;
+}
+
+int store_index_copy(struct store_index *to, const struct store_index *from, size_t extra)
+{
+    return fill(to, &from->head, from->versions, from->pieces, extra);
+}
+
+size_t store_index_size(const struct store_index *index)
+{
+    return sizeof index->head + version_bytes(&index->head) + piece_bytes(&index->head);
+}
+
+void store_index_encode(const struct store_index *index, void *bytes)
+{
+    const struct store_index_head *head = &index->head;
+    char *versions = (char *)bytes + sizeof *head;
+    memcpy(bytes, head, sizeof *head);
+    if (head->versions > 0)
+        memcpy(versions, index->versions, version_bytes(head));
+    if (head->pieces > 0)
+        memcpy(versions + version_bytes(head), index->pieces, piece_bytes(head));
+}
+
+static bool countable(int64_t value)
+{
+    return value >= 0 && value < STORE_INDEX_MAX_COUNT;
+}
+
+static bool makes_sense(const struct store_index *index)
+{
+    int64_t before = -1;
+    for (size_t i = 0; i < index->head.versions; i++) {
+        const struct store_version *version = &index->versions[i];
+        if (version->number <= before || !countable(version->number) || !countable(version->stamp))
+            return false;
+        before = version->number;
+    }
+    for (size_t i = 0; i < index->head.pieces; i++) {
+        const struct store_piece *piece = &index->pieces[i];
+        if (piece->slot >= STORE_INDEX_MAX_SLOTS || piece->bytes > STORE_INDEX_MAX_BYTES ||
+            piece->first > piece->last || !store_index_find(index, piece->last) ||
+            piece->label[STORE_LABEL_SIZE - 1] != '\0')
+            return false;
+    }
+    return countable((int64_t)index->head.generation) && countable(index->head.opened) &&
+           countable(index->head.settled);
+}
+
+static int nonsense(const char *source)
+{
+    return core_fail(MPI_ERR_IO, "%s is damaged: its index contradicts itself", source);
+}
+
+int store_index_decode(struct store_index *index, const void *bytes, size_t size,
+                       const char *source)
+{
+    struct store_index_head head;
+    if (size < sizeof head)
+        return nonsense(source);
+    memcpy(&head, bytes, sizeof head);
+    if (head.versions > STORE_INDEX_MAX_VERSIONS || head.pieces > STORE_INDEX_MAX_PIECES ||
+        size != sizeof head + version_bytes(&head) + piece_bytes(&head))
+        return nonsense(source);
+
+    const char *versions = (const char *)bytes + sizeof head;
+    int error = fill(index, &head, versions, versions + version_bytes(&head), 0);
+    if (!error && !makes_sense(index)) {
+        store_index_free(index);
+        error = nonsense(source);
+    }
+    return error;
+}
+
+const struct store_version *store_index_at_most(const struct store_index *index, int64_t number)
+{
+    size_t low = 0;
+    size_t high = index->head.versions;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (index->versions[middle].number <= number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low > 0 ? &index->versions[low - 1] : NULL;
+}
+
+const struct store_version *store_index_find(const struct store_index *index, int64_t number)
+{
+    const struct store_version *version = store_index_at_most(index, number);
+    return version && version->number == number ? version : NULL;
+}
+
+void store_index_forget(struct store_index *index, int64_t first, int64_t last)
+{
+    uint32_t kept = 0;
+    for (size_t i = 0; i < index->head.versions; i++)
+        if (index->versions[i].number < first || index->versions[i].number > last)
+            index->versions[kept++] = index->versions[i];
+    index->head.versions = kept;
+
+    kept = 0;
+    for (size_t i = 0; i < index->head.pieces; i++) {
+        struct store_piece piece = index->pieces[i];
+        const struct store_version *newest = store_index_at_most(index, piece.last);
+        if (newest && newest->number >= piece.first) {
+            piece.last = newest->number;
+            index->pieces[kept++] = piece;
+        }
+    }
+    index->head.pieces = kept;
+}
+
+void store_index_retain(struct store_index *index, int64_t keep)
+{
+    size_t oldest = index->head.versions;
+    while (oldest > 0 && keep > 0)
+        keep -= index->versions[--oldest].flags == 0;
+    if (oldest > 0)
+        store_index_forget(index, 0, index->versions[oldest - 1].number);
+}
+
+uint64_t store_index_bytes(const struct store_index *index, int64_t version)
+{
+    uint64_t bytes = version > 0 ? 0 : index->head.declared;
+    for (size_t i = 0; i < index->head.pieces; i++)
+        if (store_piece_in(&index->pieces[i], version))
+            bytes += index->pieces[i].bytes;
+    return bytes;
+}

@@ -1,0 +1,117 @@
+/* The index of one rank's part of a set: which versions it keeps, and in which slots they lie.
+ *
+ * This is arithmetic on memory only. The three structures are stored as they are. */
+#ifndef STORE_SET_INDEX_H
+#define STORE_SET_INDEX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    STORE_INDEX_MAX_VERSIONS = 1 << 20,
+    STORE_INDEX_MAX_PIECES = 1 << 20,
+    STORE_INDEX_MAX_SLOTS = 1 << 20,
+    STORE_LABEL_SIZE = 64,
+};
+
+/* Version numbers and stamps stay below this, so that counting on from them cannot overflow. */
+#define STORE_INDEX_MAX_COUNT (INT64_MAX - ((int64_t)1 << 48))
+#define STORE_INDEX_MAX_BYTES ((uint64_t)1 << 48)
+
+enum store_index_flags { STORE_INDEX_DROPPED = 1 };
+
+/* Stamps are times in nanoseconds that all ranks agree on, raised where needed so that they grow.
+ */
+struct store_index_head {
+    uint64_t generation; /* grows with each change; tells the newer of two copies of a part */
+    int64_t opened;      /* stamp of the last open that reached this part */
+    int64_t settled;     /* stamp of the last open that is known to have reached every part */
+    uint64_t declared;   /* the size that its maker gave, for listings */
+    uint32_t flags;
+    uint32_t bearers; /* how many ranks of the set hold any bytes */
+    uint32_t versions;
+    uint32_t pieces;
+};
+
+enum store_version_flags {
+    STORE_VERSION_ABANDONED = 1, /* a later run opened an earlier one, and may reuse its number */
+    STORE_VERSION_PENDING = 2,   /* of a collective commit that other ranks may not have made */
+};
+
+struct store_version {
+    int64_t number;
+    int64_t stamp; /* of the last collective commit that it includes */
+    int64_t time;  /* seconds since 1970 */
+    uint64_t flags;
+};
+
+enum store_piece_flags { STORE_PIECE_SUMMED = 1, STORE_PIECE_FIXED = 2 };
+
+/* The contents that one object has in the versions from `first` to `last`. */
+struct store_piece {
+    uint64_t key[2]; /* hash of the object's key */
+    uint64_t bytes;
+    uint64_t written;  /* the generation that first listed these contents */
+    uint64_t checksum; /* if STORE_PIECE_SUMMED */
+    int64_t first;
+    int64_t last;
+    uint32_t slot; /* the file that holds them, unless `bytes` is 0 */
+    uint32_t flags;
+    char label[STORE_LABEL_SIZE]; /* the start of the key, for messages */
+};
+
+struct store_index {
+    struct store_index_head head;
+    struct store_version *versions; /* ascending */
+    struct store_piece *pieces;
+};
+
+/* Frees the arrays and leaves an empty index. */
+void store_index_free(struct store_index *index);
+
+/* Replaces `to` by a copy of `from` with room for one more version and `extra` more pieces.
+ * Like store_index_decode, it returns an MPI error class. */
+int store_index_copy(struct store_index *to, const struct store_index *from, size_t extra);
+
+/* The stored form: the head, the versions, then the pieces. */
+size_t store_index_size(const struct store_index *index);
+void store_index_encode(const struct store_index *index, void *bytes);
+
+/* Replaces `index` by what `bytes` holds, if that makes sense. `source` is for the message. */
+int store_index_decode(struct store_index *index, const void *bytes, size_t size,
+                       const char *source);
+
+/* The newest version whose number is at most `number`, or NULL. */
+const struct store_version *store_index_at_most(const struct store_index *index, int64_t number);
+
+/* The version with this number, or NULL. */
+const struct store_version *store_index_find(const struct store_index *index, int64_t number);
+
+/* Forgets the versions from `first` to `last`, and the pieces that only they had. */
+void store_index_forget(struct store_index *index, int64_t first, int64_t last);
+
+/* Forgets what is older than the `keep` newest versions, not counting those that have flags. */
+void store_index_retain(struct store_index *index, int64_t keep);
+
+/* The bytes of all objects in a version; for version 0, the declared size. */
+uint64_t store_index_bytes(const struct store_index *index, int64_t version);
+
+static inline int64_t store_index_newest(const struct store_index *index)
+{
+    return index->head.versions ? index->versions[index->head.versions - 1].number : 0;
+}
+
+static inline bool store_piece_in(const struct store_piece *piece, int64_t version)
+{
+    return piece->first <= version && version <= piece->last;
+}
+
+/* Whether two pieces, maybe in two copies of a part, are the same bytes in the same slot. */
+static inline bool store_piece_same(const struct store_piece *a, const struct store_piece *b)
+{
+    return a->slot == b->slot && a->written == b->written && a->bytes == b->bytes &&
+           a->key[0] == b->key[0] && a->key[1] == b->key[1];
+}
+
+#endif

@@ -1,0 +1,182 @@
+/* What the files behind set.h share. */
+#ifndef STORE_SET_INTERNAL_H
+#define STORE_SET_INTERNAL_H
+
+#include "core/error.h"
+#include "core/stores.h"
+#include "store/set.h"
+#include "store/set_home.h"
+#include "store/set_pages.h"
+
+#include <sys/queue.h>
+
+/* A slot that an object has mapped. */
+struct store_slot {
+    struct store_slot *older;
+    uint32_t number;
+    struct store_map map;
+    struct store_pages stale;  /* where it differs from the object's current slot */
+    struct store_pages unsent; /* where the ring copies may differ from it */
+};
+
+struct store_object {
+    TAILQ_ENTRY(store_object) link;
+    struct store_piece piece; /* its contents now; `written` is 0 until an index has listed them */
+    bool claimed;             /* if not, it is only carried from version to version */
+    bool restored;
+    bool unfenced; /* its current slot was written in place, and awaits a fence */
+    enum store_object_kind kind;
+    struct store_slot *slots;   /* the youngest first */
+    struct store_slot *current; /* holds `piece` */
+
+    /* A pair */
+    struct store_slot *next;
+    bool held;                 /* it sits out the next turn */
+    struct store_slot *before; /* what was current, until the commit is over */
+    struct store_piece piece_before;
+
+    /* The caller's memory */
+    char *memory;
+    struct store_tracker *tracker;
+    struct store_pages changed;
+    uint64_t *sums; /* of each page of the current slot */
+};
+
+/* Why a slot's number is taken. */
+enum store_slot_use {
+    STORE_SLOT_EXISTS = 1,
+    STORE_SLOT_OWNED = 2,  /* by an object */
+    STORE_SLOT_LISTED = 4, /* by the index, so it must not be written */
+    STORE_SLOT_STAYS = 8,  /* listed once the commit under way is over */
+};
+
+/* This rank's place among the stores of a set's communicator. */
+struct store_site {
+    MPI_Comm comm;
+    int rank;
+    struct store_part_id id;
+    struct core_hints hints;
+    struct store *store;
+    struct core_stores stores;
+    int seat;      /* among the ranks of its store; 0 leads */
+    bool one_name; /* all ranks gave the same name */
+    struct store_home home;
+};
+
+enum store_set_stage { STORE_SET_IDLE, STORE_SET_SEALED, STORE_SET_FLUSHED };
+
+struct store_set {
+    struct store_site site;
+    struct store_part *part;
+    bool is_new;
+    bool append;
+    bool discarded;
+    bool rolled_back; /* some rank keeps versions after the one that it opened */
+    int64_t version;
+    int64_t opened;     /* this open's stamp */
+    int64_t stamp;      /* of the last collective commit in this version */
+    int64_t next_stamp; /* the same on all ranks */
+    uint64_t generation;
+
+    TAILQ_HEAD(, store_object) objects;
+    size_t object_count;
+    unsigned char *uses; /* enum store_slot_use, by number */
+    size_t use_count;
+
+    enum store_set_stage stage;
+    int kept_error; /* of a seal or a flush */
+    char kept_message[CORE_MESSAGE_MAX];
+    store_set_runner *run;
+    void *pool;
+    size_t ways;
+
+    int keepers[CORE_COPIES_MAX]; /* the ranks in MPI_COMM_WORLD that keep copies of this part */
+    int keeper_count;
+    bool keepers_behind; /* one of them may have another index */
+    struct store_guest *guests;
+    LIST_ENTRY(store_set) link;
+};
+
+/* ---- set_site.c: all collective, but the last two ---- */
+
+/* Opens the stores and locks the set's directory in each. Without `create`, one may have none. */
+int store_site_open(MPI_Comm comm, const struct store_set_options *options, bool create,
+                    struct store_site *site);
+
+/* Deletes all parts. */
+int store_site_clear(struct store_site *site);
+
+/* Replaces each value by the least that any rank has. */
+int store_site_least(const struct store_site *site, int64_t *values, int count);
+
+void store_site_close(struct store_site *site);
+
+/* Puts the set's kind and name before the message of `error`, if there is one. */
+int store_site_blame(const struct store_site *site, int error);
+
+/* ---- set_survey.c ---- */
+
+/* Collective. Finds the best copy of each part and brings it home. Sets set->opened, set->is_new,
+ * *bearers, and set->part unless this rank starts with none. Versions from *checked on are sound.
+ */
+int store_survey(struct store_set *set, const struct store_set_options *options, uint32_t *bearers,
+                 int64_t *checked);
+
+/* ---- set_object.c ---- */
+
+/* Makes an unclaimed object of each piece of the current version. */
+int store_objects_load(struct store_set *set);
+void store_objects_free(struct store_set *set);
+
+/* A slot of the object, other than its current one, that has no use in `avoid`; maybe a new one. */
+int store_object_spare(struct store_set *set, struct store_object *object,
+                       enum store_slot_use avoid, struct store_slot **slot);
+
+/* Gives `use` to the slots that `index` lists, and takes it from the others. */
+void store_slots_mark(struct store_set *set, const struct store_index *index,
+                      enum store_slot_use use);
+
+/* After the index has changed: unmaps history, and removes the slots that have no use. */
+void store_slots_tidy(struct store_set *set);
+
+/* ---- set_write.c ---- */
+
+/* Brings `slot` up to date from the caller's memory, as in object->changed, and makes it current.
+ */
+int store_object_write(struct store_set *set, struct store_object *object, struct store_slot *slot);
+
+/* Copies the caller's memory, makes each pair's next slot its current one, and flushes those. */
+int store_objects_seal(struct store_set *set);
+int store_objects_flush(struct store_set *set);
+
+/* Gives each pair that has turned a next slot, which has no use in `avoid`. */
+int store_objects_reserve(struct store_set *set, enum store_slot_use avoid);
+
+/* One of these follows each seal: the pairs stay turned, or turn back. */
+void store_objects_move_on(struct store_set *set);
+void store_objects_unseal(struct store_set *set);
+
+/* ---- set_commit.c ---- */
+
+/* Publishes `index` here, then on the ring. If it is published here, it is replaced by the old one.
+ */
+int store_set_publish(struct store_set *set, struct store_index *index);
+
+/* ---- set_copy.c ---- */
+
+/* Lets other ranks write their parts into this rank's store, and ends that. */
+void store_copies_host(struct store_set *set);
+void store_copies_dismiss(struct store_set *set);
+
+/* Closes the parts that were written so far. */
+void store_copies_close(struct store_set *set);
+
+/* Makes the store of the rank `world` of MPI_COMM_WORLD hold what `part` does. */
+int store_copies_push(const struct store_set *set, const struct store_part *part, int world);
+
+/* These act on all ring copies of this rank's part. */
+int store_copies_write(struct store_set *set, struct store_slot *slot);
+int store_copies_publish(struct store_set *set);
+void store_copies_release(struct store_set *set, uint32_t slot, bool remove);
+
+#endif

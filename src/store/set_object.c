@@ -1,0 +1,370 @@
+/* A set's objects, and the slots that they own. */
+#include "store/set_internal.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* With more versions kept than this, an object does not hold on to their slots for reuse. */
+enum { LONG_HISTORY = 64, RECENT_SLOTS = 3 };
+
+/* ---- Slot numbers ---- */
+
+static int cover(struct store_set *set, size_t number)
+{
+    if (number < set->use_count)
+        return 0;
+    if (number >= STORE_INDEX_MAX_SLOTS)
+        return core_fail(MPI_ERR_NO_SPACE, "a rank can keep no more than %d copies of objects",
+                         STORE_INDEX_MAX_SLOTS);
+    size_t count = CORE_MIN(2 * number + 8, (size_t)STORE_INDEX_MAX_SLOTS);
+    unsigned char *uses = realloc(set->uses, count);
+    if (!uses)
+        return core_fail_memory();
+    memset(uses + set->use_count, 0, count - set->use_count);
+    set->uses = uses;
+    set->use_count = count;
+    return 0;
+}
+
+void store_slots_mark(struct store_set *set, const struct store_index *index,
+                      enum store_slot_use use)
+{
+    for (size_t number = 0; number < set->use_count; number++)
+        set->uses[number] &= ~use;
+    for (size_t i = 0; i < index->head.pieces; i++)
+        set->uses[index->pieces[i].slot] |= use | STORE_SLOT_EXISTS;
+}
+
+/* ---- Slots ---- */
+
+static void free_slot(struct store_set *set, struct store_slot *slot)
+{
+    set->uses[slot->number] &= ~STORE_SLOT_OWNED;
+    store_map_close(&slot->map);
+    store_pages_free(&slot->stale);
+    store_pages_free(&slot->unsent);
+    free(slot);
+}
+
+/* Gives the object the slot of its piece or, if `fresh`, a new and zeroed one. */
+static int own_slot(struct store_set *set, struct store_object *object, bool fresh,
+                    struct store_slot **owned)
+{
+    size_t bytes = object->piece.bytes, number = fresh ? 0 : object->piece.slot;
+    while (fresh && number < set->use_count && set->uses[number])
+        number++;
+    int error = cover(set, number);
+    struct store_slot *slot = error ? NULL : calloc(1, sizeof *slot);
+    if (!slot)
+        return error ? error : core_fail_memory();
+    slot->number = number;
+    error = store_pages_make(&slot->stale, bytes);
+    if (!error && set->keeper_count)
+        error = store_pages_make(&slot->unsent, bytes);
+    if (!error && bytes)
+        error = fresh ? store_part_make_slot(set->part, slot->number, bytes, &slot->map)
+                      : store_part_map(set->part, &object->piece, &slot->map);
+    if (error) {
+        free_slot(set, slot);
+        return error;
+    }
+    if (fresh) {
+        store_pages_add_all(&slot->stale);
+        store_pages_add_all(&slot->unsent);
+    } else if (bytes) {
+        store_map_populate(&slot->map, 0, bytes);
+    }
+    set->uses[number] |= STORE_SLOT_EXISTS | STORE_SLOT_OWNED;
+    slot->older = object->slots;
+    *owned = object->slots = slot;
+    return 0;
+}
+
+int store_object_spare(struct store_set *set, struct store_object *object,
+                       enum store_slot_use avoid, struct store_slot **slot)
+{
+    for (*slot = object->slots; *slot; *slot = (*slot)->older)
+        if (*slot != object->current && !(set->uses[(*slot)->number] & avoid))
+            return 0;
+    return own_slot(set, object, true, slot);
+}
+
+static void unmap_history(struct store_set *set, struct store_object *object)
+{
+    int count = 0;
+    for (struct store_slot **link = &object->slots, *slot; (slot = *link);) {
+        if (++count > RECENT_SLOTS && slot != object->current &&
+            set->uses[slot->number] & STORE_SLOT_LISTED) {
+            *link = slot->older;
+            store_copies_release(set, slot->number, false);
+            free_slot(set, slot);
+        } else {
+            link = &slot->older;
+        }
+    }
+}
+
+void store_slots_tidy(struct store_set *set)
+{
+    struct store_object *object;
+    store_slots_mark(set, &set->part->index, STORE_SLOT_LISTED);
+    if (set->site.hints.keep > LONG_HISTORY)
+        TAILQ_FOREACH(object, &set->objects, link)
+    unmap_history(set, object);
+    if (set->part->broken || set->keepers_behind) /* another index may still list them */
+        return;
+    for (uint32_t number = 0; number < set->use_count; number++) {
+        if ((set->uses[number] & ~STORE_SLOT_STAYS) == STORE_SLOT_EXISTS &&
+            !store_part_remove_slot(set->part, number)) {
+            store_copies_release(set, number, true);
+            set->uses[number] = 0;
+        }
+    }
+}
+
+/* ---- The list of objects ---- */
+
+static struct store_object *new_object(struct store_set *set, const struct store_piece *piece)
+{
+    struct store_object *object = calloc(1, sizeof *object);
+    if (object) {
+        object->piece = *piece;
+        TAILQ_INSERT_TAIL(&set->objects, object, link);
+        set->object_count++;
+    }
+    return object;
+}
+
+/* Leaves an object that is only its piece. */
+static void unclaim(struct store_set *set, struct store_object *object)
+{
+    store_tracker_close(object->tracker);
+    store_pages_free(&object->changed);
+    free(object->sums);
+    if (object->unfenced)
+        store_fence(&object->current->map); /* a map is not closed with flushes pending */
+    for (struct store_slot *slot = object->slots, *older; slot; slot = older) {
+        older = slot->older;
+        free_slot(set, slot);
+    }
+    *object = (struct store_object){.link = object->link, .piece = object->piece};
+}
+
+void store_set_remove(struct store_set *set, struct store_object *object)
+{
+    unclaim(set, object);
+    TAILQ_REMOVE(&set->objects, object, link);
+    set->object_count--;
+    free(object);
+}
+
+void store_set_release(struct store_set *set, struct store_object *object)
+{
+    const struct store_index *index = &set->part->index;
+    for (const struct store_piece *p = index->pieces; p < index->pieces + index->head.pieces; p++) {
+        if (object->restored && store_piece_in(p, set->version) &&
+            memcmp(p->key, object->piece.key, sizeof p->key) == 0) {
+            unclaim(set, object);
+            object->piece = *p;
+            return;
+        }
+    }
+    store_set_remove(set, object);
+}
+
+int store_objects_load(struct store_set *set)
+{
+    const struct store_index *index = &set->part->index;
+    int error = 0;
+    for (size_t i = 0; i < index->head.pieces && !error; i++) {
+        error = cover(set, index->pieces[i].slot);
+        if (!error && store_piece_in(&index->pieces[i], set->version) &&
+            !new_object(set, &index->pieces[i]))
+            error = core_fail_memory();
+    }
+    if (!error)
+        store_slots_mark(set, index, STORE_SLOT_LISTED);
+    return error;
+}
+
+void store_objects_free(struct store_set *set)
+{
+    for (struct store_object *object = TAILQ_FIRST(&set->objects), *next; object; object = next) {
+        next = TAILQ_NEXT(object, link);
+        store_set_remove(set, object);
+    }
+    free(set->uses);
+    set->uses = NULL;
+    set->use_count = 0;
+}
+
+const char *store_set_unclaimed(const struct store_set *set)
+{
+    const struct store_object *object;
+    TAILQ_FOREACH(object, &set->objects, link)
+    if (!object->claimed)
+        return object->piece.label;
+    return NULL;
+}
+
+/* ---- Adding ---- */
+
+static void restore(struct store_object *object)
+{
+    size_t bytes = object->piece.bytes;
+    const char *kept = object->current->map.base;
+    object->piece.checksum = 0;
+    for (size_t page = 0; page < store_page_count(bytes); page++) {
+        size_t at = page * STORE_PAGE, size = store_page_size(bytes, page);
+        memcpy(object->memory + at, kept + at, size);
+        object->piece.checksum += object->sums[page] = store_page_sum(kept + at, size, page);
+    }
+}
+
+/* Fills both slots now, so that even the first commits copy only what has changed. */
+static int start_tracking(struct store_set *set, struct store_object *object,
+                          struct store_slot *spare, const struct store_track_options *options)
+{
+    size_t bytes = object->piece.bytes;
+    int error = store_tracker_open(object->memory, bytes, options, &object->tracker);
+    if (!error && !object->restored) {
+        store_pages_add_all(&object->changed);
+        error = store_object_write(set, object, object->current);
+    }
+    if (error || !bytes || !spare)
+        return error;
+    store_copy(&spare->map, spare->map.base, object->current->map.base, bytes);
+    store_pages_clear(&spare->stale);
+    /* A later commit counts on these bytes, and flushes only its own. */
+    return store_fence(&spare->map);
+}
+
+static int start_copied(struct store_set *set, struct store_object *object,
+                        const struct store_object_options *options)
+{
+    object->memory = options->memory;
+    object->sums = calloc(store_page_count(options->bytes) + 1, sizeof *object->sums);
+    int error =
+        object->sums ? store_pages_make(&object->changed, options->bytes) : core_fail_memory();
+    if (error)
+        return error;
+    struct store_slot *spare = NULL;
+    error = store_object_spare(set, object, STORE_SLOT_LISTED, &spare);
+    if (object->restored && (error == MPI_ERR_NO_SPACE || error == MPI_ERR_QUOTA))
+        error = 0; /* a full store still gives back what it holds */
+    if (!error && object->restored)
+        restore(object);
+    if (!error && object->kind == STORE_OBJECT_TRACKED)
+        error = start_tracking(set, object, spare, &options->track);
+    return error;
+}
+
+static int start_in_place(struct store_set *set, struct store_object *object)
+{
+    uint32_t flags = object->kind == STORE_OBJECT_FIXED ? STORE_PIECE_FIXED : 0;
+    int error = 0;
+    /* A slot that was committed as another kind must stay as it is. */
+    if (object->restored && object->piece.flags != flags) {
+        const struct store_slot *kept = object->current;
+        if ((error = own_slot(set, object, true, &object->current)))
+            return error;
+        const struct store_map *map = &object->current->map;
+        object->piece.written = 0;
+        object->unfenced = object->piece.bytes > 0;
+        if (object->unfenced)
+            store_copy(map, map->base, kept->map.base, object->piece.bytes);
+    }
+    object->piece.flags = flags;
+    object->piece.checksum = 0;
+    object->piece.slot = object->current->number;
+    if (object->kind == STORE_OBJECT_PAIR)
+        error = store_object_spare(set, object, STORE_SLOT_LISTED, &object->next);
+    return error;
+}
+
+static int find_or_make(struct store_set *set, const struct store_object_options *options,
+                        struct store_object **found)
+{
+    struct store_piece piece = {
+        .key = {core_hash_text(options->key, 0), core_hash_text(options->key, 1)},
+        .bytes = options->bytes,
+    };
+    snprintf(piece.label, sizeof piece.label, "%s", options->key);
+    struct store_object *object;
+    TAILQ_FOREACH(object, &set->objects, link)
+    if (memcmp(object->piece.key, piece.key, sizeof piece.key) == 0)
+        break;
+    if (object && object->claimed)
+        return core_fail(MPI_ERR_ARG, "the key \"%s\" was added already", options->key);
+    if (object && object->piece.bytes != options->bytes)
+        return core_fail(MPI_ERR_SIZE,
+                         "the size of \"%s\" on rank %d is %" PRIu64 " bytes in version %" PRId64
+                         ", not %zu: use that size, or pmem_version=none to start afresh",
+                         options->key, set->site.rank, object->piece.bytes, set->version,
+                         options->bytes);
+    if (options->bytes > STORE_INDEX_MAX_BYTES)
+        return core_fail(MPI_ERR_SIZE, "the size of \"%s\" is above 256 TiB", options->key);
+    if (!(*found = object ? object : new_object(set, &piece)))
+        return core_fail_memory();
+    (*found)->restored = object != NULL;
+    return 0;
+}
+
+int store_set_add(struct store_set *set, const struct store_object_options *options,
+                  struct store_object **object)
+{
+    struct store_object *added = NULL;
+    *object = NULL;
+    int error = set->stage == STORE_SET_IDLE
+                    ? find_or_make(set, options, &added)
+                    : core_fail(MPI_ERR_PENDING, "nothing can be added during a commit");
+    if (error)
+        return store_site_blame(&set->site, error);
+
+    added->claimed = true;
+    added->kind = options->kind;
+    error = own_slot(set, added, !added->restored, &added->current);
+    if (!error) {
+        bool in_place = added->kind == STORE_OBJECT_PAIR || added->kind == STORE_OBJECT_FIXED;
+        added->piece.slot = added->current->number;
+        error = in_place ? start_in_place(set, added) : start_copied(set, added, options);
+    }
+    if (!error) {
+        *object = added;
+        return 0;
+    }
+    error = store_site_blame(&set->site, error);
+    store_set_release(set, added);
+    store_slots_tidy(set);
+    return error;
+}
+
+/* ---- Asking ---- */
+
+/* An object without bytes has no file, but callers still expect an address. */
+static void *address_of(const struct store_slot *slot)
+{
+    static _Alignas(STORE_PAGE) char nothing[1];
+    return slot->map.base ? slot->map.base : nothing;
+}
+
+bool store_object_restored(const struct store_object *object)
+{
+    return object->restored;
+}
+
+void *store_object_last(const struct store_object *object)
+{
+    return address_of(object->current);
+}
+
+void *store_object_next(const struct store_object *object)
+{
+    return address_of(object->next);
+}
+
+struct store_tracker *store_object_tracker(const struct store_object *object)
+{
+    return object->tracker;
+}

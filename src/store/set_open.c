@@ -1,0 +1,366 @@
+/* Opening a set at a version that all ranks agree on, and closing it. */
+#include "store/set_internal.h"
+
+#include "core/manager.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- The ring ---- */
+
+static int rank_at(const struct core_stores *stores, int store, int seat)
+{
+    int rank = 0;
+    for (seat %= stores->store[store].members; stores->of_rank[rank] != store || seat-- > 0;)
+        rank++;
+    return rank;
+}
+
+static int find_keepers(struct store_set *set)
+{
+    const struct store_site *site = &set->site;
+    if (!(site->hints.failsafe & CORE_LEVEL_LOG))
+        return 0;
+    if (!site->one_name)
+        return core_fail(MPI_ERR_INFO_VALUE, "pmem_failsafe=log needs the same name on all ranks");
+    int copies = (int)site->hints.copies, stores[CORE_COPIES_MAX], *world = NULL;
+    int error =
+        core_stores_neighbours(&site->stores, site->stores.of_rank[site->rank], copies, stores);
+    if (!error && !core_manager_runs())
+        error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                          "pmem_failsafe=log needs the manager thread (pmem_threads)");
+    if (!error)
+        error = core_world_ranks(site->comm, &world);
+    for (int i = 0; i < copies && !error; i++) {
+        set->keepers[i] = world[rank_at(&site->stores, stores[i], site->seat)];
+        if (set->keepers[i] == MPI_UNDEFINED)
+            error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                              "pmem_failsafe=log needs all ranks in one MPI_COMM_WORLD");
+    }
+    free(world);
+    set->keeper_count = error ? 0 : copies;
+    if (set->keeper_count)
+        core_manager_expect(+1);
+    return error;
+}
+
+/* Removes a part that is neither at home nor a ring copy: after a move, or with fewer copies. */
+static int remove_stray(const struct store *directory, int rank, void *context)
+{
+    const struct store_set *set = context;
+    const struct core_stores *stores = &set->site.stores;
+    int here = stores->of_rank[set->site.rank], keepers[CORE_COPIES_MAX];
+    bool wanted = rank < stores->ranks && stores->of_rank[rank] == here;
+    if (rank < stores->ranks && set->keeper_count &&
+        !core_stores_neighbours(stores, stores->of_rank[rank], set->keeper_count, keepers))
+        for (int i = 0; i < set->keeper_count; i++)
+            wanted |= keepers[i] == here;
+    return wanted ? 0 : store_part_remove(directory, rank);
+}
+
+/* ---- Choosing the version ---- */
+
+/* `latest` compares the stamps of collective commits, and `common` compares numbers. */
+static int64_t measure(const struct store_version *version, int64_t wanted)
+{
+    return wanted == CORE_VERSION_LATEST ? version->stamp : version->number;
+}
+
+static const struct store_version *newest_up_to(const struct store_index *index, int64_t wanted,
+                                                int64_t limit)
+{
+    for (size_t i = index->head.versions; i-- > 0;) {
+        const struct store_version *version = &index->versions[i];
+        if (measure(version, wanted) <= limit &&
+            !(wanted == CORE_VERSION_COMMON && version->flags & STORE_VERSION_ABANDONED))
+            return version;
+    }
+    return NULL;
+}
+
+/* Collective: the newest version whose measure all voters have; NULL on a rank without it. */
+static int find_shared(const struct store_site *site, const struct store_index *index, bool votes,
+                       const struct store_version **found)
+{
+    int64_t wanted = site->hints.version;
+    for (int64_t limit = INT64_MAX;;) {
+        const struct store_version *version = newest_up_to(index, wanted, limit);
+        int64_t least = !votes ? limit : version ? measure(version, wanted) : -1;
+        int error = store_site_least(site, &least, 1);
+        if (!error && least < 0)
+            error = core_fail(MPI_ERR_INFO_VALUE,
+                              "its ranks keep no %s in common: give pmem_version a number, or none",
+                              wanted == CORE_VERSION_LATEST ? "collective version" : "version");
+        if (error || least == limit) {
+            *found = version && measure(version, wanted) == limit ? version : NULL;
+            return error;
+        }
+        limit = least;
+    }
+}
+
+static int find_numbered(const struct store_site *site, const struct store_index *index, bool votes,
+                         const struct store_version **found)
+{
+    int error = 0;
+    *found = store_index_find(index, site->hints.version);
+    if (!*found && votes)
+        error = core_fail(MPI_ERR_INFO_VALUE,
+                          "pmem_version is %" PRId64
+                          ", which rank %d does not keep; its newest is %" PRId64,
+                          site->hints.version, site->rank, store_index_newest(index));
+    return core_agree(site->comm, error);
+}
+
+static bool holds_bytes(const struct store_index *index)
+{
+    for (size_t i = 0; i < index->head.pieces; i++)
+        if (index->pieces[i].bytes)
+            return true;
+    return false;
+}
+
+/* Collective: sets set->version and set->stamp, and makes `index` hold that version. A rank with
+ * no bytes has no vote, and follows the others. */
+static int choose(struct store_set *set, struct store_index *index, bool votes)
+{
+    const struct store_site *site = &set->site;
+    const struct store_version *found = NULL;
+    int error = site->hints.version >= 0 ? find_numbered(site, index, votes, &found)
+                                         : find_shared(site, index, votes, &found);
+    enum { NUMBER, STAMP, IS_NEWEST };
+    int64_t least[] = {INT64_MAX, INT64_MAX, true};
+    if (found && votes) {
+        least[NUMBER] = found->number;
+        least[STAMP] = found->stamp;
+        least[IS_NEWEST] = found->number == store_index_newest(index);
+    }
+    if (error || (error = store_site_least(site, least, CORE_COUNT(least))))
+        return error;
+
+    set->version = found ? found->number : least[NUMBER];
+    set->stamp = least[STAMP];
+    set->rolled_back = !least[IS_NEWEST] && !set->append;
+    if (!found) {
+        store_index_forget(index, 0, INT64_MAX);
+        index->versions[index->head.versions++] =
+            (struct store_version){.number = set->version, .stamp = set->stamp};
+    }
+    for (size_t i = 0; i < index->head.versions; i++) {
+        bool later = index->versions[i].number > set->version && !set->append;
+        index->versions[i].flags = later ? STORE_VERSION_ABANDONED : 0;
+    }
+    return 0;
+}
+
+/* ---- Opening ---- */
+
+static int check_request(struct store_set *set)
+{
+    struct store_site *site = &set->site;
+    site->hints.failsafe &= ~CORE_LEVEL_CHECKPOINT;
+    site->hints.failsafe |= CORE_LEVEL_NODE;
+    int64_t way = CORE_MIN(site->hints.version, 0), ways[] = {way, -way};
+    int error = store_site_least(site, ways, 2);
+    if (!error && ways[0] != -ways[1])
+        error = core_fail(MPI_ERR_INFO_VALUE,
+                          "pmem_version must be the same word on all ranks, or a number on all");
+    return error ? error : core_agree(site->comm, find_keepers(set));
+}
+
+static int load_index(struct store_set *set, struct store_index *index)
+{
+    int error =
+        store_index_copy(index, set->part ? &set->part->index : &(struct store_index){0}, 0);
+    if (!error && set->is_new)
+        index->versions[index->head.versions++] = (struct store_version){0};
+    return core_agree(set->site.comm, error);
+}
+
+/* Stamps this rank's part, and makes its ring copies. */
+static int announce(struct store_set *set, struct store_index *index)
+{
+    int error = set->part ? store_part_sweep(set->part)
+                          : store_part_create(set->site.home.directory, &set->site.id, &set->part);
+    index->head.opened = set->opened;
+    index->head.generation = set->generation = set->next_stamp = set->opened;
+    if (!error)
+        error = store_part_publish(set->part, index);
+    for (int i = 0; i < set->keeper_count && !error; i++)
+        error = store_copies_push(set, set->part, set->keepers[i]);
+    return error;
+}
+
+/* From now on, a part without this open's stamp is known to be out of date. */
+static int settle(struct store_set *set, struct store_index *index)
+{
+    int error = store_index_copy(index, &set->part->index, 0);
+    index->head.settled = set->opened;
+    if (!error)
+        error = store_set_publish(set, index);
+    if (!error && set->site.seat == 0)
+        error = store_home_each(set->site.home.directory, remove_stray, set);
+    return error ? error : store_objects_load(set);
+}
+
+static int start(struct store_set *set, const struct store_set_options *options)
+{
+    MPI_Comm comm = set->site.comm;
+    struct store_index index = {0};
+    uint32_t bearers = 0;
+    int64_t checked = 0;
+    int error = check_request(set);
+    if (!error)
+        error = store_survey(set, options, &bearers, &checked);
+    if (set->site.hints.version == CORE_VERSION_NONE)
+        set->site.hints.version = CORE_VERSION_LATEST;
+    if (!error)
+        error = load_index(set, &index);
+    if (!error) {
+        bool is_lost = !set->part && !set->is_new;
+        error =
+            choose(set, &index, !is_lost && (!options->empty || !bearers || holds_bytes(&index)));
+    }
+    if (!error) {
+        bool unchecked = set->part && set->version < checked;
+        error = core_agree(comm,
+                           unchecked ? store_part_check(set->part, set->version, set->version) : 0);
+    }
+    index.head.bearers = bearers;
+    if (!set->part)
+        index.head.declared = options->declared;
+    /* Every part and copy has the stamp before any says so. */
+    if (!error)
+        error = core_agree(comm, announce(set, &index));
+    if (!error)
+        error = core_agree(comm, settle(set, &index));
+    store_index_free(&index);
+    return error;
+}
+
+int store_set_open(MPI_Comm comm, const struct store_set_options *options, struct store_set **set)
+{
+    struct store_set *opened = calloc(1, sizeof *opened);
+    int error = core_agree(comm, opened ? 0 : core_fail_memory());
+    *set = NULL;
+    if (error) {
+        free(opened);
+        return error;
+    }
+    TAILQ_INIT(&opened->objects);
+    opened->append = options->append;
+    error = store_site_open(comm, options, true, &opened->site);
+    if (!error)
+        error = store_site_blame(&opened->site, start(opened, options));
+    if (error)
+        return store_set_abandon(opened, error);
+    if (opened->site.rank == 0)
+        core_hints_note(&opened->site.hints, opened->site.id.name);
+    *set = opened;
+    return 0;
+}
+
+/* ---- Closing ---- */
+
+static void close_parts(struct store_set *set)
+{
+    store_copies_dismiss(set);
+    store_objects_free(set);
+    if (set->part && !set->discarded)
+        store_part_sweep(set->part);
+    store_part_close(set->part);
+    set->part = NULL;
+}
+
+void store_set_close(struct store_set *set)
+{
+    if (!set)
+        return;
+    close_parts(set);
+    if (set->keeper_count)
+        core_manager_expect(-1);
+    store_site_close(&set->site);
+    free(set);
+}
+
+/* Collective: closes the set so that each store's leader is the last to let go of it. */
+static int close_together(struct store_set *set, bool clear)
+{
+    struct store_site *site = &set->site;
+    /* No rank is still sending to a copy; then no rank still has a part open. */
+    int error = core_agree(site->comm, 0);
+    close_parts(set);
+    if (site->seat > 0)
+        store_home_close(&site->home);
+    error = core_agree(site->comm, error);
+    if (!error && clear)
+        error = store_site_blame(site, store_site_clear(site));
+    store_set_close(set);
+    return error;
+}
+
+int store_set_drop(struct store_set *set)
+{
+    return close_together(set, true);
+}
+
+int store_set_abandon(struct store_set *set, int error)
+{
+    char message[CORE_MESSAGE_MAX];
+    snprintf(message, sizeof message, "%s", core_message());
+    if (set->site.comm == MPI_COMM_NULL)
+        store_set_close(set);
+    else
+        close_together(set, set->is_new);
+    return core_fail(error, "%s", message);
+}
+
+int store_set_discard(struct store_set *set)
+{
+    if (set->discarded)
+        return 0;
+    set->discarded = true;
+    return store_site_blame(&set->site,
+                            store_part_remove(set->site.home.directory, set->site.rank));
+}
+
+/* ---- Asking ---- */
+
+MPI_Comm store_set_comm(const struct store_set *set)
+{
+    return set->site.comm;
+}
+
+int64_t store_set_version(const struct store_set *set)
+{
+    return set->version;
+}
+
+int64_t store_set_newest(const struct store_set *set)
+{
+    return store_index_newest(&set->part->index);
+}
+
+bool store_set_is_new(const struct store_set *set)
+{
+    return set->is_new;
+}
+
+uint64_t store_set_footprint(const struct store_set *set)
+{
+    return store_part_footprint(set->part);
+}
+
+const struct core_hints *store_set_hints(const struct store_set *set)
+{
+    return &set->site.hints;
+}
+
+struct store_track_options store_set_tracking(const struct store_set *set)
+{
+    return (struct store_track_options){
+        .method = (enum core_track)set->site.hints.track,
+        .huge_pages = set->site.hints.huge_pages,
+    };
+}

@@ -1,0 +1,69 @@
+#include "store/set_pages.h"
+
+#include "core/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+uint64_t store_pages_checksum(const char *data, size_t bytes)
+{
+    uint64_t sum = 0;
+    for (size_t page = 0; page < store_page_count(bytes); page++)
+        sum += store_page_sum(data + page * STORE_PAGE, store_page_size(bytes, page), page);
+    return sum;
+}
+
+static size_t word_count(const struct store_pages *pages)
+{
+    return (pages->count + 63) / 64;
+}
+
+int store_pages_make(struct store_pages *pages, size_t bytes)
+{
+    pages->words = calloc(store_page_count(bytes) / 64 + 1, sizeof *pages->words);
+    pages->count = pages->words ? store_page_count(bytes) : 0;
+    return pages->words ? 0 : core_fail_memory();
+}
+
+void store_pages_free(struct store_pages *pages)
+{
+    free(pages->words);
+    *pages = (struct store_pages){0};
+}
+
+void store_pages_add(struct store_pages *pages, size_t offset, size_t bytes)
+{
+    size_t end = bytes ? CORE_MIN(store_page_count(offset + bytes), pages->count) : 0;
+    for (size_t page = offset / STORE_PAGE; page < end;) {
+        size_t run = CORE_MIN(64 - page % 64, end - page);
+        pages->words[page / 64] |= UINT64_MAX >> (64 - run) << page % 64;
+        page += run;
+    }
+}
+
+void store_pages_add_all(struct store_pages *pages)
+{
+    store_pages_add(pages, 0, pages->count * STORE_PAGE);
+}
+
+void store_pages_merge(struct store_pages *pages, const struct store_pages *others)
+{
+    for (size_t i = 0, count = word_count(pages); i < count; i++)
+        pages->words[i] |= others->words[i];
+}
+
+void store_pages_clear(struct store_pages *pages)
+{
+    if (pages->words)
+        memset(pages->words, 0, word_count(pages) * sizeof *pages->words);
+}
+
+size_t store_pages_next(const struct store_pages *pages, size_t page)
+{
+    for (; page < pages->count; page += 64 - page % 64) {
+        uint64_t rest = pages->words[page / 64] >> page % 64;
+        if (rest)
+            return page + __builtin_ctzll(rest);
+    }
+    return pages->count;
+}

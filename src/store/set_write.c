@@ -1,0 +1,250 @@
+/* The data of a commit: copying it into slots, and flushing what the program wrote in place. */
+#include "store/set_internal.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+/* ---- Sharing out pages ---- */
+
+enum { PAGES_WORTH_A_TASK = 128 };
+
+struct work {
+    struct store_object *object;
+    const struct store_slot *slot;
+    void (*on_pages)(struct work *work, size_t first, size_t end);
+    size_t tasks;
+    _Atomic uint64_t sum_change;
+    atomic_int error;
+};
+
+static void run_task(void *context, size_t task)
+{
+    struct work *work = context;
+    size_t pages = store_page_count(work->object->piece.bytes);
+    work->on_pages(work, pages * task / work->tasks, pages * (task + 1) / work->tasks);
+    /* The data is durable before an index lists it. Each thread must fence its own flushes. */
+    int error = store_fence(&work->slot->map);
+    if (error)
+        work->error = error;
+}
+
+static int share_out(struct store_set *set, struct work *work)
+{
+    size_t pages = store_page_count(work->object->piece.bytes);
+    work->tasks = CORE_MAX(CORE_MIN(set->ways, pages / PAGES_WORTH_A_TASK), 1);
+    if (work->tasks > 1)
+        set->run(set->pool, run_task, work, work->tasks);
+    else if (pages > 0)
+        run_task(work, 0);
+    if (!work->error)
+        return 0;
+    return set->part->broken = core_fail(work->error, "cannot flush %s", work->slot->map.path);
+}
+
+void store_set_parallelize(struct store_set *set, store_set_runner *run, void *pool, size_t ways)
+{
+    set->run = run;
+    set->pool = pool;
+    set->ways = run ? ways : 1;
+}
+
+/* ---- The caller's memory ---- */
+
+/* Copies a page that other threads or RMA may be changing, and sums exactly what was copied. */
+static uint64_t copy_and_sum(const struct store_map *map, const char *memory, size_t page,
+                             size_t size)
+{
+    _Alignas(STORE_LINE) char still[STORE_PAGE];
+    memcpy(still, memory + page * STORE_PAGE, size);
+    store_copy(map, map->base + page * STORE_PAGE, still, size);
+    return store_page_sum(still, size, page);
+}
+
+static void copy_pages(struct work *work, size_t first, size_t end)
+{
+    struct store_object *object = work->object;
+    const struct store_slot *slot = work->slot;
+    uint64_t sum_change = 0;
+    for (size_t page = first; (page = store_pages_next(&slot->stale, page)) < end; page++) {
+        size_t at = page * STORE_PAGE, size = store_page_size(object->piece.bytes, page);
+        if (store_pages_has(&object->changed, page)) {
+            uint64_t sum = copy_and_sum(&slot->map, object->memory, page, size);
+            sum_change += sum - object->sums[page];
+            object->sums[page] = sum;
+        } else {
+            store_copy(&slot->map, slot->map.base + at, object->current->map.base + at, size);
+        }
+    }
+    work->sum_change += sum_change;
+}
+
+static void make_current(struct store_object *object, struct store_slot *slot)
+{
+    object->current = slot;
+    object->piece.slot = slot->number;
+    object->piece.written = 0;
+}
+
+int store_object_write(struct store_set *set, struct store_object *object, struct store_slot *slot)
+{
+    for (struct store_slot *other = object->slots; other; other = other->older)
+        store_pages_merge(&other->stale, &object->changed);
+    struct work work = {.object = object, .slot = slot, .on_pages = copy_pages};
+    int error = share_out(set, &work);
+    store_pages_merge(&slot->unsent, &slot->stale);
+    store_pages_clear(&slot->stale);
+    store_pages_clear(&object->changed);
+    make_current(object, slot);
+    object->piece.checksum += work.sum_change;
+    object->piece.flags = STORE_PIECE_SUMMED;
+    return error;
+}
+
+static void note_change(void *changed, size_t offset, size_t bytes)
+{
+    store_pages_add(changed, offset, bytes);
+}
+
+static int copy_object(struct store_set *set, struct store_object *object)
+{
+    if (object->tracker)
+        store_tracker_collect(object->tracker, object->current->map.base, note_change,
+                              &object->changed);
+    else
+        store_pages_add_all(&object->changed);
+    /* Versions share the slot of an object that has not changed. */
+    if (store_pages_next(&object->changed, 0) == object->changed.count)
+        return 0;
+    struct store_slot *slot = object->current;
+    int error = set->uses[slot->number] & STORE_SLOT_LISTED
+                    ? store_object_spare(set, object, STORE_SLOT_LISTED, &slot)
+                    : 0;
+    return error ? error : store_object_write(set, object, slot);
+}
+
+/* ---- Pairs ---- */
+
+static bool is_pair(const struct store_object *object)
+{
+    return object->claimed && object->kind == STORE_OBJECT_PAIR;
+}
+
+void store_object_hold(struct store_object *object)
+{
+    object->held = true;
+}
+
+static void turn_pair(struct store_object *object)
+{
+    if (object->held) {
+        store_pages_add_all(&object->current->unsent);
+        object->held = false;
+        return;
+    }
+    object->before = object->current;
+    object->piece_before = object->piece;
+    make_current(object, object->next);
+    store_pages_add_all(&object->current->unsent);
+    object->next = NULL;
+}
+
+void store_objects_unseal(struct store_set *set)
+{
+    struct store_object *object;
+    TAILQ_FOREACH(object, &set->objects, link)
+    {
+        if (is_pair(object) && object->before) {
+            object->next = object->current;
+            object->current = object->before;
+            object->piece = object->piece_before;
+            object->before = NULL;
+        }
+    }
+}
+
+int store_objects_reserve(struct store_set *set, enum store_slot_use avoid)
+{
+    struct store_object *object;
+    int error = 0;
+    TAILQ_FOREACH(object, &set->objects, link)
+    if (!error && is_pair(object) && object->before)
+        error = store_object_spare(set, object, avoid, &object->next);
+    return error;
+}
+
+void store_objects_move_on(struct store_set *set)
+{
+    struct store_object *object;
+    TAILQ_FOREACH(object, &set->objects, link)
+    object->before = NULL;
+}
+
+int store_objects_seal(struct store_set *set)
+{
+    struct store_object *object;
+    int error = store_set_fence(set);
+    TAILQ_FOREACH(object, &set->objects, link)
+    {
+        if (error || !object->claimed || object->kind == STORE_OBJECT_FIXED)
+            continue;
+        if (is_pair(object))
+            turn_pair(object);
+        else
+            error = copy_object(set, object);
+    }
+    return error;
+}
+
+static void flush_pages(struct work *work, size_t first, size_t end)
+{
+    const struct store_map *map = &work->slot->map;
+    size_t start = first * STORE_PAGE;
+    store_flush(map, map->base + start, CORE_MIN(end * STORE_PAGE, map->size) - start);
+}
+
+int store_objects_flush(struct store_set *set)
+{
+    struct store_object *object;
+    int error = 0;
+    TAILQ_FOREACH(object, &set->objects, link)
+    if (!error && is_pair(object))
+        error = share_out(
+            set,
+            &(struct work){.object = object, .slot = object->current, .on_pages = flush_pages});
+    return error;
+}
+
+/* ---- Fixed objects ---- */
+
+static void note_flush(struct store_object *object, size_t offset, size_t bytes)
+{
+    store_pages_add(&object->current->unsent, offset, bytes);
+    object->unfenced |= bytes > 0;
+}
+
+void store_object_flush(struct store_object *object, size_t offset, size_t bytes)
+{
+    store_flush(&object->current->map, (char *)store_object_last(object) + offset, bytes);
+    note_flush(object, offset, bytes);
+}
+
+void store_object_copy(struct store_object *object, size_t offset, const void *from, size_t bytes)
+{
+    if (bytes)
+        store_copy(&object->current->map, object->current->map.base + offset, from, bytes);
+    note_flush(object, offset, bytes);
+}
+
+int store_set_fence(struct store_set *set)
+{
+    struct store_object *object;
+    TAILQ_FOREACH(object, &set->objects, link)
+    {
+        /* What the caller flushed is durable before it goes on, or an index follows. */
+        int error = object->unfenced ? store_fence(&object->current->map) : 0;
+        object->unfenced = false;
+        if (error)
+            return set->part->broken = error;
+    }
+    return 0;
+}
