@@ -1,0 +1,42 @@
+/* A persistent window: an ordinary MPI window whose memory is the tracked objects of a set.
+ *
+ * No RMA call is intercepted. The tracker finds what has changed, whoever changed it. */
+#ifndef OSC_WINDOW_H
+#define OSC_WINDOW_H
+
+#include "store/set.h"
+
+#include <pthread.h>
+
+/* Memory in the window. Its position among the window's regions is its key in the set. */
+struct osc_region {
+    const void *base;
+    struct store_object *object; /* NULL if the position is free */
+};
+
+struct osc_window {
+    MPI_Win win;
+    int flavor;
+    uint64_t id; /* the same on all its ranks */
+    int rank;
+    int *world; /* its ranks in MPI_COMM_WORLD */
+    void *allocated;
+    size_t size;
+
+    pthread_mutex_t mutex; /* of what follows: other ranks may ask for a persist at any time */
+    struct store_set *set;
+    struct osc_region *regions;
+    size_t region_count;
+};
+
+/* The persistent window with this handle, or with this id; otherwise NULL. */
+struct osc_window *osc_window_find(MPI_Win win);
+struct osc_window *osc_window_with_id(uint64_t id);
+
+/* The set of a persistent window. */
+struct store_set *osc_window_set(MPI_Win win);
+
+/* Makes a version. Returns an MPI error class. */
+int osc_window_persist(struct osc_window *window, enum store_commit_scope scope);
+
+#endif

@@ -1,0 +1,41 @@
+"""Runs tests/windows/epochs and reads what it prints."""
+
+import re
+
+PROGRAM = "tests/windows/epochs"
+
+
+def words(options):
+    return [f"{key}={value}" for key, value in options.items()]
+
+
+def events(text, event):
+    """Maps each rank to the last version in its lines of one kind."""
+    found = re.findall(rf"^{event} (\d+) (\d+)\n", text, re.MULTILINE)
+    return {int(rank): int(version) for rank, version in found}
+
+
+def run(cluster, ranks=2, env=None, **options):
+    """Runs epochs that must succeed, and returns the versions that the ranks started from."""
+    restored = events(cluster.run(ranks, PROGRAM, *words(options), env=env).stdout, "restored")
+    return [restored[rank] for rank in sorted(restored)]
+
+
+def refusal(cluster, ranks=2, env=None, **options):
+    """Runs epochs that must fail alike on all ranks, and returns the message."""
+    result = cluster.run(ranks, PROGRAM, *words(options), env=env, check=False)
+    errors = re.findall(r"^error \d+ (.*)$", result.stdout, re.MULTILINE)
+    assert len(errors) == ranks and len(set(errors)) == 1, str(result)
+    return errors[0]
+
+
+def check_recovery(cluster, ranks, before, output, **options):
+    """After a crash, each rank is at its last persist that returned, or at the one after."""
+    returned = {**dict(enumerate(before)), **events(output, "persisted")}
+    restored = run(cluster, ranks, **options)
+    if options.get("sync", "fence") == "fence":
+        assert restored == restored[:1] * ranks
+        returned = dict.fromkeys(returned, max(returned.values()))
+    for rank, version in returned.items():
+        assert version <= restored[rank] <= version + 1, (returned, restored)
+    return restored
