@@ -1,0 +1,167 @@
+/* A state's objects: copied, tracked, and versioned in place. */
+#include "state/state.h"
+
+#include "core/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct state_entry *state_find(const mpipmem_state *state, const char *key)
+{
+    struct state_entry *entry = state->entries;
+    while (entry && strcmp(entry->key, key) != 0)
+        entry = entry->next;
+    return entry;
+}
+
+static int check_change(const mpipmem_state *state, const char *key)
+{
+    int error = state_check(state);
+    if (error)
+        return error;
+    if (!key || !*key)
+        return core_fail(MPI_ERR_ARG, "state \"%s\": an object needs a key", state->name);
+    if (state->begun)
+        return core_fail(MPI_ERR_PENDING,
+                         "state \"%s\": call mpipmem_state_commit_end before adding or removing "
+                         "\"%s\"",
+                         state->name, key);
+    return 0;
+}
+
+int state_add_object(mpipmem_state *state, const struct store_object_options *options,
+                     struct state_entry **entry)
+{
+    int error = check_change(state, options->key);
+    if (error)
+        return error;
+    size_t key_bytes = strlen(options->key) + 1;
+    struct state_entry *made = malloc(sizeof *made + key_bytes);
+    if (!made)
+        return core_fail_memory();
+    *made = (struct state_entry){.kind = options->kind, .bytes = options->bytes};
+    memcpy(made->key, options->key, key_bytes);
+    error = store_set_add(state->set, options, &made->object);
+    if (error) {
+        free(made);
+        return error;
+    }
+    made->next = state->entries;
+    *entry = state->entries = made;
+    return 0;
+}
+
+static void free_entry(struct state_entry **link)
+{
+    struct state_entry *entry = *link;
+    *link = entry->next;
+    store_tracker_free(entry->memory, entry->bytes);
+    free(entry);
+}
+
+void state_free_entries(mpipmem_state *state)
+{
+    while (state->entries)
+        free_entry(&state->entries);
+}
+
+/* `pointer` is the address of a pointer to any type. */
+static void set_pointer(void *pointer, void *value)
+{
+    memcpy(pointer, (const void *)&value, sizeof value);
+}
+
+void state_point(struct state_entry *entry)
+{
+    entry->given = store_object_last(entry->object);
+    set_pointer(entry->oldptr, entry->given);
+    set_pointer(entry->newptr, store_object_next(entry->object));
+}
+
+static int check_addition(const mpipmem_state *state, const char *key, bool pointers_given)
+{
+    int error = check_change(state, key);
+    if (!error && !pointers_given)
+        return core_fail(MPI_ERR_ARG, "state \"%s\": a pointer for \"%s\" is NULL, or given twice",
+                         state->name, key);
+    return error;
+}
+
+int mpipmem_state_add(mpipmem_state *state, const char *key, void *data, size_t bytes)
+{
+    struct store_object_options options = {
+        .kind = STORE_OBJECT_COPIED, .key = key, .bytes = bytes, .memory = data};
+    struct state_entry *entry;
+    int error = check_addition(state, key, data || bytes == 0);
+    return state_raise(state, error ? error : state_add_object(state, &options, &entry));
+}
+
+static int add_tracked(mpipmem_state *state, const char *key, size_t bytes, void *dataptr)
+{
+    struct store_track_options track = store_set_tracking(state->set);
+    void *memory = store_tracker_alloc(bytes, track.huge_pages);
+    if (!memory)
+        return core_fail(MPI_ERR_NO_MEM, "state \"%s\": no memory for the %zu bytes of \"%s\"",
+                         state->name, bytes, key);
+    struct store_object_options options = {
+        .kind = STORE_OBJECT_TRACKED, .key = key, .bytes = bytes, .memory = memory, .track = track};
+    struct state_entry *entry;
+    int error = state_add_object(state, &options, &entry);
+    if (error) {
+        store_tracker_free(memory, bytes);
+        return error;
+    }
+    entry->memory = memory;
+    set_pointer(dataptr, memory);
+    return 0;
+}
+
+int mpipmem_state_alloc(mpipmem_state *state, const char *key, size_t bytes, void *dataptr)
+{
+    int error = check_addition(state, key, dataptr != NULL);
+    return state_raise(state, error ? error : add_tracked(state, key, bytes, dataptr));
+}
+
+int mpipmem_state_alloc_pair(mpipmem_state *state, const char *key, size_t bytes, void *oldptr,
+                             void *newptr)
+{
+    struct store_object_options options = {.kind = STORE_OBJECT_PAIR, .key = key, .bytes = bytes};
+    struct state_entry *entry;
+    int error = check_addition(state, key, oldptr && newptr && oldptr != newptr);
+    if (error || (error = state_add_object(state, &options, &entry)))
+        return state_raise(state, error);
+    entry->oldptr = oldptr;
+    entry->newptr = newptr;
+    state_point(entry);
+    return MPI_SUCCESS;
+}
+
+int mpipmem_state_hold_pair(mpipmem_state *state, const char *key)
+{
+    int error = state_check(state);
+    if (error)
+        return state_raise(state, error);
+    struct state_entry *entry = key ? state_find(state, key) : NULL;
+    if (!entry || entry->kind != STORE_OBJECT_PAIR)
+        return state_raise(state, core_fail(MPI_ERR_ARG, "state \"%s\": \"%s\" is not a pair",
+                                            state->name, key ? key : ""));
+    store_object_hold(entry->object);
+    return MPI_SUCCESS;
+}
+
+int mpipmem_state_remove(mpipmem_state *state, const char *key)
+{
+    int error = check_change(state, key);
+    if (error)
+        return state_raise(state, error);
+    struct state_entry *entry = state_find(state, key);
+    if (!entry)
+        return state_raise(state, core_fail(MPI_ERR_ARG, "state \"%s\": \"%s\" has not been added",
+                                            state->name, key));
+    struct state_entry **link = &state->entries;
+    while (*link != entry)
+        link = &(*link)->next;
+    store_set_remove(state->set, entry->object);
+    free_entry(link);
+    return MPI_SUCCESS;
+}

@@ -1,0 +1,153 @@
+/* Opening and closing a state. */
+#include "state/state.h"
+
+#include "core/error.h"
+#include "core/job.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+int state_raise(const mpipmem_state *state, int error)
+{
+    if (core_job.forked)
+        return error;
+    return core_raise_comm(state ? state->comm : MPI_COMM_WORLD, error);
+}
+
+int state_check(const mpipmem_state *state)
+{
+    if (core_job.forked)
+        return core_fail(MPI_ERR_OTHER, "a forked child cannot use a state");
+    return state ? 0 : core_fail(MPI_ERR_ARG, "the state is not open");
+}
+
+static void run_on_crew(void *crew, state_task *task, void *context, size_t count)
+{
+    state_crew_start(crew, task, context, count);
+    state_crew_finish(crew);
+}
+
+/* The set must be closed. Raises `error` while the error handler is still there. */
+static int destroy(mpipmem_state *state, int error)
+{
+    int code = state_raise(state, error);
+    state_free_entries(state);
+    state_crew_destroy(state->helper);
+    state_crew_destroy(state->flushers);
+    PMPI_Comm_free(&state->comm);
+    free(state);
+    return code;
+}
+
+static int create(const char *name, const struct core_hints *hints, mpipmem_state **made)
+{
+    mpipmem_state *state = *made = calloc(1, sizeof *state);
+    if (!state)
+        return core_fail_memory();
+    snprintf(state->name, sizeof state->name, "%s", name);
+    if (hints->flush_threads == 1)
+        return 0;
+    state->flushers = state_crew_create((size_t)hints->flush_threads - 1);
+    return state->flushers ? 0 : core_fail_memory();
+}
+
+static int open_state(MPI_Comm comm, const char *name, MPI_Info info, mpipmem_state **opened)
+{
+    struct core_hints hints;
+    int error = core_hints_load(comm, CORE_STATE, name, info, &hints);
+    if (error)
+        return error;
+
+    mpipmem_state *state = NULL;
+    error = name && opened ? create(name, &hints, &state)
+                           : core_fail(MPI_ERR_ARG, "a state needs a name and a handle");
+    struct store_set_options options = {.kind = STORE_SET_STATE, .name = name, .hints = &hints};
+    error = core_agree(comm, error);
+    if (!error)
+        error = store_set_open(comm, &options, &state->set);
+    if (!error && (error = core_from_mpi(PMPI_Comm_dup(comm, &state->comm))))
+        store_set_close(state->set);
+    if (error) {
+        if (state)
+            state_crew_destroy(state->flushers);
+        free(state);
+        return error;
+    }
+    if (state->flushers)
+        store_set_parallelize(state->set, run_on_crew, state->flushers,
+                              (size_t)hints.flush_threads);
+    *opened = state;
+    return 0;
+}
+
+int mpipmem_state_open(MPI_Comm comm, const char *name, MPI_Info info, mpipmem_state **state)
+{
+    if (state)
+        *state = NULL;
+    if (comm == MPI_COMM_NULL || core_job.forked)
+        return state_raise(NULL, core_fail(MPI_ERR_COMM, "a state needs a communicator"));
+    int inter;
+    PMPI_Comm_test_inter(comm, &inter);
+    if (inter)
+        return core_raise_comm(comm, core_fail(MPI_ERR_COMM, "a state needs an intracommunicator"));
+    return core_raise_comm(comm, open_state(comm, name, info, state));
+}
+
+int mpipmem_state_version(const mpipmem_state *state, int64_t *version)
+{
+    int error = state_check(state);
+    if (error || !version)
+        return state_raise(state, error ? error : core_fail(MPI_ERR_ARG, "version is NULL"));
+    *version = store_set_version(state->set);
+    return MPI_SUCCESS;
+}
+
+static void note_counters(const mpipmem_state *state)
+{
+    static const char *const methods[] = {[CORE_TRACK_UFFD] = "uffd",
+                                          [CORE_TRACK_COMPARE] = "compare",
+                                          [CORE_TRACK_COPY] = "copy",
+                                          [CORE_TRACK_MPROTECT] = "mprotect"};
+    core_note("%s: version=%" PRId64 " stored_bytes=%" PRIu64, state->name,
+              store_set_version(state->set), store_set_footprint(state->set));
+    for (const struct state_entry *entry = state->entries; entry; entry = entry->next) {
+        if (entry->kind != STORE_OBJECT_TRACKED)
+            continue;
+        const struct store_tracker *tracker = store_object_tracker(entry->object);
+        struct store_track_counters pages = store_tracker_counters(tracker);
+        core_note("%s: %s: track=%s faults=%" PRIu64 " pages_compared=%" PRIu64
+                  " pages_changed=%" PRIu64 " huge_pages_merged=%" PRIu64,
+                  state->name, entry->key, methods[store_tracker_method(tracker)], pages.faulted,
+                  pages.compared, pages.reported, pages.merged);
+    }
+}
+
+static int finish(mpipmem_state **handle, bool drop)
+{
+    mpipmem_state *state = handle ? *handle : NULL;
+    int error = state_check(state);
+    if (error)
+        return state_raise(state, error);
+    *handle = NULL;
+    error = state_end_commit(state);
+    if (core_verbose())
+        note_counters(state);
+    if (drop)
+        return destroy(state, store_set_drop(state->set));
+
+    /* No rank closes while another still sends it a ring copy. */
+    error = core_agree(store_set_comm(state->set), error);
+    store_set_close(state->set);
+    /* No rank opens the name again while another still holds it. */
+    return destroy(state, core_agree(state->comm, error));
+}
+
+int mpipmem_state_close(mpipmem_state **state)
+{
+    return finish(state, false);
+}
+
+int mpipmem_state_drop(mpipmem_state **state)
+{
+    return finish(state, true);
+}

@@ -1,0 +1,75 @@
+"""Kills and power cuts: all objects on all ranks come back at one commit, and no older than the
+last that returned."""
+
+import itertools
+import random
+import shutil
+import time
+
+import pytest
+from state.script import OBJECTS, PROGRAM, opened, restore, run, versions
+
+from harness import FULL, sample
+
+MODES = {
+    "whole": ("run:3", {}),
+    "halves": ("overlap:3 end", {"keep": 2}),
+    "log": ("run:1 overlap:2 end", {"failsafe": "log"}),
+}
+
+
+def acknowledged(result):
+    return max(versions(result, "committed").values(), default=0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_power_cuts_at_every_persist_point(cluster, mode):
+    """Seed 1 loses every line that was not fenced; others keep some. The default run spares time
+    by taking every third point."""
+    steps, hints = MODES[mode]
+    cluster.spread()
+    seen = set()
+    for point in itertools.count(1, sample(3, 1)):
+        for seed in (1, 2 * point) if FULL else (1 if point % 2 else point,):
+            for store in cluster.shm.iterdir():
+                shutil.rmtree(store)
+            cut = run(cluster, 2, f"open:s {OBJECTS} {steps} close", check=False,
+                      flush="cpu", test_power_loss=f"{seed}:{point}", **hints)  # fmt: skip
+            assert "not of version" not in cut.stdout and "failed" not in cut.stdout, cut
+            if mode == "log" and acknowledged(cut) > 0:
+                cluster.lose(point % 2)
+            after = run(cluster, 2, f"open:s {OBJECTS} run:5 close open:s {OBJECTS} drop", **hints)
+            version = int(after.stdout.split("opened ")[1].split()[0])
+            assert acknowledged(cut) <= version <= acknowledged(cut) + 1, (point, cut, after)
+            assert after.stdout.count(f"opened {version}\n") == 2 and opened(after, 2) == 5
+            seen.add(version)
+        if cut.returncode == 0:
+            break
+    assert {0, 2} <= seen
+
+
+def test_kills_at_random_moments(cluster):
+    choices = random.Random(7)
+    version = 0
+    for _ in range(sample(6, 200)):
+        steps = f"open:s {OBJECTS} {choices.choice(['run', 'overlap'])}:1000000"
+        job = cluster.start(3, PROGRAM, *steps.split(), flush="cpu")
+        job.wait_for(f"committed {version + 1}\n")
+        time.sleep(choices.random() / 50)
+        killed = job.kill([choices.randrange(3)])
+        assert "not of version" not in killed.stdout, killed
+        version = restore(cluster, 3)
+        assert version >= acknowledged(killed)
+
+
+@pytest.mark.parametrize("options", [[], ["--overlap"]])
+def test_the_example_ends_as_if_undisturbed(cluster, options):
+    heat = (2, "examples/state_heat", 300, *options)
+    undisturbed = cluster.run(*heat).stdout
+    for seed in range(1, sample(3, 6)):
+        cut = cluster.run(*heat, check=False, flush="cpu", test_power_loss=f"{seed}:{100 + seed}")
+        assert cut.returncode != 0
+    resumed = cluster.run(*heat)
+    assert "resuming after step" in resumed.stderr
+    assert resumed.stdout == undisturbed and undisturbed.startswith("heat ")
+    assert cluster.stored() == []
