@@ -1,0 +1,233 @@
+/* The solver: its speed beside PETSc's, and what each kind of protection costs. */
+#include "config.h"
+
+#include "bench.h"
+#include "solver_problem.h"
+
+#include "core/util.h"
+
+#include <limits.h>
+#include <mpipmem.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { PAPER_SIDE = 42, PAPER_LAYERS = 100 }; /* 176,400 rows a rank */
+
+struct variant {
+    const char *name, *protect, *backend;
+    bool on_disk;
+    int copies;
+};
+
+static const struct variant NONE = {.name = "unprotected", .protect = "none"};
+static const struct variant LOCAL = {.name = "local, file", .protect = "local"};
+static const struct variant PRD = {.name = "prd", .protect = "prd"};
+
+struct result {
+    double per_iteration, rest, ram_bytes, persistent_bytes;
+};
+
+static void set_number(MPI_Info info, const char *key, int number)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", number);
+    MPI_Info_set(info, key, text);
+}
+
+static MPI_Info make_info(const struct bench *bench, const struct variant *variant, int iterations)
+{
+    MPI_Info info = bench_info(bench, true);
+    MPI_Info_set(info, "protect", variant->protect);
+    MPI_Info_set(info, "backend", variant->backend ? variant->backend : "file");
+    MPI_Info_set(info, "rtol", "0");
+    set_number(info, "max-iter", iterations);
+    set_number(info, "copies", CORE_MAX(variant->copies, 1));
+    if (variant->on_disk) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%%r", bench->dir);
+        MPI_Info_set(info, "pmem_path", path);
+        MPI_Info_set(info, "pmem_flush", "msync");
+    }
+    return info;
+}
+
+static double figure(const mpipmem_pcg *pcg, const char *name)
+{
+    double value = 0;
+    BENCH_MPI(mpipmem_pcg_get(pcg, name, &value));
+    return value;
+}
+
+static struct result run(const struct bench *bench, MPI_Comm comm, const struct problem *problem,
+                         const struct variant *variant, int iterations)
+{
+    MPI_Info info = make_info(bench, variant, iterations);
+    mpipmem_pcg *pcg;
+    int part, parts;
+    double start = MPI_Wtime();
+    BENCH_MPI(mpipmem_pcg_create(comm, info, &pcg));
+    BENCH_MPI(mpipmem_pcg_part(pcg, &part, &parts));
+    if (part >= 0)
+        BENCH_MPI(mpipmem_pcg_set_rows(pcg, problem->first, problem->rows, problem->start,
+                                       problem->columns, problem->values, problem->b, NULL));
+    BENCH_MPI(mpipmem_pcg_solve(pcg));
+    bench_require(figure(pcg, "iterations") == iterations && figure(pcg, "resumed_at") < 0,
+                  "the solver did not take the iterations that were asked for");
+    struct result result = {figure(pcg, "seconds_per_iteration"), 0, figure(pcg, "ram_bytes"),
+                            figure(pcg, "persistent_bytes")};
+    result.rest = MPI_Wtime() - start - iterations * result.per_iteration;
+    BENCH_MPI(mpipmem_pcg_free(&pcg));
+    MPI_Info_free(&info);
+    return result;
+}
+
+static int iterations_of(const struct bench *bench, int iterations)
+{
+    return bench->quick ? 5 : iterations;
+}
+
+static void sample_time(const struct bench *bench, const char *group, MPI_Comm comm,
+                        const struct problem *problem, const struct variant *variant,
+                        int iterations)
+{
+    struct result result = run(bench, comm, problem, variant, iterations_of(bench, iterations));
+    bench_sample(group, variant->name, "ms", 1e3 * result.per_iteration);
+}
+
+static struct problem cube(const struct bench *bench, int64_t side, int parts)
+{
+    side = bench->quick ? side / 8 : side;
+    return problem_poisson(side, side, CORE_MIN(bench->rank, parts - 1), parts);
+}
+
+static void compare(const struct bench *bench, const char *group, struct problem problem,
+                    bool with_petsc, int iterations)
+{
+    for (int repeat = 0; repeat < bench->repeats; repeat++) {
+#ifdef HAVE_PETSC
+        if (with_petsc)
+            bench_sample(group, "PETSc, unprotected", "ms",
+                         1e3 * problem_time_petsc(&problem, iterations_of(bench, iterations)));
+#else
+        if (with_petsc && repeat == 0)
+            bench_skip("no PETSc for this MPI was found, so the solver is its own baseline");
+#endif
+        sample_time(bench, group, MPI_COMM_WORLD, &problem, &NONE, iterations);
+        sample_time(bench, group, MPI_COMM_WORLD, &problem, &LOCAL, iterations);
+    }
+    problem_free(&problem);
+}
+
+BENCH_SUITE(solver_petsc, "solver-petsc", "an iteration of Jacobi CG, beside PETSc's")
+{
+    compare(bench, "Poisson 71", cube(bench, 71, bench->ranks), true, 150);
+    compare(bench, "irregular, 500,000 rows",
+            problem_irregular(bench->quick ? 2000 : 500000, bench->rank, bench->ranks), true, 50);
+}
+
+BENCH_SUITE(solver_large, "solver-large", "persisting every iteration, far beyond the caches")
+{
+    compare(bench, "Poisson 128", cube(bench, 128, bench->ranks), false, 100);
+}
+
+/* The last rank is the PRD rank, or sleeps while the others run unprotected. */
+static void compare_prd(const struct bench *bench, const char *group, struct problem problem,
+                        int iterations)
+{
+    MPI_Comm compute;
+    bool serves = bench->rank == bench->ranks - 1;
+    MPI_Comm_split(MPI_COMM_WORLD, serves, 0, &compute);
+    for (int repeat = 0; repeat < bench->repeats; repeat++) {
+        if (!serves)
+            sample_time(bench, group, compute, &problem, &NONE, iterations);
+        MPI_Barrier(MPI_COMM_WORLD);
+        sample_time(bench, group, MPI_COMM_WORLD, &problem, &PRD, iterations);
+    }
+    MPI_Comm_free(&compute);
+    problem_free(&problem);
+}
+
+static struct problem paper_problem(const struct bench *bench, int parts)
+{
+    return problem_poisson(bench->quick ? 8 : PAPER_SIDE, (int64_t)PAPER_LAYERS * parts,
+                           CORE_MIN(bench->rank, parts - 1), parts);
+}
+
+static bool has_two_ranks(const struct bench *bench)
+{
+    if (bench->ranks < 2)
+        bench_skip("needs two ranks");
+    return bench->ranks >= 2;
+}
+
+BENCH_SUITE(solver_prd, "solver-prd", "persisting every iteration on a PRD rank with its own core")
+{
+    if (!has_two_ranks(bench))
+        return;
+    compare_prd(bench, "176,400 rows a rank", paper_problem(bench, bench->ranks - 1), 200);
+    compare_prd(bench, "Poisson 128", cube(bench, 128, bench->ranks - 1), 60);
+}
+
+BENCH_SUITE(solver_modes, "solver-modes", "NVM-ESR's back ends, beside in-memory ESR and a disk")
+{
+    const struct variant variants[] = {
+        NONE,
+        {"memory, a copy on every rank", "memory", .copies = bench->ranks - 1},
+        LOCAL,
+        {"local, pmemobj", "local", .backend = "pmemobj"},
+        {"local, window", "local", .backend = "window"},
+        {"local, file on disk with msync", "local", .on_disk = true},
+    };
+    if (!has_two_ranks(bench))
+        return;
+    struct problem problem = paper_problem(bench, bench->ranks);
+    for (int repeat = 0; repeat < bench->repeats; repeat++)
+        for (size_t i = 0; i < CORE_COUNT(variants); i++)
+            sample_time(bench, "176,400 rows a rank", MPI_COMM_WORLD, &problem, &variants[i],
+                        variants[i].on_disk ? 30 : 200);
+    problem_free(&problem);
+}
+
+static void sample_bytes(const struct bench *bench, const struct variant *variant, int parts)
+{
+    struct problem problem = paper_problem(bench, parts);
+    struct result result = run(bench, MPI_COMM_WORLD, &problem, variant, 2);
+    double vector = (double)problem.n * sizeof(double);
+    bench_sample("RAM", variant->name, "vectors", result.ram_bytes / vector);
+    bench_sample("persistent", variant->name, "vectors", result.persistent_bytes / vector);
+    problem_free(&problem);
+}
+
+BENCH_SUITE(solver_footprint, "solver-footprint", "what protection takes, in vectors of length n")
+{
+    if (!has_two_ranks(bench))
+        return;
+    sample_bytes(bench, &LOCAL, bench->ranks);
+    sample_bytes(bench, &PRD, bench->ranks - 1);
+    for (int copies = 1; copies < bench->ranks; copies = 2 * copies + 1) {
+        char name[32];
+        snprintf(name, sizeof name, "memory, copies %d", copies);
+        sample_bytes(bench, &(struct variant){name, "memory", .copies = copies}, bench->ranks);
+    }
+}
+
+BENCH_SUITE(solver_growth, "solver-growth", "the cost of a row, at ten times the rows")
+{
+    static const struct {
+        const char *name;
+        int64_t side;
+    } SIZES[] = {{"Poisson 80", 80}, {"Poisson 172", 172}};
+    for (size_t i = 0; i < CORE_COUNT(SIZES); i++) {
+        struct problem problem = cube(bench, SIZES[i].side, bench->ranks);
+        double rows = (double)problem.n;
+        for (int repeat = 0; repeat < bench->repeats; repeat++) {
+            struct result result =
+                run(bench, MPI_COMM_WORLD, &problem, &LOCAL, iterations_of(bench, 20));
+            bench_sample("an iteration", SIZES[i].name, "ns/row",
+                         1e9 * result.per_iteration / rows);
+            bench_sample("set-up", SIZES[i].name, "ns/row", 1e9 * result.rest / rows);
+            bench_sample("persistent", SIZES[i].name, "B/row", result.persistent_bytes / rows);
+        }
+        problem_free(&problem);
+    }
+}

@@ -1,0 +1,88 @@
+/* The solver's baseline: PETSc's CG with its AIJ matrix and Jacobi, stopping by the same norm. */
+#include "config.h"
+
+#ifdef HAVE_PETSC
+
+#include "bench.h"
+#include "solver_problem.h"
+
+#include <petscksp.h>
+
+#define PETSC(call) bench_require((call) == 0, #call)
+
+static Mat assemble(const struct problem *problem)
+{
+    PetscInt rows = (PetscInt)problem->rows, entries = (PetscInt)problem->start[rows];
+    PetscInt *row, *column;
+    Mat matrix;
+    PETSC(PetscMalloc2(entries, &row, entries, &column));
+    for (PetscInt i = 0; i < rows; i++) {
+        for (int64_t e = problem->start[i]; e < problem->start[i + 1]; e++) {
+            row[e] = (PetscInt)problem->first + i;
+            column[e] = (PetscInt)problem->columns[e];
+        }
+    }
+    PETSC(MatCreate(PETSC_COMM_WORLD, &matrix));
+    PETSC(MatSetSizes(matrix, rows, rows, PETSC_DETERMINE, PETSC_DETERMINE));
+    PETSC(MatSetType(matrix, MATAIJ));
+    PETSC(MatSetPreallocationCOO(matrix, entries, row, column));
+    PETSC(MatSetValuesCOO(matrix, problem->values, ADD_VALUES));
+    PETSC(PetscFree2(row, column));
+    return matrix;
+}
+
+static int finalize(MPI_Comm comm, int key, void *value, void *context)
+{
+    (void)comm, (void)key, (void)value, (void)context;
+    return PetscFinalize();
+}
+
+/* PETSc then lives until MPI_Finalize. */
+static void initialize(void)
+{
+    if (PetscInitializeCalled)
+        return;
+    int key;
+    PETSC(PetscOptionsSetValue(NULL, "-no_signal_handler", NULL));
+    PETSC(PetscInitializeNoArguments());
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finalize, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    MPI_Comm_free_keyval(&key);
+}
+
+double problem_time_petsc(const struct problem *problem, int iterations)
+{
+    initialize();
+    Mat matrix = assemble(problem);
+    Vec x, b;
+    KSP ksp;
+    PC pc;
+    PETSC(VecCreateMPIWithArray(PETSC_COMM_WORLD, 1, (PetscInt)problem->rows, PETSC_DECIDE,
+                                problem->b, &b));
+    PETSC(VecDuplicate(b, &x));
+    PETSC(KSPCreate(PETSC_COMM_WORLD, &ksp));
+    PETSC(KSPSetOperators(ksp, matrix, matrix));
+    PETSC(KSPSetType(ksp, KSPCG));
+    PETSC(KSPSetNormType(ksp, KSP_NORM_UNPRECONDITIONED));
+    PETSC(KSPGetPC(ksp, &pc));
+    PETSC(PCSetType(pc, PCJACOBI));
+    /* A first short solve takes the set-up and the page faults out of the time. */
+    PETSC(KSPSetTolerances(ksp, 0, 0, PETSC_DEFAULT, 2));
+    PETSC(KSPSolve(ksp, b, x));
+    PETSC(KSPSetTolerances(ksp, 0, 0, PETSC_DEFAULT, iterations));
+
+    double start = bench_start();
+    PETSC(KSPSolve(ksp, b, x));
+    double seconds = bench_stop(start);
+
+    PetscInt done;
+    PETSC(KSPGetIterationNumber(ksp, &done));
+    bench_require(done == iterations, "PETSc stopped early");
+    PETSC(KSPDestroy(&ksp));
+    PETSC(VecDestroy(&x));
+    PETSC(VecDestroy(&b));
+    PETSC(MatDestroy(&matrix));
+    return seconds / iterations;
+}
+
+#endif

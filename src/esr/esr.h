@@ -1,0 +1,49 @@
+/* What every part of the solver shares: outcomes, memory and sparse rows. */
+#ifndef ESR_ESR_H
+#define ESR_ESR_H
+
+#include "core/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Functions return MPI_SUCCESS, an MPI error class or, if they communicate, one of these. */
+enum {
+    ESR_LOST = -1,  /* ranks failed; the living have regrouped and must recover */
+    ESR_BROKEN = -2 /* communication itself failed, so nothing more can be agreed */
+};
+
+/* Returns from the calling function unless `call` succeeds. */
+#define ESR_TRY(call)                                                                              \
+    do {                                                                                           \
+        int esr_outcome = (call);                                                                  \
+        if (esr_outcome != 0)                                                                      \
+            return esr_outcome;                                                                    \
+    } while (0)
+
+enum { ESR_LINE = 64 };
+
+/* Zeroed memory that starts on a cache line, for free(). NULL only if there is none. */
+void *esr_alloc(size_t count, size_t size);
+
+/* Rows `first` to `first + count - 1` of a matrix, as the user gives them. */
+struct esr_rows {
+    int64_t first, count;
+    const int64_t *start; /* row i is entries start[i] to start[i + 1] - 1 */
+    const int64_t *column;
+    const double *value;
+};
+
+/* Local rows with local, ascending columns. */
+struct esr_csr {
+    int32_t rows;
+    int64_t *start;
+    int32_t *column;
+    double *value;
+};
+
+int esr_csr_create(struct esr_csr *csr, int32_t rows, int64_t entries);
+void esr_csr_free(struct esr_csr *csr);
+
+#endif

@@ -1,0 +1,124 @@
+#include "esr/halo.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Groups the ghosts by their owners, and notes the link of each in `link_of`. */
+static void find_links(struct esr_halo *halo, const struct esr_summary *parts, int *link_of)
+{
+    const struct esr_system *system = halo->system;
+    for (int32_t g = 0, part = 0; g < system->ghosts; g++) {
+        while (system->ghost[g] >= parts[part].first + parts[part].rows)
+            part++;
+        if (halo->links == 0 || halo->link[halo->links - 1].part != part)
+            halo->link[halo->links++] =
+                (struct esr_link){.part = part, .first = parts[part].first, .ghost = g};
+        halo->link[halo->links - 1].ghosts++;
+        link_of[g] = halo->links - 1;
+    }
+}
+
+/* Counts the rows that each link needs, and lists them once there is room. */
+static void list_rows(struct esr_halo *halo, const int *link_of)
+{
+    const struct esr_csr *border = &halo->system->border;
+    for (int32_t i = 0; i < border->rows; i++) {
+        for (int64_t e = border->start[i]; e < border->start[i + 1]; e++) {
+            int link = link_of[border->column[e]];
+            if (e > border->start[i] && link == link_of[border->column[e - 1]])
+                continue;
+            if (halo->row)
+                halo->row[halo->link[link].row + halo->link[link].rows] =
+                    halo->system->border_row[i];
+            halo->link[link].rows++;
+        }
+    }
+}
+
+static int plan(struct esr_halo *halo, const struct esr_summary *parts, int *link_of)
+{
+    find_links(halo, parts, link_of);
+    list_rows(halo, link_of);
+    size_t rows = 0;
+    for (struct esr_link *link = halo->link; link < halo->link + halo->links; link++) {
+        link->row = rows;
+        rows += link->rows;
+        link->rows = 0;
+    }
+    halo->row = esr_alloc(rows, sizeof *halo->row);
+    halo->outgoing = esr_alloc(rows, sizeof *halo->outgoing);
+    if (!halo->row || !halo->outgoing)
+        return core_fail_memory();
+    list_rows(halo, link_of);
+    return MPI_SUCCESS;
+}
+
+int esr_halo_create(struct esr_halo *halo, struct esr_team *team, const struct esr_system *system,
+                    const struct esr_summary *parts)
+{
+    *halo = (struct esr_halo){.team = team, .system = system};
+    size_t ghosts = (size_t)system->ghosts;
+    halo->link = esr_alloc((size_t)team->parts, sizeof *halo->link);
+    halo->ghosts = esr_alloc(ghosts, sizeof *halo->ghosts);
+    int *link_of = esr_alloc(ghosts, sizeof *link_of);
+    int error =
+        halo->link && halo->ghosts && link_of ? plan(halo, parts, link_of) : core_fail_memory();
+    free(link_of);
+    return error;
+}
+
+void esr_halo_free(struct esr_halo *halo)
+{
+    free(halo->link);
+    free(halo->row);
+    free(halo->outgoing);
+    free(halo->ghosts);
+    *halo = (struct esr_halo){0};
+}
+
+struct esr_link *esr_halo_find(struct esr_halo *halo, int part)
+{
+    for (int i = 0; i < halo->links; i++)
+        if (halo->link[i].part == part)
+            return &halo->link[i];
+    return NULL;
+}
+
+static void start_exchange(struct esr_halo *halo, const struct esr_link *link, const double *p)
+{
+    int rank = halo->team->compute.rank[link->part];
+    if (!link->gives_all)
+        esr_receive(halo->team, rank, ESR_HALO, halo->ghosts + link->ghost,
+                    (size_t)link->ghosts * sizeof *p);
+    if (link->gets_all)
+        return;
+    for (size_t i = link->row; i < link->row + link->rows; i++)
+        halo->outgoing[i] = p[halo->row[i]];
+    esr_send(halo->team, rank, ESR_HALO, halo->outgoing + link->row, link->rows * sizeof *p);
+}
+
+static void end_exchange(struct esr_halo *halo, struct esr_link *link)
+{
+    if (link->gives_all)
+        for (int32_t g = link->ghost; g < link->ghost + link->ghosts; g++)
+            halo->ghosts[g] = link->gives_all[halo->system->ghost[g] - link->first];
+    link->gives_all = NULL;
+    link->gets_all = false;
+}
+
+int esr_halo_product(struct esr_halo *halo, const bool *among, const double *p, double *q,
+                     double *dot)
+{
+    for (const struct esr_link *link = halo->link; link < halo->link + halo->links; link++) {
+        if (!among || among[link->part])
+            start_exchange(halo, link, p);
+        else
+            memset(halo->ghosts + link->ghost, 0, (size_t)link->ghosts * sizeof *p);
+    }
+    *dot = esr_sliced_product(&halo->system->block, p, q); /* while the messages travel */
+    int error = esr_wait(halo->team);
+    for (int i = 0; i < halo->links; i++)
+        end_exchange(halo, &halo->link[i]);
+    *dot += esr_system_add_border(halo->system, halo->ghosts, p, q);
+    return error;
+}

@@ -1,0 +1,39 @@
+/* A compute rank's own recent states. The iteration writes the vectors of a state that is kept
+ * straight into their slots, and goes on from there, so keeping a state copies nothing. */
+#ifndef ESR_HISTORY_H
+#define ESR_HISTORY_H
+
+#include "esr/vault.h"
+#include "esr/vector.h"
+
+struct esr_history {
+    size_t rows;
+    int64_t period;
+    int x_slots, p_slots; /* either may be 0 */
+    double *x, *p;        /* where the vectors of other iterations go */
+    struct esr_vault vault;
+};
+
+/* Opens the vault, once the fields above it are set. */
+int esr_history_open(struct esr_history *history, const struct esr_vault_ops *ops, const char *name,
+                     const struct core_hints *hints);
+void esr_history_close(struct esr_history *history, bool drop);
+
+/* The slots of x(j) and p(j), or NULL if they have none. */
+double *esr_history_x(const struct esr_history *history, int64_t j);
+double *esr_history_p(const struct esr_history *history, int64_t j);
+
+/* Takes the step that makes x(j) and p(j), and says where they are. */
+void esr_history_advance(struct esr_history *history, int64_t j, const struct esr_step *step,
+                         double **x, double **p);
+
+/* Writes a whole vector to a slot, which may be NULL. */
+void esr_history_put(struct esr_history *history, double *slot, const double *vector);
+
+/* Commits the state, if it is one that is kept. Its vectors have been written. */
+int esr_history_keep(struct esr_history *history, struct esr_mark mark);
+
+/* Commits a change to the note. */
+int esr_history_commit(struct esr_history *history);
+
+#endif

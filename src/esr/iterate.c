@@ -1,0 +1,132 @@
+/* The iteration, and the ways in which it stops. */
+#include "esr/copies.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Below this share of b . b, r . r says nothing more about b - A x. */
+static const double NEGLIGIBLE = 1e-40;
+/* A restart must bring |b - A x|^2 below this share of its last value. */
+static const double PROGRESS = 0.9;
+
+int esr_protected_product(esr_solver *solver, struct esr_mark mark, const double *p, double *pq)
+{
+    if (solver->copies)
+        ESR_TRY(solver->copies_ops->send(solver, mark, p));
+    ESR_TRY(esr_halo_product(&solver->halo, NULL, p, solver->cg.q, pq));
+    return solver->copies ? solver->copies_ops->sent(solver, mark) : MPI_SUCCESS;
+}
+
+static double relative(const esr_solver *solver, double squared)
+{
+    return solver->total.bb > 0 ? sqrt(squared / solver->total.bb) : sqrt(squared);
+}
+
+/* x += alpha p and p = z + beta p, into the places of state `iteration`. */
+static void advance(esr_solver *solver, double alpha)
+{
+    struct esr_step step = esr_cg_step(&solver->cg, alpha);
+    esr_history_advance(&solver->history, solver->iteration, &step, &solver->cg.x, &solver->cg.p);
+}
+
+/* Rounding lets r drift from b - A x, so only the latter can end the solve. If that is still too
+ * large, the method starts again from it, provided that the state may still be changed. */
+static int check_convergence(esr_solver *solver, bool may_restart)
+{
+    struct esr_cg *cg = &solver->cg;
+    if (relative(solver, cg->rr) > fmax(solver->options.rtol, sqrt(NEGLIGIBLE)))
+        return MPI_SUCCESS;
+    double squared = 0;
+    ESR_TRY(esr_cg_residual(cg, &squared));
+    solver->report.residual = relative(solver, squared);
+    if (solver->report.residual <= solver->options.rtol) {
+        solver->report.reason = ESR_CONVERGED;
+    } else if (squared > PROGRESS * solver->closest) {
+        solver->report.reason = ESR_STAGNATED;
+    } else if (may_restart) {
+        solver->closest = squared;
+        memcpy(cg->r, cg->q, solver->system.rows * sizeof *cg->r);
+        ESR_TRY(esr_cg_restart(cg));
+        advance(solver, 0);
+    }
+    return MPI_SUCCESS;
+}
+
+static int judge(esr_solver *solver, bool may_restart)
+{
+    if (!isfinite(solver->cg.rr) || !isfinite(solver->cg.rz))
+        solver->report.reason = ESR_OVERFLOW;
+    else
+        ESR_TRY(check_convergence(solver, may_restart));
+    if (solver->report.reason == ESR_UNDECIDED && solver->iteration >= solver->options.max_iter)
+        solver->report.reason = ESR_MAX_ITER;
+    return MPI_SUCCESS;
+}
+
+/* q = A p and p . q. This reduction also shows that every rank has kept the current state, so the
+ * slots of the oldest one are free. Sets `*halt` if some rank has trouble. */
+static int curvature(esr_solver *solver, double *pq, bool *halt)
+{
+    struct esr_mark mark = {solver->iteration, solver->cg.beta};
+    double sums[2] = {0, 0};
+    ESR_TRY(esr_protected_product(solver, mark, solver->cg.p, &sums[0]));
+    sums[1] = solver->trouble || solver->halted;
+    ESR_TRY(esr_sum(&solver->team, &solver->team.compute, sums, 2));
+    *pq = sums[0];
+    *halt = sums[1] > 0;
+    return MPI_SUCCESS;
+}
+
+static int iterate_once(esr_solver *solver, bool *halt)
+{
+    struct esr_cg *cg = &solver->cg;
+    bool replayed = solver->iteration < solver->reached;
+    solver->reached = CORE_MAX(solver->reached, solver->iteration + 1);
+
+    double pq = 0;
+    int error = curvature(solver, &pq, halt); /* q = A p */
+    ESR_TRY(replayed || solver->report.resumed_at != ESR_NO_STATE ? error
+                                                                  : esr_strike(solver, error));
+    if (!isfinite(pq) || pq <= 0)
+        solver->report.reason = isfinite(pq) ? ESR_INDEFINITE : ESR_OVERFLOW;
+    if (*halt || solver->report.reason != ESR_UNDECIDED)
+        return MPI_SUCCESS;
+
+    double alpha = cg->rz / pq;         /* alpha = r . z / p . A p */
+    ESR_TRY(esr_cg_descend(cg, alpha)); /* r -= alpha q, z = P r, beta = r . z / (the last r . z) */
+    solver->iteration++;
+    advance(solver, alpha); /* x += alpha p, p = z + beta p */
+
+    ESR_TRY(judge(solver, true));
+    esr_trouble(solver,
+                esr_history_keep(&solver->history, (struct esr_mark){solver->iteration, cg->beta}));
+    if (solver->user.monitor && solver->team.part == 0)
+        solver->user.monitor(solver->iteration, relative(solver, cg->rr),
+                             solver->user.monitor_context);
+    return MPI_SUCCESS;
+}
+
+int esr_iterate(esr_solver *solver)
+{
+    struct esr_report *report = &solver->report;
+    solver->closest = INFINITY;
+    report->reason = solver->total.indefinite ? ESR_INDEFINITE : ESR_UNDECIDED;
+    if (report->reason == ESR_UNDECIDED)
+        ESR_TRY(judge(solver, false));
+
+    int64_t before = core_now();
+    for (bool halt = false; report->reason == ESR_UNDECIDED && !halt;) {
+        ESR_TRY(iterate_once(solver, &halt));
+        int64_t now = core_now();
+        solver->loop_time += now - before;
+        solver->timed_iterations++;
+        before = now;
+    }
+    report->iterations = solver->iteration;
+    if (report->reason == ESR_CONVERGED)
+        return MPI_SUCCESS;
+    double squared = 0;
+    ESR_TRY(esr_cg_residual(&solver->cg, &squared));
+    report->residual = relative(solver, squared);
+    return MPI_SUCCESS;
+}

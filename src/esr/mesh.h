@@ -1,0 +1,11 @@
+/* The TCP links between wardens. Each is joined to those 1, 2, 4, ... ranks before and after it, so
+ * news spreads in log2(ranks) steps and finds a way round the dead. */
+#ifndef ESR_MESH_H
+#define ESR_MESH_H
+
+#include <mpi.h>
+
+/* Collective. Makes this rank's links and hands them to its warden. */
+int esr_mesh_join(MPI_Comm comm, int warden);
+
+#endif

@@ -1,0 +1,38 @@
+/* The lines, words and numbers of a Matrix Market file, plain or gzipped. */
+#ifndef ESR_MTX_TEXT_H
+#define ESR_MTX_TEXT_H
+
+#include <zlib.h>
+
+#include "esr/esr.h"
+
+enum { ESR_TEXT_LONGEST_LINE = 65536, ESR_TEXT_WORDS = 6 };
+
+struct esr_text {
+    const char *path;
+    int64_t line;       /* the number of the line last read */
+    int64_t most_bytes; /* no more text than this can be in the file */
+    int words;          /* on that line, up to ESR_TEXT_WORDS; 0 at the end of the file */
+    char *word[ESR_TEXT_WORDS];
+
+    gzFile file;
+    char *buffer, *next, *end;
+    bool drained, after_return;
+};
+
+/* Close the text whether or not this succeeds. */
+int esr_text_open(struct esr_text *text, const char *path);
+void esr_text_close(struct esr_text *text);
+
+/* Reads the next line that has words. From a % on, a line is skipped, unless `comments` is set. */
+int esr_text_read(struct esr_text *text, bool comments);
+
+/* Word `index` of the line as a whole number of at least 0, or as a finite real one. */
+int esr_text_whole(struct esr_text *text, int index, int64_t *number);
+int esr_text_real(struct esr_text *text, int index, double *number);
+
+/* Records "FILE:LINE: cause" and returns MPI_ERR_ARG. */
+int esr_text_refuse(struct esr_text *text, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#endif

@@ -1,0 +1,278 @@
+/* The public functions. */
+#include "esr/solver.h"
+
+#include "core/stores.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int raise_on(const mpipmem_pcg *pcg, int error)
+{
+    return core_raise_comm(pcg ? pcg->errors : MPI_COMM_SELF, error);
+}
+
+static int refuse(const mpipmem_pcg *pcg, const char *function, const char *cause)
+{
+    return raise_on(pcg, core_fail(MPI_ERR_ARG, "%s: %s", function, cause));
+}
+
+#define REQUIRE(pcg, condition, cause)                                                             \
+    do {                                                                                           \
+        if (!(pcg) || !(condition))                                                                \
+            return refuse(pcg, __func__, (pcg) ? (cause) : "the handle is NULL");                  \
+    } while (0)
+
+static const char NULL_ARGUMENT[] = "an argument is NULL";
+static const char TOO_EARLY[] = "an argument is NULL, or no solve has ended";
+
+static int read_options(mpipmem_pcg *pcg, MPI_Comm comm, MPI_Info info)
+{
+    int rank = 0;
+    int size = 0;
+    PMPI_Comm_rank(comm, &rank);
+    PMPI_Comm_size(comm, &size);
+    ESR_TRY(core_hints_refuse(comm, esr_options_read(&pcg->options, info, size, rank == 0)));
+    ESR_TRY(core_hints_load(comm, CORE_STATE, pcg->options.name, info, &pcg->hints));
+
+    uint64_t hash = core_hash(&pcg->options, sizeof pcg->options, 0);
+    uint64_t bits[2] = {hash, ~hash};
+    PMPI_Allreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BAND, comm);
+    int error = MPI_SUCCESS;
+    if ((bits[0] | bits[1]) != UINT64_MAX)
+        error = core_fail(MPI_ERR_INFO_VALUE, "the solver's options differ between ranks");
+    if (pcg->hints.version != CORE_VERSION_LATEST && pcg->hints.version != CORE_VERSION_NONE)
+        error = core_fail(MPI_ERR_INFO_VALUE, "the solver takes pmem_version latest or none");
+    return core_hints_refuse(comm, error);
+}
+
+static int create(mpipmem_pcg *pcg, MPI_Comm comm, MPI_Info info)
+{
+    MPI_Errhandler handler;
+    ESR_TRY(core_from_mpi(PMPI_Comm_dup(MPI_COMM_SELF, &pcg->errors)));
+    PMPI_Comm_get_errhandler(comm, &handler);
+    PMPI_Comm_set_errhandler(pcg->errors, handler);
+    PMPI_Errhandler_free(&handler);
+
+    ESR_TRY(read_options(pcg, comm, info));
+    ESR_TRY(core_agree(comm, core_world_ranks(comm, &pcg->world_rank)));
+    struct esr_team *team = &pcg->team;
+    int error = esr_team_create(team, comm, (int)pcg->options.spares, (int)pcg->options.prd_ranks,
+                                core_place_of(pcg->hints.path));
+    team->broken = error == ESR_BROKEN;
+    if (team->broken)
+        return core_fail(MPI_ERR_INTERN, "a rank failed before the solve began");
+    if (error == MPI_SUCCESS && team->spares > 0 && !esr_team_survives(team) && team->rank == 0)
+        core_warn("the spares will stay idle: launch with `mpipmem run --survive` on MPICH, or "
+                  "`--with-ft ulfm` on Open MPI. As it is, a death ends the job; %s",
+                  esr_prospect(pcg));
+    return error;
+}
+
+static void destroy(mpipmem_pcg *pcg)
+{
+    esr_team_free(&pcg->team);
+    esr_halo_free(&pcg->halo);
+    esr_system_free(&pcg->system);
+    if (pcg->errors != MPI_COMM_NULL)
+        PMPI_Comm_free(&pcg->errors);
+    for (int i = 0; i < pcg->report.recoveries; i++)
+        free(pcg->report.recovery[i].parts);
+    void *const owned[] = {pcg->report.recovery, pcg->world_rank, pcg->user.matrix, pcg->user.rhs,
+                           pcg->user.output,     pcg->parts,      pcg->cg.r,        pcg->cg.q,
+                           pcg->history.x,       pcg->history.p,  pcg->lost,        pcg};
+    for (size_t i = 0; i < CORE_COUNT(owned); i++)
+        free(owned[i]);
+}
+
+int mpipmem_pcg_create(MPI_Comm comm, MPI_Info info, mpipmem_pcg **pcg)
+{
+    int inter = 0;
+    if (comm == MPI_COMM_NULL || PMPI_Comm_test_inter(comm, &inter) || inter)
+        return raise_on(NULL, core_fail(MPI_ERR_COMM, "the solver needs an intracommunicator"));
+    if (esr_ranks_have_died())
+        return core_raise_comm(comm, core_fail(MPI_ERR_OTHER, "ranks of this job have died, so no "
+                                                              "new solve can begin"));
+    mpipmem_pcg *made = calloc(1, sizeof *made);
+    int error = made ? MPI_SUCCESS : core_fail_memory();
+    error =
+        core_agree(comm, pcg ? error : core_fail(MPI_ERR_ARG, "%s: %s", __func__, NULL_ARGUMENT));
+    if (made) {
+        made->errors = made->team.comm = MPI_COMM_NULL;
+        made->report.resumed_at = ESR_NO_STATE;
+        error = error ? error : create(made, comm, info);
+    }
+    if (error && made)
+        destroy(made);
+    if (pcg)
+        *pcg = error ? NULL : made;
+    return core_raise_comm(comm, error);
+}
+
+int mpipmem_pcg_free(mpipmem_pcg **pcg)
+{
+    if (!pcg || !*pcg)
+        return refuse(NULL, __func__, "the handle is NULL");
+    destroy(*pcg);
+    *pcg = NULL;
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_part(const mpipmem_pcg *pcg, int *part, int *parts)
+{
+    REQUIRE(pcg, part && parts, NULL_ARGUMENT);
+    *part = pcg->team.part;
+    *parts = pcg->team.parts;
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_set_rows(mpipmem_pcg *pcg, int64_t first_row, int64_t rows,
+                         const int64_t *row_start, const int64_t *columns, const double *values,
+                         const double *b, const double *x0)
+{
+    REQUIRE(pcg, pcg->team.part >= 0 && !pcg->loaded, "this rank has no part, or has its rows");
+    struct esr_rows given = {first_row, rows, row_start, columns, values};
+    int error = rows > 0 && (!row_start || !columns || !values || !b)
+                    ? core_fail(MPI_ERR_ARG, "%s: %s", __func__, NULL_ARGUMENT)
+                    : esr_system_create(&pcg->system, &given, b, x0, pcg->options.precond);
+    pcg->loaded = true;
+    esr_trouble(pcg, error);
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_set_loader(mpipmem_pcg *pcg, mpipmem_pcg_loader *loader, void *context)
+{
+    REQUIRE(pcg, loader, NULL_ARGUMENT);
+    pcg->user.loader = loader;
+    pcg->user.loader_context = context;
+    return MPI_SUCCESS;
+}
+
+static void set_path(mpipmem_pcg *pcg, char **field, const char *path)
+{
+    free(*field);
+    *field = path ? strdup(path) : NULL;
+    if (path && !*field)
+        esr_trouble(pcg, core_fail_memory());
+}
+
+int mpipmem_pcg_use_file(mpipmem_pcg *pcg, const char *matrix, const char *rhs)
+{
+    REQUIRE(pcg, matrix, NULL_ARGUMENT);
+    set_path(pcg, &pcg->user.matrix, matrix);
+    set_path(pcg, &pcg->user.rhs, rhs);
+    return mpipmem_pcg_set_loader(pcg, esr_load, NULL);
+}
+
+int mpipmem_pcg_use_poisson(mpipmem_pcg *pcg, int64_t side, const char *rhs)
+{
+    REQUIRE(pcg, side > 0, "the side must be at least 1");
+    pcg->user.side = side;
+    set_path(pcg, &pcg->user.matrix, NULL);
+    set_path(pcg, &pcg->user.rhs, rhs);
+    return mpipmem_pcg_set_loader(pcg, esr_load, NULL);
+}
+
+int mpipmem_pcg_set_monitor(mpipmem_pcg *pcg, mpipmem_pcg_monitor *monitor, void *context)
+{
+    REQUIRE(pcg, monitor, NULL_ARGUMENT);
+    pcg->user.monitor = monitor;
+    pcg->user.monitor_context = context;
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_set_output(mpipmem_pcg *pcg, const char *path)
+{
+    REQUIRE(pcg, path && *path, "the path is empty");
+    set_path(pcg, &pcg->user.output, path);
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_solve(mpipmem_pcg *pcg)
+{
+    REQUIRE(pcg, !pcg->solved, "a handle solves once");
+    pcg->solved = true;
+    int error = esr_solve(pcg);
+    if (error != MPI_SUCCESS)
+        pcg->report.reason = ESR_UNDECIDED;
+    return raise_on(pcg, error);
+}
+
+int mpipmem_pcg_outcome(const mpipmem_pcg *pcg, int *converged, const char **reason)
+{
+    static const char *const REASONS[] = {
+        [ESR_CONVERGED] = "converged", [ESR_MAX_ITER] = "max-iter", [ESR_INDEFINITE] = "indefinite",
+        [ESR_STAGNATED] = "stagnated", [ESR_OVERFLOW] = "overflow",
+    };
+    REQUIRE(pcg, converged && reason && pcg->report.reason != ESR_UNDECIDED, TOO_EARLY);
+    *converged = pcg->report.reason == ESR_CONVERGED;
+    *reason = REASONS[pcg->report.reason];
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_solution(const mpipmem_pcg *pcg, int64_t *first_row, int64_t *rows,
+                         const double **x)
+{
+    REQUIRE(pcg, first_row && rows && x && pcg->report.reason != ESR_UNDECIDED, TOO_EARLY);
+    *first_row = pcg->system.summary.first;
+    *rows = pcg->system.summary.rows;
+    *x = pcg->history.x;
+    return MPI_SUCCESS;
+}
+
+struct figure {
+    const char *name;
+    double value;
+};
+
+static int look_up(const mpipmem_pcg *pcg, const struct figure *figures, size_t count,
+                   const char *name, double *value)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(figures[i].name, name) == 0) {
+            *value = figures[i].value;
+            return MPI_SUCCESS;
+        }
+    }
+    return raise_on(pcg, core_fail(MPI_ERR_ARG, "the solver has no figure '%s'", name));
+}
+
+int mpipmem_pcg_get(const mpipmem_pcg *pcg, const char *figure, double *value)
+{
+    REQUIRE(pcg, figure && value, NULL_ARGUMENT);
+    const struct esr_report *report = &pcg->report;
+    const struct figure figures[] = {
+        {"iterations", (double)report->iterations},
+        {"residual", report->residual},
+        {"seconds_per_iteration", report->seconds_per_iteration},
+        {"resumed_at", (double)report->resumed_at},
+        {"recoveries", report->recoveries},
+        {"ram_bytes", report->ram_bytes},
+        {"persistent_bytes", report->persistent_bytes},
+        {"dead_ranks", pcg->team.size - pcg->team.living.size},
+        {"first_rank", pcg->team.living.rank[0]},
+    };
+    return look_up(pcg, figures, CORE_COUNT(figures), figure, value);
+}
+
+int mpipmem_pcg_recovery_parts(const mpipmem_pcg *pcg, int index, int *count, const int **parts)
+{
+    REQUIRE(pcg, count && parts, NULL_ARGUMENT);
+    REQUIRE(pcg, index >= 0 && index < pcg->report.recoveries, "there is no such recovery");
+    *count = pcg->report.recovery[index].count;
+    *parts = pcg->report.recovery[index].parts;
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_recovery_get(const mpipmem_pcg *pcg, int index, const char *figure, double *value)
+{
+    REQUIRE(pcg, figure && value, NULL_ARGUMENT);
+    REQUIRE(pcg, index >= 0 && index < pcg->report.recoveries, "there is no such recovery");
+    const struct esr_recovery *recovery = &pcg->report.recovery[index];
+    const struct figure figures[] = {
+        {"iteration", (double)recovery->iteration},
+        {"resumed_at", (double)recovery->resumed_at},
+        {"seconds", recovery->seconds},
+        {"deviation", recovery->deviation},
+    };
+    return look_up(pcg, figures, CORE_COUNT(figures), figure, value);
+}

@@ -1,0 +1,30 @@
+/* A square sparse matrix in slices of eight rows, laid out for the product.
+ *
+ * A slice is stored column by column, so one step of the product serves eight rows. Eight
+ * consecutive rows whose entries lie on few diagonals form a band, which needs one index for each
+ * diagonal and reads the vector in runs. Other rows are sorted by length among their neighbours
+ * and keep an index for each entry, of 16 bits where the slice's columns lie close enough. */
+#ifndef ESR_SLICED_H
+#define ESR_SLICED_H
+
+#include "esr/esr.h"
+
+struct esr_slice;
+
+/* The product reads each array once, from front to back. */
+struct esr_sliced {
+    size_t slices;
+    struct esr_slice *slice;
+    double *value;
+    int32_t *row;     /* the rows of the slices that are no bands */
+    int32_t *wide;    /* where a band's diagonals start, and 32-bit columns */
+    uint16_t *narrow; /* columns counted from the slice's lowest */
+};
+
+int esr_sliced_create(struct esr_sliced *matrix, const struct esr_csr *csr);
+void esr_sliced_free(struct esr_sliced *matrix);
+
+/* q = A p. Returns p . q. */
+double esr_sliced_product(const struct esr_sliced *matrix, const double *p, double *q);
+
+#endif

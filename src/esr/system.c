@@ -1,0 +1,244 @@
+#include "esr/system.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct entry {
+    int64_t column;
+    double value;
+};
+
+/* The state of one pass over the user's rows. */
+struct split {
+    struct esr_system *system;
+    const struct esr_rows *rows;
+    struct esr_csr block;
+    struct entry *row; /* room for the longest row */
+    int64_t *outside;  /* the global column of each entry of the border */
+    long double skew;
+};
+
+static bool is_own(const struct esr_rows *rows, int64_t column)
+{
+    return column >= rows->first && column - rows->first < rows->count;
+}
+
+static int check_row(const struct esr_rows *rows, int64_t i, const double *b, const double *x0)
+{
+    int64_t row = rows->first + i;
+    if (rows->start[i] < 0 || rows->start[i + 1] < rows->start[i])
+        return core_fail(MPI_ERR_ARG, "row %" PRId64 " ends before it starts", row);
+    if (!isfinite(b[i]) || (x0 && !isfinite(x0[i])))
+        return core_fail(MPI_ERR_ARG, "b or x0 is not finite in row %" PRId64, row);
+    for (int64_t e = rows->start[i]; e < rows->start[i + 1]; e++) {
+        if (rows->column[e] < 0)
+            return core_fail(MPI_ERR_ARG, "row %" PRId64 " has a negative column", row);
+        if (!isfinite(rows->value[e]))
+            return core_fail(MPI_ERR_ARG, "row %" PRId64 " has an entry that is not finite", row);
+    }
+    return MPI_SUCCESS;
+}
+
+static int allocate(struct split *split)
+{
+    const struct esr_rows *rows = split->rows;
+    struct esr_system *system = split->system;
+    int64_t own = 0;
+    int64_t others = 0;
+    int64_t longest = 0;
+    for (int64_t i = 0; i < rows->count; i++) {
+        if (rows->start[i + 1] - rows->start[i] > longest)
+            longest = rows->start[i + 1] - rows->start[i];
+        for (int64_t e = rows->start[i]; e < rows->start[i + 1]; e++)
+            ++*(is_own(rows, rows->column[e]) ? &own : &others);
+    }
+    int32_t border_rows = (int32_t)(others < rows->count ? others : rows->count);
+    ESR_TRY(esr_csr_create(&split->block, (int32_t)rows->count, own));
+    ESR_TRY(esr_csr_create(&system->border, border_rows, others));
+    system->border.rows = 0;
+    system->border_row = esr_alloc((size_t)border_rows, sizeof *system->border_row);
+    split->row = esr_alloc((size_t)longest, sizeof *split->row);
+    split->outside = esr_alloc((size_t)others, sizeof *split->outside);
+    return system->border_row && split->row && split->outside ? MPI_SUCCESS : core_fail_memory();
+}
+
+/* Orders columns, and entries by their columns. */
+static int by_column(const void *left, const void *right)
+{
+    int64_t a = *(const int64_t *)left;
+    int64_t b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Copies row i with ascending columns, no repeats and no zeros. Returns its length. */
+static size_t tidy_row(const struct esr_rows *rows, int64_t i, struct entry *row)
+{
+    size_t length = 0;
+    bool sorted = true;
+    for (int64_t e = rows->start[i]; e < rows->start[i + 1]; e++) {
+        sorted &= length == 0 || row[length - 1].column <= rows->column[e];
+        row[length++] = (struct entry){rows->column[e], rows->value[e]};
+    }
+    if (!sorted)
+        qsort(row, length, sizeof *row, by_column);
+    size_t kept = 0;
+    for (size_t e = 0; e < length; e++) {
+        if (e + 1 < length && row[e + 1].column == row[e].column)
+            row[e + 1].value += row[e].value;
+        else if (row[e].value != 0)
+            row[kept++] = row[e];
+    }
+    return kept;
+}
+
+/* Weighs entry (i, j) by a number that entry (j, i) gets with the opposite sign. */
+static void weigh(struct split *split, int64_t i, struct entry entry)
+{
+    struct esr_summary *summary = &split->system->summary;
+    int64_t j = entry.column;
+    if (j > summary->last_column)
+        summary->last_column = j;
+    if (i == j)
+        return;
+    uint64_t low = (uint64_t)CORE_MIN(i, j);
+    uint64_t pair = core_random(&low) + (uint64_t)CORE_MAX(i, j);
+    uint64_t hash = core_random(&pair);
+    double weight = 1 + (double)(hash >> 32) / UINT32_MAX;
+    split->skew += entry.value * (i < j ? weight : -weight);
+    summary->mass += fabs(entry.value);
+    if (!is_own(split->rows, j))
+        summary->unmatched += i < j ? hash : -hash;
+}
+
+static void split_row(struct split *split, int32_t i)
+{
+    struct esr_system *system = split->system;
+    struct esr_csr *block = &split->block;
+    struct esr_csr *border = &system->border;
+    size_t length = tidy_row(split->rows, i, split->row);
+    system->summary.digest =
+        core_hash(split->row, length * sizeof *split->row, system->summary.digest);
+
+    int64_t own = block->start[i];
+    int64_t other = border->start[border->rows];
+    for (const struct entry *entry = split->row; entry < split->row + length; entry++) {
+        weigh(split, split->rows->first + i, *entry);
+        if (is_own(split->rows, entry->column)) {
+            block->column[own] = (int32_t)(entry->column - split->rows->first);
+            block->value[own++] = entry->value;
+        } else {
+            split->outside[other] = entry->column;
+            border->value[other++] = entry->value;
+        }
+    }
+    block->start[i + 1] = own;
+    if (other > border->start[border->rows]) {
+        system->border_row[border->rows] = i;
+        border->start[++border->rows] = other;
+    }
+}
+
+static int number_ghosts(struct esr_system *system, const int64_t *outside)
+{
+    size_t entries = (size_t)system->border.start[system->border.rows];
+    int64_t *ghost = system->ghost = esr_alloc(entries, sizeof *ghost);
+    if (!ghost)
+        return core_fail_memory();
+    memcpy(ghost, outside, entries * sizeof *ghost);
+    qsort(ghost, entries, sizeof *ghost, by_column);
+    size_t ghosts = 0;
+    for (size_t e = 0; e < entries; e++)
+        if (ghosts == 0 || ghost[ghosts - 1] != ghost[e])
+            ghost[ghosts++] = ghost[e];
+    if (ghosts > INT32_MAX)
+        return core_fail(MPI_ERR_ARG, "one rank's rows use over 2^31 columns of other ranks");
+    system->ghosts = (int32_t)ghosts;
+    for (size_t e = 0; e < entries; e++) {
+        const int64_t *found = bsearch(&outside[e], ghost, ghosts, sizeof *ghost, by_column);
+        system->border.column[e] = (int32_t)(found - ghost);
+    }
+    return MPI_SUCCESS;
+}
+
+static int copy_matrix(struct split *split, enum esr_precond_kind precond)
+{
+    struct esr_system *system = split->system;
+    ESR_TRY(allocate(split));
+    for (int32_t i = 0; i < split->rows->count; i++)
+        split_row(split, i);
+    system->summary.skew = (double)split->skew;
+    ESR_TRY(number_ghosts(system, split->outside));
+    ESR_TRY(esr_sliced_create(&system->block, &split->block));
+    ESR_TRY(esr_precond_create(&system->precond, precond, &split->block));
+    system->summary.indefinite = system->precond.indefinite;
+    return MPI_SUCCESS;
+}
+
+static int copy_vector(struct esr_system *system, const double *from, double **to)
+{
+    *to = esr_alloc(system->rows, sizeof **to);
+    if (!*to)
+        return core_fail_memory();
+    if (system->rows > 0)
+        memcpy(*to, from, system->rows * sizeof **to);
+    system->summary.digest = core_hash(*to, system->rows * sizeof **to, system->summary.digest);
+    return MPI_SUCCESS;
+}
+
+int esr_system_create(struct esr_system *system, const struct esr_rows *rows, const double *b,
+                      const double *x0, enum esr_precond_kind precond)
+{
+    *system = (struct esr_system){0};
+    if (rows->first < 0 || rows->count < 0 || rows->count >= INT32_MAX ||
+        rows->first > INT64_MAX - rows->count)
+        return core_fail(MPI_ERR_ARG,
+                         "%" PRId64 " rows from row %" PRId64 ": a rank takes 0 to 2^31 - 2 rows",
+                         rows->count, rows->first);
+    system->rows = (size_t)rows->count;
+    struct esr_summary *summary = &system->summary;
+    *summary = (struct esr_summary){.first = rows->first, .rows = rows->count, .last_column = -1};
+    for (int64_t i = 0; i < rows->count; i++) {
+        ESR_TRY(check_row(rows, i, b, x0));
+        summary->bb += b[i] * b[i];
+        summary->b_most = fmax(summary->b_most, fabs(b[i]));
+    }
+
+    struct split split = {.system = system, .rows = rows};
+    int error = copy_matrix(&split, precond);
+    esr_csr_free(&split.block);
+    free(split.row);
+    free(split.outside);
+    ESR_TRY(error);
+    ESR_TRY(copy_vector(system, b, &system->b));
+    return x0 ? copy_vector(system, x0, &system->x0) : MPI_SUCCESS;
+}
+
+void esr_system_free(struct esr_system *system)
+{
+    esr_sliced_free(&system->block);
+    esr_csr_free(&system->border);
+    esr_precond_free(&system->precond);
+    free(system->border_row);
+    free(system->ghost);
+    free(system->b);
+    free(system->x0);
+    *system = (struct esr_system){0};
+}
+
+double esr_system_add_border(const struct esr_system *system, const double *ghosts, const double *p,
+                             double *q)
+{
+    const struct esr_csr *border = &system->border;
+    double dot = 0;
+    for (int32_t i = 0; i < border->rows; i++) {
+        double sum = 0;
+        for (int64_t e = border->start[i]; e < border->start[i + 1]; e++)
+            sum += border->value[e] * ghosts[border->column[e]];
+        q[system->border_row[i]] += sum;
+        dot += p[system->border_row[i]] * sum;
+    }
+    return dot;
+}

@@ -1,0 +1,42 @@
+/* One rank's part of A x = b: the static data, which a spare can load again. Nothing here
+ * communicates. */
+#ifndef ESR_SYSTEM_H
+#define ESR_SYSTEM_H
+
+#include "esr/precond.h"
+#include "esr/sliced.h"
+
+/* What the ranks tell each other about their parts. */
+struct esr_summary {
+    int64_t first, rows;
+    int64_t last_column;
+    uint64_t digest;    /* of the entries, b and x0 */
+    uint64_t unmatched; /* sums to 0 if each entry between two parts has its mirror image */
+    double skew, mass;  /* a signed sum that is 0 for a symmetric A, and the sum of magnitudes */
+    double bb, b_most;  /* b . b and the largest magnitude in b */
+    int64_t indefinite;
+};
+
+struct esr_system {
+    struct esr_summary summary;
+    size_t rows;
+    struct esr_sliced block; /* the entries in this part's own columns */
+    struct esr_csr border;   /* the others; its columns index `ghost` */
+    int32_t *border_row;     /* which local row each row of `border` is */
+    int32_t ghosts;
+    int64_t *ghost; /* the other parts' columns that occur here, ascending */
+    struct esr_precond precond;
+    double *b;
+    double *x0; /* NULL for zero */
+};
+
+/* Checks and copies the user's rows. Columns may come in any order; repeated ones are summed. */
+int esr_system_create(struct esr_system *system, const struct esr_rows *rows, const double *b,
+                      const double *x0, enum esr_precond_kind precond);
+void esr_system_free(struct esr_system *system);
+
+/* q += (the border) ghosts. Returns what that adds to p . q. */
+double esr_system_add_border(const struct esr_system *system, const double *ghosts, const double *p,
+                             double *q);
+
+#endif

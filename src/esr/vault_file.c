@@ -1,0 +1,73 @@
+/* The `file` back end: a set in the store, with the slots in place and the note versioned. */
+#include "esr/vault.h"
+
+#include "store/set.h"
+
+#include <stdlib.h>
+
+struct file {
+    struct store_set *set;
+    struct store_object *slots;
+};
+
+static int open_file(struct esr_vault *vault, const char *name, const struct core_hints *hints)
+{
+    struct store_set_options options = {
+        .kind = STORE_SET_SOLVER, .name = name, .hints = hints, .declared = vault->bytes};
+    struct store_object_options note = {.kind = STORE_OBJECT_COPIED,
+                                        .key = "note",
+                                        .bytes = sizeof vault->note,
+                                        .memory = &vault->note};
+    struct store_object_options slots = {
+        .kind = STORE_OBJECT_FIXED, .key = "slots", .bytes = vault->bytes};
+    struct file *file = vault->self = calloc(1, sizeof *file);
+    if (!file)
+        return core_fail_memory();
+    ESR_TRY(store_set_open(MPI_COMM_SELF, &options, &file->set));
+    struct store_object *object = NULL;
+    int error = store_set_add(file->set, &note, &object);
+    if (error == MPI_SUCCESS)
+        error = store_set_add(file->set, &slots, &file->slots);
+    if (error != MPI_SUCCESS) {
+        error = store_set_abandon(file->set, error);
+        file->set = NULL;
+        return error;
+    }
+    vault->slots = store_object_last(file->slots);
+    vault->streams = store_set_hints(file->set)->flush == CORE_FLUSH_CPU;
+    vault->persistent_bytes = store_set_footprint(file->set);
+    return MPI_SUCCESS;
+}
+
+static void flush_file(struct esr_vault *vault, const double *at, size_t count)
+{
+    const struct file *file = vault->self;
+    store_object_flush(file->slots, (size_t)(at - vault->slots) * sizeof *at, count * sizeof *at);
+}
+
+static void copy_file(struct esr_vault *vault, double *to, const double *from, size_t count)
+{
+    const struct file *file = vault->self;
+    store_object_copy(file->slots, (size_t)(to - vault->slots) * sizeof *to, from,
+                      count * sizeof *to);
+}
+
+static int commit_file(struct esr_vault *vault)
+{
+    const struct file *file = vault->self;
+    return store_set_commit(file->set, STORE_COMMIT_OWN);
+}
+
+static void close_file(struct esr_vault *vault, bool drop)
+{
+    struct file *file = vault->self;
+    if (file && file->set) {
+        if (drop && store_set_discard(file->set) != MPI_SUCCESS)
+            core_warn("%s", core_message());
+        store_set_close(file->set);
+    }
+    free(file);
+}
+
+const struct esr_vault_ops esr_vault_file = {open_file, flush_file, copy_file, commit_file,
+                                             close_file};

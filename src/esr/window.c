@@ -1,0 +1,102 @@
+#include "esr/window.h"
+
+#include "esr/vault.h"
+#include "osc-pmem/calls.h"
+#include <mpipmem/win.h>
+
+#include <stdlib.h>
+
+static MPI_Info make_info(const char *name, const struct core_hints *hints)
+{
+    struct core_hints own = *hints;
+    own.kind = CORE_WINDOW;
+    (void)snprintf(own.name, sizeof own.name, "%s", name);
+    MPI_Info info;
+    PMPI_Info_create(&info);
+    core_hints_report(&own, info);
+    return info;
+}
+
+/* The window's functions have raised their code, and left the message. */
+static int class_of(int code)
+{
+    int class = MPI_SUCCESS;
+    PMPI_Error_class(code, &class);
+    return class;
+}
+
+int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, size_t bytes,
+                    const struct core_hints *hints)
+{
+    int rank = 0;
+    PMPI_Comm_rank(comm, &rank);
+    PMPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    *window = (struct esr_window){.ram_bytes = rank == 0 ? ESR_WINDOW_SLOTS + bytes : 0};
+    char *base = NULL;
+    MPI_Info info = make_info(name, hints);
+    int code = osc_win_allocate((MPI_Aint)window->ram_bytes, 1, info, comm, &base, &window->win);
+    PMPI_Info_free(&info);
+    ESR_TRY(class_of(code));
+    window->open = true;
+    window->note = (struct esr_note *)base;
+    window->slots = rank == 0 ? (double *)(base + ESR_WINDOW_SLOTS) : NULL;
+    window->persistent_bytes = store_set_footprint(osc_window_set(window->win));
+    return core_from_mpi(PMPI_Win_set_errhandler(window->win, MPI_ERRORS_RETURN));
+}
+
+int esr_window_post(struct esr_window *window, MPI_Group origins)
+{
+    return core_from_mpi(PMPI_Win_post(origins, 0, window->win));
+}
+
+int esr_window_persist(struct esr_window *window)
+{
+    esr_note_seal(window->note);
+    return class_of(MPI_Win_Wait_persist(window->win));
+}
+
+void esr_window_close(struct esr_window *window, bool drop, bool alone)
+{
+    if (!window->open)
+        return;
+    if (drop && store_set_discard(osc_window_set(window->win)) != MPI_SUCCESS)
+        core_warn("%s", core_message());
+    if (!alone)
+        osc_win_free(&window->win);
+    window->open = false;
+}
+
+static int open_vault(struct esr_vault *vault, const char *name, const struct core_hints *hints)
+{
+    struct esr_window *window = vault->self = calloc(1, sizeof *window);
+    if (!window)
+        return core_fail_memory();
+    MPI_Comm self;
+    ESR_TRY(core_from_mpi(PMPI_Comm_dup(MPI_COMM_SELF, &self)));
+    int error = esr_window_open(window, self, name, vault->bytes, hints);
+    PMPI_Comm_free(&self);
+    ESR_TRY(error);
+    vault->slots = window->slots;
+    vault->note = *window->note;
+    vault->ram_bytes = window->ram_bytes;
+    vault->persistent_bytes = window->persistent_bytes;
+    return MPI_SUCCESS;
+}
+
+static int commit_vault(struct esr_vault *vault)
+{
+    struct esr_window *window = vault->self;
+    *window->note = vault->note;
+    ESR_TRY(esr_window_post(window, MPI_GROUP_EMPTY));
+    return esr_window_persist(window);
+}
+
+static void close_vault(struct esr_vault *vault, bool drop)
+{
+    if (vault->self)
+        esr_window_close(vault->self, drop, false);
+    free(vault->self);
+}
+
+const struct esr_vault_ops esr_vault_window = {
+    .open = open_vault, .commit = commit_vault, .close = close_vault};

@@ -1,0 +1,34 @@
+/* A persistent window with a note and slots on its first rank, and nothing on the others. It is the
+ * `window` back end, and what a PRD rank exposes. */
+#ifndef ESR_WINDOW_H
+#define ESR_WINDOW_H
+
+#include "core/hints.h"
+#include "esr/note.h"
+
+struct esr_window {
+    bool open;
+    MPI_Win win;
+    struct esr_note *note; /* on the first rank */
+    double *slots;
+    uint64_t ram_bytes, persistent_bytes;
+};
+
+/* Where the slots begin, in bytes. */
+enum { ESR_WINDOW_SLOTS = 4096 };
+
+/* Collective; sets the error handler of `comm`. `bytes` of slots count on the first rank only. */
+int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, size_t bytes,
+                    const struct core_hints *hints);
+
+/* On the first rank: opens an exposure epoch for `origins`, which may be MPI_GROUP_EMPTY. */
+int esr_window_post(struct esr_window *window, MPI_Group origins);
+
+/* Closes the epoch, and makes a version of the note and the slots. */
+int esr_window_persist(struct esr_window *window);
+
+/* Collective, unless `alone`: then the window is left to the end of the process. With `drop`,
+ * deletes this rank's versions. */
+void esr_window_close(struct esr_window *window, bool drop, bool alone);
+
+#endif

@@ -1,0 +1,135 @@
+"""The whole job dies, and the same command is run again."""
+
+import random
+import signal
+
+import pytest
+from solver.solving import MODES, attempt, check, fail, last_iteration, poisson, solve, start
+
+from harness import sample, wait_until
+
+
+def crash(cluster, ranks, flags):
+    fail(cluster, ranks, flags, status=None)
+    assert cluster.stored()
+
+
+def test_resumes_where_it_was_killed(cluster):
+    cluster.spread()
+    matrix = poisson(12)
+    last = solve(cluster, 2, "--poisson 12 --protect none", matrix)["iterations"]
+    for mode, period, at in [
+        ("file", 1, 1),
+        ("file", 1, last),
+        ("file", 4, 15),
+        ("pmemobj", 1, 15),
+        ("window", 2, 15),
+        ("prd", 1, 1),
+        ("prd", 3, 17),
+        ("prd-spread", 1, 15),
+    ]:
+        protect, extra = MODES[mode]
+        flags = f"--poisson 12 {protect} --period {period} --kill 1@{at}"
+        crash(cluster, 2 + extra, flags)
+        report = solve(cluster, 2 + extra, flags, matrix)
+        assert at - period - 1 <= report["resumed_at"] < at, flags
+        assert abs(report["iterations"] - last) <= 2 and cluster.stored() == []
+
+
+def test_another_problem_leaves_the_state_alone(cluster):
+    crash(cluster, 2, "--poisson 10 --kill 0@9")
+    for ranks, side, flags in [
+        (2, 11, ""),
+        (3, 10, ""),
+        (2, 10, "--precond ic0"),
+        (2, 10, "--period 2"),
+        (2, 10, "--name other"),
+    ]:
+        report = solve(cluster, ranks, f"--poisson {side} {flags}", poisson(side))
+        assert report["resumed_at"] is None, flags
+    assert solve(cluster, 2, "--poisson 10 --rtol 1e-9", poisson(10))["resumed_at"] == 8
+
+
+def test_lost_stores(cluster):
+    cluster.spread()
+    matrix = poisson(14)
+    last = solve(cluster, 3, "--poisson 14 --protect none", matrix)["iterations"]
+    for mode, lost, resumed in [
+        ("prd", [1], (23, 24)),
+        ("prd", [0, 2], (23, 24)),
+        ("prd", [0, 1, 2], (20,)),
+        ("prd-spread", [0, 1, 2], (20,)),
+        ("prd-twice", [1, 3], (23, 24)),
+        ("prd-twice", [0, 1, 2, 4], (20,)),
+        ("prd-spread", [4], None),
+        ("file", [1], None),
+    ]:
+        protect, extra = MODES[mode]
+        flags = f"--poisson 14 {protect} --x-period 10"
+        crash(cluster, 3 + extra, f"{flags} --kill 2@25")
+        cluster.lose(*lost)
+        if resumed:
+            report = solve(cluster, 3 + extra, flags, matrix)
+            assert report["resumed_at"] in resumed, (mode, lost)
+        else:
+            fail(cluster, 3 + extra, flags, "cannot resume", "rank 1 is lost", "--fresh")
+            report = solve(cluster, 3 + extra, f"{flags} --fresh", matrix)
+            assert report["resumed_at"] is None
+        assert abs(report["iterations"] - last) <= 2 and cluster.stored() == []
+
+
+def test_damaged_and_busy_state(cluster):
+    for backend in "file", "pmemobj":
+        flags = f"--poisson 10 --backend {backend}"
+        crash(cluster, 2, f"{flags} --kill 1@9")
+        for file in cluster.stored():
+            file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+        fail(cluster, 2, flags, "mpipmem: ")
+        assert solve(cluster, 2, f"{flags} --fresh", poisson(10))["resumed_at"] is None
+
+        flags = f"--poisson 60 --backend {backend} --monitor"
+        first = start(cluster, 1, flags)
+        first.wait_for("1 ")
+        first.signal(signal.SIGSTOP)
+        if not (cluster.dir / "x.mtx").exists():
+            fail(cluster, 1, flags, "in use")
+        first.signal(signal.SIGCONT)
+        check(cluster, first.wait(), poisson(60))
+
+
+def test_kills_at_random_moments(cluster):
+    cluster.spread()
+    chance, matrix = random.Random(4), poisson(40)
+    modes = [mode for name, mode in MODES.items() if name != "memory"]
+    for turn in range(sample(5, 200)):
+        (protect, extra), period = modes[turn % len(modes)], chance.choice([1, 1, 2, 5])
+        flags = f"--poisson 40 {protect} --period {period} --monitor"
+        job, target = start(cluster, 2 + extra, flags, flush="cpu"), chance.randrange(1, 80)
+        wait_until(lambda j=job, t=target: last_iteration(j.stderr) >= t, "an iteration")
+        done = last_iteration(job.kill().stderr)
+        finished = (cluster.dir / "x.mtx").exists()
+        report = solve(cluster, 2 + extra, flags, matrix, flush="cpu")
+        assert finished or report["resumed_at"] >= done - period - 1, (flags, done, report)
+
+
+@pytest.mark.parametrize(
+    "mode, period, stride",
+    [("file", 1, 6), ("file", 2, 9), ("prd", 1, 24), ("window", 1, 24), ("pmemobj", 1, 9)],
+)
+def test_power_cuts(cluster, mode, period, stride):
+    """Cuts the power at the Nth persist point, for each N (or a sample) until the solve ends."""
+    cluster.spread()
+    (protect, extra), matrix = MODES[mode], poisson(6)
+    flags = f"--poisson 6 {protect} --period {period} --x-period 4 --monitor"
+    chance, point, resumed = random.Random(mode), 0, set()
+    while True:
+        point += sample(chance.randrange(1, 2 * stride), 1)
+        cut = attempt(cluster, 2 + extra, flags, flush="cpu", test_power_loss=f"{point}:{point}")
+        if cut.returncode == 0:
+            break
+        done, finished = last_iteration(cut.stderr), (cluster.dir / "x.mtx").exists()
+        report = solve(cluster, 2 + extra, flags, matrix, flush="cpu", test_power_loss=point)
+        assert finished or (report["resumed_at"] or 0) >= done - period - 1, (point, done, report)
+        assert report["iterations"] == 10, (point, report)  # a stale line would cost iterations
+        resumed.add(report["resumed_at"])
+    assert len(resumed) > 1
