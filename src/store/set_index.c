@@ -13,7 +13,7 @@ void store_index_free(struct store_index *index)
 {
     free(index->versions);
     free(index->pieces);
-    *index = (struct store_index){0};
+    memset(index, 0, sizeof *index);
 }
 
 static size_t version_bytes(const struct store_index_head *head)
@@ -29,21 +29,16 @@ static size_t piece_bytes(const struct store_index_head *head)
 static int fill(struct store_index *index, const struct store_index_head *head,
                 const void *versions, const void *pieces, size_t extra)
 {
-    struct store_index made = {
-        .head = *head,
-        .versions = calloc((size_t)head->versions + 1, sizeof(struct store_version)),
-        .pieces = calloc(head->pieces + extra + 1, sizeof(struct store_piece)),
-    };
-    if (!made.versions || !made.pieces) {
-        store_index_free(&made);
-        return core_fail_memory();
-    }
-    if (head->versions > 0)
-        memcpy(made.versions, versions, version_bytes(head));
-    if (head->pieces > 0)
-        memcpy(made.pieces, pieces, piece_bytes(head));
     store_index_free(index);
-    *index = made;
+    index->versions = calloc((size_t)head->versions + 1, sizeof *index->versions);
+    index->pieces = calloc(head->pieces + extra + 1, sizeof *index->pieces);
+    if (!index->versions || !index->pieces)
+        return core_fail_memory();
+    index->head = *head;
+    if (head->versions > 0)
+        memcpy(index->versions, versions, version_bytes(head));
+    if (head->pieces > 0)
+        memcpy(index->pieces, pieces, piece_bytes(head));
     return 0;
 }
 
@@ -174,4 +169,12 @@ uint64_t store_index_bytes(const struct store_index *index, int64_t version)
         if (store_piece_in(&index->pieces[i], version))
             bytes += index->pieces[i].bytes;
     return bytes;
+}
+
+bool store_index_has_bytes(const struct store_index *index)
+{
+    for (size_t i = 0; i < index->head.pieces; i++)
+        if (index->pieces[i].bytes > 0)
+            return true;
+    return false;
 }

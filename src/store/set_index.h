@@ -97,6 +97,9 @@ void store_index_retain(struct store_index *index, int64_t keep);
 /* The bytes of all objects in a version; for version 0, the declared size. */
 uint64_t store_index_bytes(const struct store_index *index, int64_t version);
 
+/* Whether any version has any. */
+bool store_index_has_bytes(const struct store_index *index);
+
 static inline int64_t store_index_newest(const struct store_index *index)
 {
     return index->head.versions ? index->versions[index->head.versions - 1].number : 0;

@@ -113,14 +113,6 @@ static int find_numbered(const struct store_site *site, const struct store_index
     return core_agree(site->comm, error);
 }
 
-static bool holds_bytes(const struct store_index *index)
-{
-    for (size_t i = 0; i < index->head.pieces; i++)
-        if (index->pieces[i].bytes)
-            return true;
-    return false;
-}
-
 /* Collective: sets set->version and set->stamp, and makes `index` hold that version. A rank with
  * no bytes has no vote, and follows the others. */
 static int choose(struct store_set *set, struct store_index *index, bool votes)
@@ -219,8 +211,8 @@ static int start(struct store_set *set, const struct store_set_options *options)
         error = load_index(set, &index);
     if (!error) {
         bool is_lost = !set->part && !set->is_new;
-        error =
-            choose(set, &index, !is_lost && (!options->empty || !bearers || holds_bytes(&index)));
+        error = choose(set, &index,
+                       !is_lost && (!options->empty || !bearers || store_index_has_bytes(&index)));
     }
     if (!error) {
         bool unchecked = set->part && set->version < checked;

@@ -52,8 +52,7 @@ static void describe(const struct store_part *part, struct sighting *sighting)
     sighting->condition = store_part_check(part, sighting->checked, INT64_MAX) ? DAMAGED : SOUND;
     sighting->ranks = (int)part->id.ranks;
     sighting->head = index->head;
-    for (size_t i = 0; i < index->head.pieces; i++)
-        sighting->has_bytes |= index->pieces[i].bytes > 0;
+    sighting->has_bytes = store_index_has_bytes(index);
 }
 
 static int look_at(const struct store *directory, int rank, void *context)

@@ -1,8 +1,9 @@
 /* The data of a commit: copying it into slots, and flushing what the program wrote in place. */
 #include "store/set_internal.h"
 
+#include "store/set_snapshot.h"
+
 #include <stdatomic.h>
-#include <string.h>
 
 /* ---- Sharing out pages ---- */
 
@@ -50,16 +51,6 @@ void store_set_parallelize(struct store_set *set, store_set_runner *run, void *p
 
 /* ---- The caller's memory ---- */
 
-/* Copies a page that other threads or RMA may be changing, and sums exactly what was copied. */
-static uint64_t copy_and_sum(const struct store_map *map, const char *memory, size_t page,
-                             size_t size)
-{
-    _Alignas(STORE_LINE) char still[STORE_PAGE];
-    memcpy(still, memory + page * STORE_PAGE, size);
-    store_copy(map, map->base + page * STORE_PAGE, still, size);
-    return store_page_sum(still, size, page);
-}
-
 static void copy_pages(struct work *work, size_t first, size_t end)
 {
     struct store_object *object = work->object;
@@ -68,13 +59,14 @@ static void copy_pages(struct work *work, size_t first, size_t end)
     for (size_t page = first; (page = store_pages_next(&slot->stale, page)) < end; page++) {
         size_t at = page * STORE_PAGE, size = store_page_size(object->piece.bytes, page);
         if (store_pages_has(&object->changed, page)) {
-            uint64_t sum = copy_and_sum(&slot->map, object->memory, page, size);
+            uint64_t sum = store_snapshot_page(&slot->map, page, object->memory + at, size);
             sum_change += sum - object->sums[page];
             object->sums[page] = sum;
         } else {
             store_copy(&slot->map, slot->map.base + at, object->current->map.base + at, size);
         }
     }
+    store_snapshot_end();
     work->sum_change += sum_change;
 }
 
