@@ -1,0 +1,320 @@
+/* What `mpipmem ls`, `verify`, `prune` and `rm` do for windows, states and solves. */
+#include "core/error.h"
+#include "core/job.h"
+#include "store/set_home.h"
+#include "tools/tool.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A set whose parts are all unreadable goes by the name of its directory. */
+static const char *name_of(const struct store_listing *set)
+{
+    return set->id ? set->id->name : strrchr(set->directory->path, '/') + 1;
+}
+
+static const char *kind_of(const struct store_listing *set)
+{
+    return set->id ? store_home_kind(set->id) : "set";
+}
+
+/* Starts a line of findings. */
+static void introduce(const struct store_listing *set)
+{
+    core_print_name(stdout, set->store->path);
+    printf(": %s ", kind_of(set));
+    core_print_name(stdout, name_of(set));
+}
+
+/* ---- ls ---- */
+
+struct summary {
+    int parts, unreadable;
+    int64_t least, most; /* of the parts' newest versions */
+    uint64_t bytes;
+};
+
+static int summarize(const struct store *directory, int rank, void *context)
+{
+    struct summary *summary = context;
+    struct store_part *part;
+    if (store_part_open(directory, rank, &part)) {
+        summary->unreadable++;
+        return 0;
+    }
+    int64_t newest = store_index_newest(&part->index);
+    summary->least = summary->parts++ ? CORE_MIN(summary->least, newest) : newest;
+    summary->most = CORE_MAX(summary->most, newest);
+    summary->bytes += store_part_footprint(part);
+    store_part_close(part);
+    return 0;
+}
+
+static int list_set(const struct store_listing *set, void *unused)
+{
+    (void)unused;
+    struct summary summary = {0};
+    int error = set->deleted ? 0 : store_home_each(set->directory, summarize, &summary);
+    if (error || set->deleted)
+        return error;
+    char state[64], name[sizeof *set->id + 128];
+    int length = snprintf(state, sizeof state, "v%" PRId64, summary.least);
+    if (summary.most > summary.least)
+        length += snprintf(state + length, sizeof state - length, "-%" PRId64, summary.most);
+    snprintf(state + length, sizeof state - length, "%s", set->in_use ? ",open" : "");
+    if (set->id)
+        snprintf(name, sizeof name, "%s (%d of %" PRIu32 " ranks, %.1f MiB, namespace %s)",
+                 set->id->name, summary.parts, set->id->ranks, (double)summary.bytes / CORE_MIB,
+                 set->id->namespace_);
+    tool_list_row(kind_of(set), 0, summary.unreadable ? "damaged" : state, set->store->path,
+                  set->id ? name : name_of(set));
+    return 0;
+}
+
+int tool_list_sets(const struct store *store, const struct tool_options *options)
+{
+    (void)options;
+    return store_home_list(store, list_set, NULL);
+}
+
+/* ---- Acting on the sets that a command names ---- */
+
+typedef int action(const struct store_listing *set, const struct store_home *home,
+                   const struct tool_options *options);
+
+struct command {
+    const struct tool_options *options;
+    action *act;
+    int found;
+    int error; /* the last one; the others have been printed */
+    char message[CORE_MESSAGE_MAX];
+};
+
+static bool is_meant(const struct store_listing *set, const struct tool_options *options)
+{
+    const char *namespace_ = options->hints.namespace_;
+    if (set->id && *namespace_ && strcmp(set->id->namespace_, namespace_) != 0)
+        return false;
+    return !options->target || strcmp(name_of(set), options->target) == 0;
+}
+
+static int act_on(const struct store_listing *set, void *context)
+{
+    struct command *command = context;
+    if (!is_meant(set, command->options) || (set->in_use && !command->options->target))
+        return 0;
+    command->found += !set->deleted;
+    struct store_home home;
+    int error = store_home_open(set->store, set->key, STORE_LOCK_WAIT, &home);
+    if (!error)
+        error = command->act(set, &home, command->options);
+    else if (error == MPI_ERR_FILE_IN_USE)
+        core_describe("%s \"%s\" is in use in %s", kind_of(set), name_of(set), set->store->path);
+    if (error) {
+        if (command->error)
+            core_warn("%s", command->message);
+        command->error = error;
+        snprintf(command->message, sizeof command->message, "%s", core_message());
+    }
+    store_home_close(&home);
+    return 0;
+}
+
+static int run(const struct store *store, const struct tool_options *options, action *act,
+               int *found)
+{
+    struct command command = {.options = options, .act = act};
+    int error = store_home_list(store, act_on, &command);
+    *found += command.found;
+    return error || !command.error ? error : core_fail(command.error, "%s", command.message);
+}
+
+/* ---- verify ---- */
+
+/* The parts that were read, in all of this process's stores. */
+static struct seen {
+    uint64_t key;
+    uint32_t rank, ranks;
+    bool has_bytes;
+    struct store_index_head head;
+} * seen;
+static int seen_count;
+
+static int remember(const struct store_part *part)
+{
+    struct seen *more = realloc(seen, (seen_count + 1) * sizeof *more);
+    if (!more)
+        return core_fail_memory();
+    seen = more;
+    seen[seen_count++] = (struct seen){store_home_key(&part->id), part->id.rank, part->id.ranks,
+                                       store_index_has_bytes(&part->index), part->index.head};
+    return 0;
+}
+
+struct verdict {
+    const struct store_listing *set;
+    int damaged;
+};
+
+static int verify_part(const struct store *directory, int rank, void *context)
+{
+    struct verdict *verdict = context;
+    struct store_part *part;
+    int fault = store_part_open(directory, rank, &part);
+    int error = fault ? 0 : remember(part);
+    if (!fault)
+        fault = store_part_check(part, 0, INT64_MAX);
+    introduce(verdict->set);
+    printf(", rank %d: ", rank);
+    if (fault)
+        core_print_name(stdout, core_message());
+    else
+        printf("ok, at version %" PRId64, store_index_newest(&part->index));
+    putchar('\n');
+    verdict->damaged += fault != 0;
+    store_part_close(part);
+    return error;
+}
+
+static int verify(const struct store_listing *set, const struct store_home *home,
+                  const struct tool_options *options)
+{
+    (void)options;
+    struct verdict verdict = {.set = set};
+    int error = set->deleted ? 0 : store_home_each(home->directory, verify_part, &verdict);
+    if (error || !verdict.damaged)
+        return error;
+    return core_fail(MPI_ERR_IO, "%s \"%s\" is damaged in %s", kind_of(set), name_of(set),
+                     set->store->path);
+}
+
+int tool_verify_sets(const struct store *store, const struct tool_options *options, int *found)
+{
+    return run(store, options, verify, found);
+}
+
+/* Collective: gives every rank all that any has seen. */
+static int pool_seen(void)
+{
+    int mine = seen_count * (int)sizeof *seen, total = 0;
+    PMPI_Allreduce(&mine, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    int *sizes = calloc(2 * (size_t)core_job.size, sizeof *sizes), *starts = sizes + core_job.size;
+    struct seen *all = calloc(total / sizeof *all + 1, sizeof *all);
+    int error = core_agree(MPI_COMM_WORLD, sizes && all ? 0 : core_fail_memory());
+    if (!error) {
+        PMPI_Allgather(&mine, 1, MPI_INT, sizes, 1, MPI_INT, MPI_COMM_WORLD);
+        for (int rank = 1; rank < core_job.size; rank++)
+            starts[rank] = starts[rank - 1] + sizes[rank - 1];
+        PMPI_Allgatherv(seen, mine, MPI_BYTE, all, sizes, starts, MPI_BYTE, MPI_COMM_WORLD);
+    }
+    free(sizes);
+    free(seen);
+    seen = all;
+    seen_count = error ? 0 : total / (int)sizeof *all;
+    return error;
+}
+
+static int compare_seen(const void *left, const void *right)
+{
+    const struct seen *a = left, *b = right;
+    return a->key != b->key ? (a->key < b->key ? -1 : 1) : (int)a->rank - (int)b->rank;
+}
+
+/* The first rank of a set whose bytes are in none of its parts, which are sorted; or -1. */
+static int64_t first_missing(const struct seen *parts, const struct seen *end)
+{
+    const struct seen *latest = parts;
+    for (const struct seen *part = parts; part < end; part++)
+        latest = part->head.settled > latest->head.settled ? part : latest;
+    int64_t next = 0, missing = -1;
+    uint32_t bearers = 0;
+    for (const struct seen *part = parts; part < end; part++) {
+        if (part->head.opened < latest->head.settled || part->rank < next)
+            continue;
+        missing = missing < 0 && part->rank > next ? next : missing;
+        bearers += part->has_bytes || part->head.declared > 0;
+        next = part->rank + 1;
+    }
+    if (!latest->head.settled || bearers >= latest->head.bearers)
+        return -1;
+    return missing < 0 && next < latest->ranks ? next : missing;
+}
+
+int tool_verify_sets_complete(const struct tool_options *options)
+{
+    int error = core_job.size > 1 ? pool_seen() : 0;
+    if (seen_count > 0)
+        qsort(seen, seen_count, sizeof *seen, compare_seen);
+    for (int first = 0, end = 0; first < seen_count && !error; first = end) {
+        while (end < seen_count && seen[end].key == seen[first].key)
+            end++;
+        int64_t rank = first_missing(seen + first, seen + end);
+        if (rank >= 0)
+            error = core_fail(MPI_ERR_IO,
+                              "the versions of rank %" PRId64 " of \"%s\" are missing from these "
+                              "stores; those of other hosts count only under mpiexec",
+                              rank, options->target);
+    }
+    free(seen);
+    seen = NULL;
+    seen_count = 0;
+    return error;
+}
+
+/* ---- prune and rm ---- */
+
+static int prune(const struct store_listing *set, const struct store_home *home,
+                 const struct tool_options *options)
+{
+    if (set->deleted)
+        return store_home_clear(home);
+    int count = 0, error = store_home_sweep(home);
+    if (!error && options->target && options->keep > 0)
+        error = store_home_retain(home, options->keep, &count);
+    if (count > 0) {
+        introduce(set);
+        printf(": removed %d version%s\n", count, count == 1 ? "" : "s");
+    }
+    return error;
+}
+
+int tool_prune_sets(const struct store *store, const struct tool_options *options, int *found)
+{
+    return run(store, options, prune, found);
+}
+
+static int remove_set(const struct store_listing *set, const struct store_home *home,
+                      const struct tool_options *options)
+{
+    (void)set, (void)options;
+    int error = store_home_condemn(home);
+    return error ? error : store_home_clear(home);
+}
+
+struct namespaces {
+    const struct tool_options *options;
+    char first[sizeof((struct store_part_id *)NULL)->namespace_];
+};
+
+static int refuse_second_namespace(const struct store_listing *set, void *context)
+{
+    struct namespaces *met = context;
+    if (set->deleted || !set->id || !is_meant(set, met->options))
+        return 0;
+    if (*met->first && strcmp(met->first, set->id->namespace_) != 0)
+        return core_fail(MPI_ERR_ARG,
+                         "\"%s\" is in the namespaces \"%s\" and \"%s\": choose one with "
+                         "MPIPMEM_NAMESPACE, or all with --force",
+                         set->id->name, met->first, set->id->namespace_);
+    memcpy(met->first, set->id->namespace_, sizeof met->first);
+    return 0;
+}
+
+int tool_remove_sets(const struct store *store, const struct tool_options *options, int *found)
+{
+    struct namespaces met = {.options = options};
+    int error = options->force ? 0 : store_home_list(store, refuse_second_namespace, &met);
+    *found += error != 0;
+    return error ? error : run(store, options, remove_set, found);
+}
