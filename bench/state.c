@@ -12,10 +12,17 @@
 
 enum { EDGE = 200, QUICK_EDGE = 24, HEAVY_SWEEPS = 4, WARM_UP = 3 };
 
-enum scheme { VOLATILE, FLUSH_ONLY, PAIR, PAIR_OVERLAPPED, COPIED, TRANSACTION, SCHEMES };
+enum scheme { VOLATILE, FLUSH_ONLY, PAIR, OVERLAPPED, THREADED, COPIED, TRANSACTION, SCHEMES };
 
 static const char *const scheme_names[SCHEMES] = {
-    "volatile", "flush alone", "pair", "pair, begin and end", "copied", "libpmemobj transaction"};
+    [VOLATILE] = "volatile",
+    [FLUSH_ONLY] = "flush alone",
+    [PAIR] = "pair",
+    [OVERLAPPED] = "pair, begin and end",
+    [THREADED] = "pair, two flush threads",
+    [COPIED] = "copied",
+    [TRANSACTION] = "libpmemobj transaction",
+};
 
 struct grid {
     const struct bench *bench;
@@ -30,6 +37,11 @@ struct run {
     PMEMobjpool *pool;
     char pool_path[PATH_MAX];
 };
+
+static bool in_place(const struct run *run)
+{
+    return run->scheme == PAIR || run->scheme == OVERLAPPED || run->scheme == THREADED;
+}
 
 /* Ranks are stacked along z. The bottom face is held at 1, the others at 0. */
 static void fill_ghosts(const struct grid *grid, double *u)
@@ -78,9 +90,9 @@ static void iterate(const struct grid *grid, struct run *run, int sweeps)
                           pmemobj_tx_add_range_direct(run->next, grid->bytes) == 0,
                       "a libpmemobj transaction");
     compute(grid, run->u, run->next, sweeps);
-    if (run->scheme == PAIR || run->scheme == COPIED)
+    if (run->state && run->scheme != OVERLAPPED)
         BENCH_MPI(mpipmem_state_commit(run->state));
-    if (run->scheme == PAIR_OVERLAPPED)
+    if (run->scheme == OVERLAPPED)
         BENCH_MPI(mpipmem_state_commit_begin(run->state));
     if (run->scheme == FLUSH_ONLY)
         pmem_persist(run->next, grid->bytes);
@@ -88,7 +100,7 @@ static void iterate(const struct grid *grid, struct run *run, int sweeps)
         pmemobj_tx_commit();
         bench_require(pmemobj_tx_end() == 0, "a libpmemobj commit");
     }
-    if (run->scheme == PAIR || run->scheme == PAIR_OVERLAPPED)
+    if (in_place(run))
         return;
     double *older = run->u;
     run->u = run->next;
@@ -105,10 +117,11 @@ static double *zeros(const struct grid *grid)
     return array;
 }
 
-static mpipmem_state *open_state(const struct grid *grid, const char *name)
+static mpipmem_state *open_state(const struct grid *grid, const char *name, bool threaded)
 {
     mpipmem_state *state;
     MPI_Info info = bench_info(grid->bench, false);
+    MPI_Info_set(info, "pmem_flush_threads", threaded ? "2" : "1");
     BENCH_MPI(mpipmem_state_open(MPI_COMM_WORLD, name, info, &state));
     MPI_Info_free(&info);
     return state;
@@ -128,8 +141,8 @@ static void open_pool(const struct grid *grid, struct run *run)
 
 static void set_up(const struct grid *grid, struct run *run)
 {
-    if (run->scheme == PAIR || run->scheme == PAIR_OVERLAPPED) {
-        run->state = open_state(grid, scheme_names[run->scheme]);
+    if (in_place(run)) {
+        run->state = open_state(grid, scheme_names[run->scheme], run->scheme == THREADED);
         BENCH_MPI(mpipmem_state_alloc_pair(run->state, "u", grid->bytes, (void *)&run->u,
                                            (void *)&run->next));
     } else if (run->scheme == TRANSACTION) {
@@ -139,8 +152,8 @@ static void set_up(const struct grid *grid, struct run *run)
         run->next = zeros(grid);
     }
     if (run->scheme == COPIED) {
-        run->state = open_state(grid, "odd");
-        run->state_of_u = open_state(grid, "even");
+        run->state = open_state(grid, "odd", false);
+        run->state_of_u = open_state(grid, "even", false);
         BENCH_MPI(mpipmem_state_add(run->state, "u", run->next, grid->bytes));
         BENCH_MPI(mpipmem_state_add(run->state_of_u, "u", run->u, grid->bytes));
     }
@@ -155,7 +168,7 @@ static void tear_down(struct run *run)
     if (run->scheme == TRANSACTION) {
         pmemobj_close(run->pool);
         unlink(run->pool_path);
-    } else if (run->scheme != PAIR && run->scheme != PAIR_OVERLAPPED) {
+    } else if (!in_place(run)) {
         free(run->u);
         free(run->next);
     }
@@ -170,7 +183,7 @@ static double time_iteration(const struct grid *grid, struct run *run, int sweep
     iterate(grid, run, sweeps);
     iterate(grid, run, sweeps);
     double seconds = bench_stop(start) / 2;
-    if (run->scheme == PAIR_OVERLAPPED)
+    if (run->scheme == OVERLAPPED)
         BENCH_MPI(mpipmem_state_commit_end(run->state));
     return seconds;
 }
@@ -189,7 +202,7 @@ static void measure(const struct bench *bench, int sweeps, const char *group)
         for (int i = 0; i < WARM_UP; i++)
             iterate(&grid, &runs[scheme], sweeps);
     }
-    BENCH_MPI(mpipmem_state_commit_end(runs[PAIR_OVERLAPPED].state));
+    BENCH_MPI(mpipmem_state_commit_end(runs[OVERLAPPED].state));
 
     for (int repeat = 0; repeat < bench->repeats; repeat++)
         for (int scheme = 0; scheme < SCHEMES; scheme++)

@@ -24,6 +24,7 @@ enum {
 struct piece {
     bool open, wanted_open;
     bool hot, was_hot; /* in this interval and the one before */
+    bool expected;     /* to be hot in the next interval */
     bool just_closed;
     uint8_t streak;   /* hot intervals in a row, up to MERGE_AFTER + 1 */
     uint8_t idle;     /* cold intervals in a row while open */
@@ -224,7 +225,7 @@ static size_t examine_open(struct store_tracker *tracker, const char *last, size
 {
     size_t first = first_page(tracker, index);
     size_t end = first_page(tracker, index + 1);
-    if (tracker->pieces[index].was_hot && sample_is_hot(tracker, last, first, end)) {
+    if (tracker->pieces[index].expected && sample_is_hot(tracker, last, first, end)) {
         store_bits_set(tracker->changed, first, end);
         return end - first;
     }
@@ -290,7 +291,7 @@ static void open_ahead(struct store_tracker *tracker)
         while (pace < at - from && pace < STORE_MAX_PACE)
             pace *= 2;
         for (size_t ahead = at; ahead < at + pace && ahead < tracker->piece_count; ahead++) {
-            pieces[ahead].wanted_open = true;
+            pieces[ahead].wanted_open = pieces[ahead].expected = true;
             pieces[ahead].idle = 0;
         }
     }
@@ -379,7 +380,7 @@ void store_tracker_collect(struct store_tracker *tracker, const void *last,
         piece->was_hot = piece->hot;
         size_t heat = piece->open || !tracker->watcher ? examine_open(tracker, last, index)
                                                        : examine_watched(tracker, last, index);
-        piece->hot =
+        piece->expected = piece->hot =
             heat * HOT_SHARE >= first_page(tracker, index + 1) - first_page(tracker, index);
     }
     if (tracker->watcher)
