@@ -7,11 +7,12 @@ have_fortran="left out"
 AS_IF([test "$enable_fortran" != no], [
   have_fortran="left out (Debian: gfortran, version 12 or later)"
   AC_PATH_PROGS([MPIFC], [$MPIFC mpifort mpif90], [], [`AS_DIRNAME(["$MPICC"])`])
-  AC_MSG_CHECKING([whether ${MPIFC:-mpifort} builds the Fortran module])
+  AC_MSG_CHECKING([whether ${MPIFC:-mpifort} builds the Fortran module and an MPI program])
   module_source=`cd "$srcdir" && pwd`/include/mpipmem.F90
   mkdir conftest.fortran
+  printf 'use mpi\nend\n' >conftest.fortran/user.f90
   AS_IF([test -n "$MPIFC" &&
-         (cd conftest.fortran && "$MPIFC" -c "$module_source") >&AS_MESSAGE_LOG_FD 2>&1], [
+         (cd conftest.fortran && "$MPIFC" -c "$module_source" user.f90) >&AS_MESSAGE_LOG_FD 2>&1], [
     AC_MSG_RESULT([yes])
     dnl Where the C compiler is of another family, it does not look there by itself.
     binding=`"$MPIFC" -print-file-name=include/ISO_Fortran_binding.h 2>/dev/null`
