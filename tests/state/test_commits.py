@@ -53,6 +53,12 @@ def test_threads_share_copies_and_flushes(cluster):
     assert restore(cluster, 1, objects) == 4
 
 
+def test_a_disk_no_manager_and_no_close(cluster):
+    hints = {"path": cluster.dir / "store", "threads": "disable"}
+    run(cluster, 2, f"open:s {OBJECTS} run:1 overlap:3", **hints)
+    assert restore(cluster, 2, **hints) == 2
+
+
 def test_older_versions_can_be_opened(cluster):
     run(cluster, 2, f"open:s {OBJECTS} run:4 overlap:6 close", keep=3)
     assert restore(cluster, 2, f"close hint:pmem_version:4 open:s {OBJECTS}", keep=3) == 4
