@@ -89,6 +89,7 @@ static void note_entry(const char *name, const char *durable, enum fate fate)
     REQUIRE(link(name, durable) == 0 || mkdir(durable, 0700) == 0);
 }
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's name is reserved
 int fdatasync(int fd)
 {
     char name[64], durable[PATH_MAX], data[BYTES];
