@@ -127,11 +127,12 @@ bool store_object_restored(const struct store_object *object);
 void *store_object_last(const struct store_object *object);
 void *store_object_next(const struct store_object *object);
 
-/* PAIR: the next commit takes the last version again, as it is then, and moves neither pointer. */
+/* PAIR: the next commit takes the last version again, and moves neither pointer. It flushes
+ * nothing, so pass any range that has changed there to store_object_flush. */
 void store_object_hold(struct store_object *object);
 
-/* FIXED: starts to flush a range. This thread's next commit or store_set_fence completes it.
- * The object outlives the job once a commit has followed its addition. */
+/* Starts to flush a range of store_object_last. This thread's next commit or store_set_fence
+ * completes it. The object outlives the job once a commit has followed its addition. */
 void store_object_flush(struct store_object *object, size_t offset, size_t bytes);
 
 /* FIXED: copies into a range and starts to flush it. */

@@ -32,6 +32,7 @@ struct store_object {
     /* A pair */
     struct store_slot *next;
     bool held;                 /* it sits out the next turn */
+    bool unflushed;            /* the last seal left its current slot to be flushed */
     struct store_slot *before; /* what was current, until the commit is over */
     struct store_piece piece_before;
 

@@ -128,8 +128,9 @@ void store_object_hold(struct store_object *object)
 
 static void turn_pair(struct store_object *object)
 {
+    /* What the program wrote before the first commit has never been flushed. */
+    object->unflushed = !object->held || !object->piece.written;
     if (object->held) {
-        store_pages_add_all(&object->current->unsent);
         object->held = false;
         return;
     }
@@ -199,7 +200,7 @@ int store_objects_flush(struct store_set *set)
     struct store_object *object;
     int error = 0;
     TAILQ_FOREACH(object, &set->objects, link)
-    if (!error && is_pair(object))
+    if (!error && object->unflushed)
         error = share_out(
             set,
             &(struct work){.object = object, .slot = object->current, .on_pages = flush_pages});
