@@ -1,0 +1,147 @@
+/* A file's errors, size, mode and hints. */
+#include "mpiio-cache/file.h"
+
+#include "core/error.h"
+#include "core/manager.h"
+#include "core/mpi_next.h"
+
+struct core_handles cache_files;
+
+int cache_file_permits(const struct cache_file *file, unsigned how)
+{
+    if (!file->cache)
+        return core_fail(MPI_ERR_FILE, "MPI_Finalize has closed %s", file->name);
+    if (how & CACHE_READ && file->amode & MPI_MODE_WRONLY)
+        return core_fail(MPI_ERR_ACCESS, "%s is open for writing only", file->name);
+    if (how & CACHE_WRITE && file->amode & MPI_MODE_RDONLY)
+        return core_fail(MPI_ERR_READ_ONLY, "%s is open for reading only", file->name);
+    if (how & (CACHE_AT | CACHE_OWN) && file->amode & MPI_MODE_SEQUENTIAL)
+        return core_fail(MPI_ERR_UNSUPPORTED_OPERATION, "%s is open for sequential access only",
+                         file->name);
+    return 0;
+}
+
+/* Such an error is the code, negated. */
+int cache_file_raised(int code)
+{
+    return -code;
+}
+
+int cache_file_raise(MPI_File handle, int error)
+{
+    return error < 0 ? -error : core_raise_file(handle, error);
+}
+
+int cache_file_confer(MPI_Comm comm, int error, int64_t *values, int count)
+{
+    int ranks;
+    PMPI_Comm_size(comm, &ranks);
+    if (ranks == 1)
+        return error;
+
+    /* Requests that are served during the wait may overwrite the thread's message. */
+    char message[CORE_MESSAGE_MAX] = "";
+    int class = error < 0 ? core_from_mpi(-error) : error;
+    if (error)
+        snprintf(message, sizeof message, "%s", core_message());
+    int64_t all[1 + CACHE_CONFER_MAX] = {error != 0};
+    for (int i = 0; i < count; i++)
+        all[1 + i] = values[i];
+    MPI_Request request;
+    int code = PMPI_Iallreduce(MPI_IN_PLACE, all, 1 + count, MPI_INT64_T, MPI_MAX, comm, &request);
+    if (code || (code = core_wait(&request, MPI_STATUS_IGNORE)))
+        return core_nonzero(core_from_mpi(code));
+    for (int i = 0; i < count; i++)
+        values[i] = all[1 + i];
+    if (!all[0])
+        return error;
+    class = core_agree(comm, error ? core_fail(class, "%s", message) : 0);
+    return error < 0 ? error : core_nonzero(class);
+}
+
+int cache_file_agree_on(const struct cache_file *file, int error, int64_t value, const char *what)
+{
+    int64_t range[] = {value, ~value};
+    error = cache_file_confer(file->comm, error, range, 2);
+    if (!error && range[0] != ~range[1])
+        return core_fail(MPI_ERR_NOT_SAME, "%s must be the same on all ranks", what);
+    return error;
+}
+
+int cache_file_sync(struct cache_file *file)
+{
+    int error = cache_file_permits(file, 0);
+    if (error)
+        return error;
+    if (file->view.datarep == CACHE_DATAREP_FOREIGN && !(file->amode & MPI_MODE_RDONLY)) {
+        error = cache_file_raised(MPI_NEXT(File_sync)(file->handle));
+        error = cache_file_confer(file->comm, error, NULL, 0);
+    }
+    return error ? error : cache_sync(file->cache);
+}
+
+int cache_file_resize(struct cache_file *file, MPI_Offset size, bool only_grow)
+{
+    int error = size < 0 || size > CACHE_OFFSET_MAX
+                    ? core_fail(MPI_ERR_ARG, "a file cannot have %lld bytes", (long long)size)
+                    : cache_file_permits(file, CACHE_WRITE | CACHE_AT);
+    error = cache_file_agree_on(file, error, size, "the size");
+    return error ? error : cache_resize(file->cache, size, only_grow);
+}
+
+int cache_file_get_size(struct cache_file *file, MPI_Offset *size)
+{
+    int64_t bytes;
+    int error = size ? cache_file_permits(file, 0) : cache_file_null_result();
+    if (!error && !(error = cache_get_size(file->cache, &bytes)))
+        *size = bytes;
+    return error;
+}
+
+int cache_file_set_atomicity(struct cache_file *file, int flag)
+{
+    int error = cache_file_agree_on(file, 0, flag != 0, "the atomicity");
+    if (!error)
+        file->atomic = flag;
+    return error;
+}
+
+int cache_file_give_int(int *result, int value)
+{
+    if (!result)
+        return cache_file_null_result();
+    *result = value;
+    return 0;
+}
+
+/* Our hints are fixed at the open, so they are only checked. The others go to MPI. */
+int cache_file_set_info(struct cache_file *file, MPI_Info info)
+{
+    struct core_hints hints;
+    int error = core_hints_refuse(
+        file->comm, core_hints_read(CORE_FILE, file->name, info, file->rank == 0, &hints));
+    if (error)
+        return error;
+    MPI_Info none = MPI_INFO_NULL;
+    if (info == MPI_INFO_NULL)
+        PMPI_Info_create(&none);
+    int code = MPI_NEXT(File_set_info)(file->handle, info == MPI_INFO_NULL ? none : info);
+    if (none != MPI_INFO_NULL)
+        PMPI_Info_free(&none);
+    return cache_file_confer(file->comm, cache_file_raised(code), NULL, 0);
+}
+
+int cache_file_get_info(MPI_File handle, MPI_Info *info)
+{
+    int code = MPI_NEXT(File_get_info)(handle, info);
+    if (code)
+        return code;
+    const struct cache_file *file = cache_file_find(handle);
+    bool managed = file && file->cache;
+    if (managed) {
+        core_hints_report(&file->hints, *info);
+        cache_report(file->cache, *info);
+    }
+    bool cached = managed && !cache_is_bypassed(file->cache);
+    return PMPI_Info_set(*info, "pmem_cache", cached ? "enable" : "disable");
+}

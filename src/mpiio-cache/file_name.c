@@ -1,0 +1,66 @@
+#include "mpiio-cache/file_name.h"
+
+#include "core/error.h"
+
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool starts_with(const char *name, const char *prefix)
+{
+    return strncasecmp(name, prefix, strlen(prefix)) == 0;
+}
+
+/* Whether the MPI underneath takes what looks like a prefix as part of the name. */
+static bool is_literal(const char *name)
+{
+#ifdef ROMIO_VERSION
+    if (starts_with(name, "ufs:") || starts_with(name, "nfs:"))
+        return false;
+#endif
+    return name[strcspn(name, ":/")] == ':' && access(name, F_OK) == 0;
+}
+
+bool cache_name_resolve(const char *name, char resolved[CACHE_DISK_NAME_MAX])
+{
+    return snprintf(resolved, CACHE_DISK_NAME_MAX, "%s%s", is_literal(name) ? "./" : "", name) <
+           CACHE_DISK_NAME_MAX;
+}
+
+bool cache_name_is_file(const char *resolved)
+{
+    struct cache_disk_stat status;
+    return cache_disk_stat(resolved, &status) == 0 && S_ISREG(status.mode);
+}
+
+enum cache_name_kind cache_name_kind(const char *name)
+{
+    struct cache_disk_stat status;
+    if (!starts_with(name, "pvfs2:"))
+        return CACHE_NAME_POSIX;
+    return cache_disk_stat(name, &status) == -EPROTONOSUPPORT ? CACHE_NAME_FOREIGN
+                                                              : CACHE_NAME_DIRECT;
+}
+
+int cache_name_create(const char *name, int amode)
+{
+    if (amode & MPI_MODE_RDONLY && amode & (MPI_MODE_CREATE | MPI_MODE_EXCL))
+        return core_fail(MPI_ERR_AMODE, "a read-only open cannot create a file");
+    int flags = (amode & MPI_MODE_RDONLY ? CACHE_DISK_READ : CACHE_DISK_WRITE) |
+                (amode & MPI_MODE_CREATE ? CACHE_DISK_CREATE : 0) |
+                (amode & MPI_MODE_EXCL ? CACHE_DISK_EXCLUSIVE : 0);
+    struct cache_disk *disk = NULL;
+    int result = cache_disk_open(name, flags, 0666, &disk);
+    cache_disk_close(disk);
+    return cache_name_error(result, "open", name);
+}
+
+int cache_name_error(int result, const char *verb, const char *name)
+{
+    if (result == 0)
+        return 0;
+    int class = core_fail_errno(-result, "%s", name);
+    return core_fail(class, "cannot %s %s: %s", verb, name, cache_disk_strerror(result));
+}
