@@ -96,10 +96,14 @@ static int open_underneath(struct cache_file *file, MPI_Comm comm, const char *n
     int code = MPI_NEXT(File_open)(comm, file->stand_in ? STAND_IN : name,
                                    file->stand_in ? file->amode & ~creating : file->amode, info,
                                    &file->handle);
+    /* MPICH 5 knows the class of some failures only on the first rank. */
+    int mine = core_from_mpi(code), error = core_agree(file->comm, mine);
+    if (error)
+        file->handle = MPI_FILE_NULL; /* closing one would wait for the ranks that have none */
     if (code)
-        file->handle = MPI_FILE_NULL;
-    if (code || !file->stand_in)
-        return cache_file_raised(code);
+        return cache_file_raised(mine == error ? code : core_error_code(error));
+    if (error || !file->stand_in)
+        return error;
     return core_agree(file->comm, file->rank == 0 ? cache_name_create(name, file->amode) : 0);
 }
 
