@@ -35,6 +35,15 @@ static inline int core_nonzero(int class)
 /* What this thread's last error was. */
 const char *core_message(void);
 
+/* Runs a clean-up that may meet errors of its own, and keeps the message as it was. */
+#define CORE_KEEPING_MESSAGE(statement)                                                            \
+    do {                                                                                           \
+        char kept_[CORE_MESSAGE_MAX];                                                              \
+        snprintf(kept_, sizeof kept_, "%s", core_message());                                       \
+        statement;                                                                                 \
+        core_describe("%s", kept_);                                                                \
+    } while (0)
+
 /* Gives the class of a code that MPI returned, and takes over its text. 0 stays 0. */
 int core_from_mpi(int code);
 

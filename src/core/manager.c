@@ -211,6 +211,13 @@ int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm)
     return core_from_mpi(code ? code : core_wait(&request, MPI_STATUS_IGNORE));
 }
 
+int core_greatest(MPI_Comm comm, int64_t values[], size_t count)
+{
+    MPI_Request request;
+    int code = PMPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_INT64_T, MPI_MAX, comm, &request);
+    return core_from_mpi(code ? code : core_wait(&request, MPI_STATUS_IGNORE));
+}
+
 /* ---- Calling ---- */
 
 static int post(struct core_call *call)

@@ -172,10 +172,15 @@ int core_stores_make(const struct core_place *places, int ranks, struct core_sto
 
 int core_stores_of_comm(MPI_Comm comm, const char *pattern, struct core_stores *stores)
 {
+    return core_stores_of_places(comm, core_place_of(pattern), stores);
+}
+
+int core_stores_of_places(MPI_Comm comm, struct core_place here, struct core_stores *stores)
+{
     int ranks;
     PMPI_Comm_size(comm, &ranks);
     *stores = (struct core_stores){0};
-    struct core_place here = core_place_of(pattern), *places = calloc(ranks, sizeof *places);
+    struct core_place *places = calloc(ranks, sizeof *places);
     int error = core_agree(comm, places ? 0 : core_fail_memory());
     if (!error) {
         error = core_from_mpi(

@@ -42,6 +42,9 @@ int core_stores_make(const struct core_place *places, int ranks, struct core_sto
 /* Collective: the stores of a communicator, whose ranks may differ in `pattern`. */
 int core_stores_of_comm(MPI_Comm comm, const char *pattern, struct core_stores *stores);
 
+/* The same, from each rank's own place. */
+int core_stores_of_places(MPI_Comm comm, struct core_place here, struct core_stores *stores);
+
 /* The stores of the whole job, had all ranks this `pattern`; if NULL, their environment's. */
 int core_stores_of_job(const char *pattern, struct core_stores *stores);
 

@@ -23,8 +23,9 @@ struct cache_run {
 /* A single piece up to this long, written by itself, is whole or absent after a crash. */
 #define CACHE_ATOMIC_MAX ((int64_t)1 << 20)
 
-/* Sets up what must be there before any file is opened. Call it on every rank, in MPI_Init. */
+/* Call these on every rank: before MPI is initialised, and after it is finalised. */
 void cache_start(void);
+void cache_stop(void);
 
 /*
  * Collective, before the MPI underneath opens the file, and also with pmem_cache=disable: recovers

@@ -164,6 +164,14 @@ void store_copy(const struct store_map *map, void *to, const void *from, size_t 
     }
 }
 
+void store_stream(const struct store_map *map, void *to, const void *from, size_t bytes)
+{
+    if (map->flush == CORE_FLUSH_CPU && !map->shadow)
+        pmem_memcpy(to, from, bytes, PMEM_F_MEM_NONTEMPORAL | PMEM_F_MEM_NODRAIN);
+    else
+        store_copy(map, to, from, bytes);
+}
+
 void store_fill(const struct store_map *map, void *to, int value, size_t bytes)
 {
     if (map->flush == CORE_FLUSH_CPU && !map->shadow) {

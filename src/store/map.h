@@ -58,6 +58,9 @@ void store_flush(const struct store_map *map, const void *at, size_t bytes);
 void store_copy(const struct store_map *map, void *to, const void *from, size_t bytes);
 void store_fill(const struct store_map *map, void *to, int value, size_t bytes);
 
+/* store_copy of whole, aligned lines that nobody will read soon: it always bypasses the caches. */
+void store_stream(const struct store_map *map, void *to, const void *from, size_t bytes);
+
 /* A persist point: waits for this thread's flushes to `map`. It fails only where msync does. */
 int store_fence(const struct store_map *map);
 

@@ -33,6 +33,14 @@ enum store_medium store_medium_of(int directory)
     return maps_synchronously(directory) ? STORE_DAX : STORE_DISK;
 }
 
+int64_t store_medium_size(int directory)
+{
+    struct statfs status;
+    if (fstatfs(directory, &status) || !status.f_blocks)
+        return INT64_MAX;
+    return (int64_t)(status.f_blocks * status.f_bsize);
+}
+
 int64_t store_medium_free(int directory)
 {
     struct statfs status;

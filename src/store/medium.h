@@ -10,8 +10,9 @@ enum store_medium {
     STORE_DAX,    /* persistent memory that maps with MAP_SYNC */
 };
 
-/* These take the descriptor of a directory. */
+/* These take the descriptor of a directory; size and free space, that of any file. */
 enum store_medium store_medium_of(int directory);
+int64_t store_medium_size(int directory);
 int64_t store_medium_free(int directory);
 
 /* Half of the free space and, in memory, at most a quarter of what the job may use. */

@@ -152,6 +152,26 @@ int store_open_child(const struct store *parent, const char *name, bool create,
     return finish_open(opened, error, child);
 }
 
+int store_duplicate(const struct store *store, struct store **copy)
+{
+    struct store *opened = malloc(sizeof *opened);
+    if (opened) {
+        *opened = *store;
+        opened->path = strdup(store->path);
+        opened->fd = fcntl(store->fd, F_DUPFD_CLOEXEC, 0);
+    }
+    int error = opened && opened->path ? 0 : core_fail_memory();
+    if (!error && opened->fd < 0)
+        error = core_fail_errno(errno, "cannot open %s", store->path);
+    return finish_open(opened, error, copy);
+}
+
+bool store_exists(const struct store *store)
+{
+    struct stat status;
+    return fstat(store->fd, &status) == 0 && status.st_nlink > 0;
+}
+
 void store_close(struct store *store)
 {
     if (!store)

@@ -31,6 +31,12 @@ int store_open_hinted(struct core_hints *hints, struct store **store);
 int store_open_child(const struct store *parent, const char *name, bool create,
                      struct store **child);
 
+/* Another handle on the same directory. */
+int store_duplicate(const struct store *store, struct store **copy);
+
+/* Whether the directory is still there. */
+bool store_exists(const struct store *store);
+
 /* NULL is accepted. Maps and locks made through a store outlive it. */
 void store_close(struct store *store);
 

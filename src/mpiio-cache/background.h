@@ -1,0 +1,8 @@
+/* The thread that writes back in the background, and that acts on SIGTERM. */
+#ifndef CACHE_BACKGROUND_H
+#define CACHE_BACKGROUND_H
+
+/* Has it look for work now. Safe in a signal handler. */
+void cache_background_wake(void);
+
+#endif

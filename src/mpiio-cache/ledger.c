@@ -1,0 +1,178 @@
+#include "mpiio-cache/ledger.h"
+
+#include "core/error.h"
+#include "core/job.h"
+#include "mpiio-cache/history.h"
+#include "mpiio-cache/marker.h"
+
+#include <string.h>
+
+/* An intent vouches for a minute (wreck.c), so a long write-back renews it. */
+#define RENEWAL (10 * CORE_SECOND)
+
+int cache_fail_disk(int error, const char *verb, const char *name)
+{
+    int class = core_fail_errno(-error, "%s", name);
+    return core_fail(class, "cannot %s %s: %s", verb, name, cache_disk_strerror(error));
+}
+
+int cache_ledger_stamp(struct cache_part *part, struct cache_stamp *stamp)
+{
+    struct cache_disk_stat status = {0};
+    int error = cache_disk_fstat(part->disk, &status);
+    *stamp = (struct cache_stamp){status.ctime_ns, status.size, 0};
+    return error ? cache_fail_disk(error, "examine", part->piece.plan->name) : 0;
+}
+
+static int record_in_part(const struct cache_piece *piece, struct cache_stamp stamp)
+{
+    /* One line: the intent goes last, so that it is never over before the stamp is there. */
+    piece->status->stamp.ctime = stamp.ctime;
+    piece->status->stamp.size = stamp.size;
+    atomic_thread_fence(memory_order_release);
+    piece->status->stamp.intent = stamp.intent;
+    return store_persist(&piece->map, piece->status, sizeof *piece->status);
+}
+
+int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp)
+{
+    pthread_mutex_lock(&part->control->ledger);
+    int error = part->control->writers ? 0 : record_in_part(&part->piece, stamp);
+    pthread_mutex_unlock(&part->control->ledger);
+    return error;
+}
+
+/* Records the stamp in the part and in the marker. The caller holds `ledger`. */
+static int record(struct cache_part *part, struct cache_stamp stamp, bool unsynced, bool flush)
+{
+    const struct cache_piece *piece = &part->piece;
+    if (!cache_part_is_kept(part))
+        return 0;
+    int error = record_in_part(piece, stamp);
+    /* A revived part has no usage, and leaves the marker to whoever leads the recovery. */
+    if (error || !(piece->plan->flags & CACHE_MARKED) || !part->usage)
+        return error;
+
+    struct cache_marker_entry entry = {.unsynced = unsynced, .stamp = stamp};
+    char store[PATH_MAX];
+    cache_piece_store_path(piece, store);
+    snprintf(entry.where, sizeof entry.where, "%.48s:%.150s", core_host_name(), store);
+    if (!part->marker)
+        error = cache_marker_open(piece->plan, true, &part->marker);
+    if (!error && flush && !part->control->marker_named)
+        part->control->marker_named = !(error = cache_marker_flush_name(piece->plan));
+    /* A marker that the user has deleted, with the directory perhaps, has no reader left. */
+    if (error)
+        return error == MPI_ERR_NO_SUCH_FILE ? 0 : error;
+    return cache_marker_write(part->marker, piece->plan->name, piece->plan->index, &entry, flush);
+}
+
+static bool is_unsynced(const struct cache_part *part)
+{
+    return cache_piece_get(&part->piece.status->phase) == CACHE_UNSYNCED;
+}
+
+int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool flush)
+{
+    struct cache_status *status = part->piece.status;
+    int error = 0;
+    pthread_mutex_lock(&part->control->ledger);
+    if (cache_piece_get(&status->phase) != phase) {
+        struct cache_stamp stamp;
+        error = cache_ledger_stamp(part, &stamp);
+        stamp.intent = status->stamp.intent;
+        /* The marker comes first: it warns before there is data, and never of a synced part. */
+        if (!error)
+            error = record(part, stamp, phase == CACHE_UNSYNCED, flush);
+        if (!error)
+            error = cache_piece_set(&part->piece, &status->phase, phase);
+    }
+    pthread_mutex_unlock(&part->control->ledger);
+    return error;
+}
+
+/* With level 2 this node may be lost, and its unflushed writes to the marker with it. */
+static int intend(struct cache_part *part)
+{
+    struct cache_stamp stamp = part->piece.status->stamp;
+    int64_t now = core_date();
+    if (stamp.intent && now - stamp.intent < RENEWAL)
+        return 0;
+    stamp.intent = now;
+    return record(part, stamp, is_unsynced(part), part->levels & CORE_LEVEL_LOG);
+}
+
+int cache_ledger_begin(struct cache_part *part)
+{
+    pthread_mutex_lock(&part->control->ledger);
+    int error = intend(part);
+    part->control->writers += !error;
+    pthread_mutex_unlock(&part->control->ledger);
+    return error;
+}
+
+static int write_pieces(struct cache_part *part, const struct cache_disk_piece *pieces, size_t count)
+{
+    struct cache_control *control = part->control;
+    if (!count)
+        return 0;
+    int64_t bytes = 0;
+    pthread_mutex_lock(&control->ledger);
+    int error = intend(part);
+    for (size_t i = 0; i < count; i++) {
+        bytes += (int64_t)pieces[i].length;
+        if (part->history)
+            cache_history_wrote(part->history, pieces[i].offset, pieces[i].length);
+    }
+    control->unreported |= !part->history;
+    control->changed = true;
+    pthread_mutex_unlock(&control->ledger);
+    if (error)
+        return error;
+
+    store_persist_point();
+    cache_raise(&control->disk_size, (int64_t)(pieces[count - 1].offset + pieces[count - 1].length));
+    error = cache_disk_write_list(part->disk, pieces, count);
+    if (error)
+        return cache_fail_disk(error, "write", part->piece.plan->name);
+    control->written_back += bytes;
+    return 0;
+}
+
+int cache_ledger_end(struct cache_part *part, bool flush)
+{
+    /* The intent lasts until the flush is over, as a power cut may undo any write before it. */
+    int flushed = flush ? cache_disk_flush(part->disk) : 0, error = 0;
+    struct cache_stamp stamp;
+    pthread_mutex_lock(&part->control->ledger);
+    if (--part->control->writers == 0 && !(error = cache_ledger_stamp(part, &stamp)))
+        error = record(part, stamp, is_unsynced(part), false);
+    pthread_mutex_unlock(&part->control->ledger);
+    return flushed ? cache_fail_disk(flushed, "flush", part->piece.plan->name) : error;
+}
+
+void cache_batch_start(struct cache_batch *batch, struct cache_part *part)
+{
+    batch->part = part;
+    batch->error = 0;
+    batch->count = 0;
+}
+
+int cache_batch_finish(struct cache_batch *batch)
+{
+    if (!batch->error)
+        batch->error = write_pieces(batch->part, batch->pieces, batch->count);
+    batch->count = 0;
+    return batch->error;
+}
+
+void cache_batch_add(struct cache_batch *batch, int64_t offset, const void *data, size_t length)
+{
+    /* A request's pieces ascend. */
+    const struct cache_disk_piece *last = batch->count ? &batch->pieces[batch->count - 1] : NULL;
+    if (batch->count == CORE_COUNT(batch->pieces) ||
+        (last && (uint64_t)offset < last->offset + last->length))
+        cache_batch_finish(batch);
+    batch->pieces[batch->count++] =
+        (struct cache_disk_piece){.offset = offset, .data = data, .length = length};
+}

@@ -1,0 +1,43 @@
+/*
+ * A part's dealings with the real file. It records them, in its status and in the marker, before
+ * it has them: recovery must know whether data is missing, and tell our writes from a stranger's.
+ */
+#ifndef CACHE_LEDGER_H
+#define CACHE_LEDGER_H
+
+#include "mpiio-cache/part.h"
+
+/* Describes the failure of the disk layer to `verb` the file, and gives its error class. */
+int cache_fail_disk(int error, const char *verb, const char *name);
+
+/* The real file as it is now, with no intent. */
+int cache_ledger_stamp(struct cache_part *part, struct cache_stamp *stamp);
+
+/* File systems round time stamps, so only an older one can prove a file unchanged. Else 0. */
+static inline int64_t cache_ledger_settled_ctime(int64_t ctime)
+{
+    return core_date() - ctime > 2 * CORE_SECOND ? ctime : 0;
+}
+
+/* Records, in the part alone, that its clean blocks are those of the file with this stamp. */
+int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp);
+
+/* Moves between CACHE_SYNCED and CACHE_UNSYNCED. With `flush`, the marker is flushed. */
+int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool flush);
+
+/* Every write to the real file lies between these. The end flushes the file if asked. */
+int cache_ledger_begin(struct cache_part *part);
+int cache_ledger_end(struct cache_part *part, bool flush);
+
+/* Gathers writes to the real file into few requests. The data must last until the finish. */
+struct cache_batch {
+    struct cache_part *part;
+    int error;
+    size_t count;
+    struct cache_disk_piece pieces[512];
+};
+void cache_batch_start(struct cache_batch *batch, struct cache_part *part);
+void cache_batch_add(struct cache_batch *batch, int64_t offset, const void *data, size_t length);
+int cache_batch_finish(struct cache_batch *batch);
+
+#endif

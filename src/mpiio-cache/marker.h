@@ -1,0 +1,57 @@
+/*
+ * Markers: what lies beside a file, in `.NAME.mpipmem/`, while a cache may hold writes to it.
+ *
+ * A job that reaches none of the stores learns from a marker which of them had unsynced data.
+ * Markers also tell the writes of another cache of the same file, a *friend*, from a stranger's:
+ * one that ends before the others leaves the file's ctime behind, in the name of an empty file.
+ */
+#ifndef CACHE_MARKER_H
+#define CACHE_MARKER_H
+
+#include "mpiio-cache/format.h"
+
+/* Makes the marker, with no part unsynced, and holds it. If the directory forbids it, *marker is NULL. */
+int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_stat *file,
+                        struct cache_disk **marker);
+
+/* Opens the marker of plan->name, job and id. Whoever `holds` it shows that the cache is live. */
+int cache_marker_open(const struct cache_plan *plan, bool holds, struct cache_disk **marker);
+
+/* Seals and writes an entry: that of a part, or the one after the last, which is recovery's. */
+int cache_marker_write(struct cache_disk *marker, const char *file, uint32_t index,
+                       struct cache_marker_entry *entry, bool flush);
+
+/* Makes the marker's name durable. */
+int cache_marker_flush_name(const struct cache_plan *plan);
+
+/*
+ * Removes the marker of plan->name, job and id; with the last one, the directory too. With `vouch`,
+ * the friends learn that the file as it is now is no stranger's work.
+ */
+int cache_marker_remove(const struct cache_plan *plan, bool vouch);
+
+/* Whether another cache has, or had, the file open for writing beside this one. */
+bool cache_marker_has_friends(const struct cache_plan *plan);
+
+/* Whether the file has a marker that may be a dead job's, or else could have none at all. */
+bool cache_marker_calls_for_recovery(const char *file);
+
+struct cache_marker {
+    uint64_t job, id;
+    bool live;
+    bool blank; /* its maker got no further than creating it */
+    struct cache_disk_id file;
+    uint32_t parts;                     /* 0 if the head is damaged */
+    struct cache_marker_entry *entries; /* parts + 1; a damaged one reads as unsynced */
+};
+
+struct cache_markers {
+    struct cache_marker *list;
+    size_t count;
+    int64_t left_ctime; /* the newest that a friend left behind, or 0 */
+};
+
+int cache_markers_read(const char *file, struct cache_markers *markers);
+void cache_markers_free(struct cache_markers *markers);
+
+#endif

@@ -1,0 +1,154 @@
+/* Giving orders about pieces (service.h). */
+#include "mpiio-cache/service.h"
+
+#include "core/error.h"
+#include "core/job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { WINDOW = 64 };
+
+/* Keeps the first error, whose message later calls would overwrite. */
+struct outcome {
+    int error;
+    char message[CORE_MESSAGE_MAX];
+};
+
+static void fan_window(const struct cache_fan *fan, size_t first, size_t count,
+                       struct outcome *outcome)
+{
+    struct core_call calls[WINDOW];
+    struct cache_order orders[WINDOW];
+    int ranks[WINDOW];
+    for (size_t i = 0; i < count; i++) {
+        calls[i].request = (struct core_request){.head = &orders[i], .head_size = sizeof orders[i]};
+        orders[i] = (struct cache_order){0};
+        ranks[i] = fan->start(fan->context, first + i, &orders[i], &calls[i].request);
+        if (ranks[i] >= 0)
+            core_call_start(&calls[i], ranks[i], CORE_SERVICE_CACHE);
+    }
+    /* Our own share of the work comes first, while the others do theirs. */
+    for (int own = 1; own >= 0; own--) {
+        for (size_t i = 0; i < count; i++) {
+            if (ranks[i] < 0 || (ranks[i] == core_job.rank) != own)
+                continue;
+            int error = core_call_finish(&calls[i]);
+            error = fan->done(fan->context, first + i, &calls[i].request, error);
+            if (error && !outcome->error) {
+                outcome->error = error;
+                snprintf(outcome->message, sizeof outcome->message, "%s", core_message());
+            }
+        }
+    }
+}
+
+int cache_fan_out(const struct cache_fan *fan, size_t count)
+{
+    struct outcome outcome;
+    outcome.error = 0;
+    for (size_t first = 0; first < count; first += WINDOW)
+        fan_window(fan, first, CORE_MIN(WINDOW, count - first), &outcome);
+    return outcome.error ? core_fail(outcome.error, "%s", outcome.message) : 0;
+}
+
+void cache_back_off(int round, uint64_t *random)
+{
+    int64_t since = core_now();
+    int64_t time = (int64_t)(core_random(random) % (100 * CORE_MICROSECOND << CORE_MIN(round, 9)));
+    while (core_now() - since < time)
+        core_pause(since);
+}
+
+int cache_route(const struct cache_part *part, struct cache_label label)
+{
+    const struct cache_plan *plan = part->piece.plan;
+    if (!label.copy && label.index == plan->index)
+        return core_job.rank;
+    return part->routes[label.index * (plan->copies + 1) + label.copy];
+}
+
+int cache_ask(const struct cache_part *part, uint32_t index, struct cache_order order,
+              int64_t results[CORE_RESULTS])
+{
+    order.label = (struct cache_label){part->piece.label.id, index, 0};
+    struct core_request request = {.head = &order, .head_size = sizeof order};
+    int error = core_call(cache_route(part, order.label), CORE_SERVICE_CACHE, &request);
+    if (results)
+        memcpy(results, request.result, sizeof request.result);
+    return error;
+}
+
+struct telling {
+    const struct cache_part *part;
+    enum cache_audience audience;
+    struct cache_order order;
+    uint32_t first;
+    int64_t *greatest;
+    int64_t *floors; /* of each part: set by parts, and sent to their journals */
+};
+
+static struct cache_label label_of(const struct telling *telling, size_t i)
+{
+    const struct cache_plan *plan = telling->part->piece.plan;
+    return (struct cache_label){plan->id, telling->first + i / (plan->copies + 1),
+                                i % (plan->copies + 1)};
+}
+
+static int start_telling(void *context, size_t i, struct cache_order *order,
+                         struct core_request *request)
+{
+    const struct telling *telling = context;
+    const struct cache_part *part = telling->part;
+    (void)request;
+    *order = telling->order;
+    order->label = label_of(telling, i);
+    if (!(telling->audience & (order->label.copy ? CACHE_TO_JOURNALS : CACHE_TO_PARTS)))
+        return -1;
+    if (telling->floors && order->label.copy &&
+        !(order->value = telling->floors[order->label.index - telling->first]))
+        return -1;
+    /* Only its host can let go of a part at once. */
+    if (order->verb == CACHE_END && core_manager_runs())
+        return part->routes[telling->first + i];
+    return cache_route(part, order->label);
+}
+
+static int finish_telling(void *context, size_t i, struct core_request *request, int error)
+{
+    const struct telling *telling = context;
+    struct cache_label label = label_of(telling, i);
+    for (int r = 0; r < CORE_RESULTS && telling->greatest; r++)
+        telling->greatest[r] = CORE_MAX(telling->greatest[r], request->result[r]);
+    if (telling->floors && !label.copy && !error)
+        telling->floors[label.index - telling->first] = request->result[0];
+    return error;
+}
+
+static int tell(struct telling *telling, uint32_t parts)
+{
+    return cache_fan_out(&(struct cache_fan){start_telling, finish_telling, telling},
+                         (size_t)parts * (telling->part->piece.plan->copies + 1));
+}
+
+int cache_tell(const struct cache_part *part, enum cache_audience audience, struct cache_order order,
+               int64_t results[CORE_RESULTS])
+{
+    if (results)
+        memset(results, 0, CORE_RESULTS * sizeof *results);
+    return tell(&(struct telling){part, audience, order, .greatest = results}, part->piece.plan->parts);
+}
+
+int cache_tell_write_back(const struct cache_part *part, uint32_t first, uint32_t count,
+                          struct cache_order order)
+{
+    struct telling telling = {part, CACHE_TO_PARTS, order, first, NULL, calloc(count, sizeof(int64_t))};
+    int error = telling.floors ? tell(&telling, count) : core_fail_memory();
+    if (!error) {
+        telling.audience = CACHE_TO_JOURNALS;
+        telling.order.verb = CACHE_TRIM;
+        error = tell(&telling, count);
+    }
+    free(telling.floors);
+    return error;
+}

@@ -1,0 +1,375 @@
+/* Acting on wrecks. A kill at any point leaves what the next recovery needs to do the same again. */
+#include "mpiio-cache/recover.h"
+
+#include "core/error.h"
+#include "mpiio-cache/ledger.h"
+#include "mpiio-cache/scene.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A killed job's ranks do not all end at once. */
+#define DYING (2 * CORE_SECOND)
+
+static void name_marker(const struct cache_scene *scene, const struct cache_marker *marker,
+                        struct cache_plan *plan)
+{
+    *plan = (struct cache_plan){.id = marker->id, .job = marker->job};
+    snprintf(plan->name, sizeof plan->name, "%s", scene->recovery->file);
+}
+
+static int remove_marker(const struct cache_scene *scene, const struct cache_wreck *wreck, bool vouch)
+{
+    struct cache_plan plan;
+    if (!wreck->marker)
+        return 0;
+    name_marker(scene, wreck->marker, &plan);
+    return cache_marker_remove(&plan, vouch);
+}
+
+/* ---- Applying ---- */
+
+struct application {
+    const struct cache_scene *scene;
+    const struct cache_wreck *wreck;
+    struct cache_disk *file;
+};
+
+static int take_stamp(const struct application *application, struct cache_stamp *stamp)
+{
+    struct cache_disk_stat status = {0};
+    int error = cache_disk_fstat(application->file, &status);
+    *stamp = (struct cache_stamp){status.ctime_ns, status.size, 0};
+    return error ? cache_fail_disk(error, "examine", application->scene->recovery->file) : 0;
+}
+
+/* Parts record their own writes to the file. Those of journals and lanes go in the marker. */
+static int record(const struct application *application, int64_t intent)
+{
+    const struct cache_marker *marker = application->wreck->marker;
+    if (!marker || !marker->parts)
+        return 0;
+    struct cache_plan plan;
+    struct cache_disk *disk = NULL;
+    struct cache_marker_entry entry = {0};
+    name_marker(application->scene, marker, &plan);
+    int error = take_stamp(application, &entry.stamp);
+    entry.stamp.intent = intent;
+    if (!error && !(error = cache_marker_open(&plan, false, &disk)))
+        error = cache_marker_write(disk, plan.name, marker->parts, &entry, true);
+    cache_disk_close(disk);
+    return error;
+}
+
+/* Whether the file has any page's worth of a write. If not, the write is absent, and may stay so. */
+static bool has_begun(struct cache_disk *file, int64_t offset, const char *data, int64_t length)
+{
+    char page[STORE_PAGE];
+    for (int64_t at = 0, bytes; at < length; at += bytes) {
+        size_t got;
+        bytes = CORE_MIN(length - at, STORE_PAGE - (offset + at) % STORE_PAGE);
+        if (!cache_disk_read(file, page, bytes, offset + at, &got) && got == (size_t)bytes &&
+            memcmp(page, data + at, bytes) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Writes the bytes that follow `task`, within one chunk: through their part, if there is one. */
+static int put(const struct application *application, struct cache_task *task, size_t bytes)
+{
+    const struct cache_wreck *wreck = application->wreck;
+    for (const struct cache_item *item = wreck->items; item < wreck->items + wreck->count; item++) {
+        if (cache_item_is_chosen_part(application->scene, item) &&
+            item->finding.label.index == task->offset / CACHE_CHUNK % wreck->parts)
+            return cache_scene_ask(application->scene, item, CACHE_PUT, task, bytes, &(struct core_request){0});
+    }
+    store_persist_point();
+    int error = cache_disk_write(application->file, task + 1, bytes, task->offset);
+    return error ? cache_fail_disk(error, "write", application->scene->recovery->file) : 0;
+}
+
+static int apply_lane(const struct application *application, const struct cache_item *item, int lane)
+{
+    struct cache_task *task = calloc(1, sizeof *task + CACHE_ATOMIC_MAX);
+    if (!task)
+        return core_fail_memory();
+    char *data = (char *)(task + 1);
+    struct core_request got = {.in = data, .in_size = CACHE_ATOMIC_MAX};
+    task->lane = lane;
+    int error = cache_scene_ask(application->scene, item, CACHE_GET_LANE, task, 0, &got);
+    int64_t left = (int64_t)got.in_size;
+    task->offset = got.result[0];
+    /* With nothing unsynced, no witness has vouched for the file. */
+    if (!error && !application->wreck->unsynced && !has_begun(application->file, task->offset, data, left))
+        left = 0;
+    while (left && !error) {
+        int64_t bytes = CORE_MIN(left, CACHE_CHUNK - task->offset % CACHE_CHUNK);
+        error = put(application, task, bytes);
+        memmove(data, data + bytes, left -= bytes);
+        task->offset += bytes;
+    }
+    free(task);
+    return error;
+}
+
+static bool is_chosen_journal(const struct cache_scene *scene, const struct cache_item *item)
+{
+    (void)scene;
+    return item->chosen && item->finding.label.copy;
+}
+
+/* A write in a lane had not returned, so it may come after all the others. */
+static int apply_in_order(const struct application *application)
+{
+    const struct cache_scene *scene = application->scene;
+    const struct cache_wreck *wreck = application->wreck;
+    int error = record(application, core_date());
+    if (!error)
+        error = cache_scene_tell(scene, wreck, &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = is_chosen_journal});
+    for (const struct cache_item *item = wreck->items; item < wreck->items + wreck->count; item++) {
+        for (int lane = 0; lane < CACHE_LANES_MAX && !error; lane++) {
+            if (item->chosen && item->finding.lanes >> lane & 1)
+                error = apply_lane(application, item, lane);
+        }
+    }
+    if (!error)
+        error = cache_scene_tell(scene, wreck, &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = cache_item_is_chosen_part});
+    int failed = error ? 0 : cache_disk_flush(application->file);
+    if (failed)
+        error = cache_fail_disk(failed, "flush", scene->recovery->file);
+    return error ? error : record(application, 0);
+}
+
+static int apply(const struct cache_scene *scene, const struct cache_wreck *wreck, struct cache_stamp *stamp)
+{
+    struct cache_recovery *recovery = scene->recovery;
+    struct application application = {scene, wreck, NULL};
+    int flags = CACHE_DISK_WRITE | (recovery->aim == CACHE_FORCE ? CACHE_DISK_CREATE : 0);
+    /* The deleted file's permissions are not known, so a new one is the user's alone. */
+    int failed = cache_disk_open(recovery->file, flags, 0600, &application.file);
+    if (!failed && !scene->exists)
+        failed = cache_disk_flush_parent(recovery->file);
+    int error = failed ? cache_fail_disk(failed, "write", recovery->file) : apply_in_order(&application);
+    if (!error)
+        error = take_stamp(&application, stamp);
+    cache_disk_close(application.file);
+    if (error)
+        return core_fail(error, "%s; its unsynced data stays in the cache", core_message());
+    recovery->applied += wreck->bytes;
+    return 0;
+}
+
+/* ---- Clearing away ---- */
+
+/* Whether the open that asked for this recovery will look for a leftover part there. */
+static bool is_wanted_by_guest(const struct cache_scene *scene, const struct cache_item *item)
+{
+    const struct cache_recovery *recovery = scene->recovery;
+    bool there = false;
+    for (size_t i = 0; i < recovery->guest_count; i++)
+        there |= recovery->guests[i].store == scene->places[item->place].site.identity;
+    return there && !item->finding.label.copy && item->finding.condition == CACHE_DEAD &&
+           item->finding.shelf == CACHE_IN_USE;
+}
+
+static bool is_unwanted(const struct cache_scene *scene, const struct cache_item *item)
+{
+    return !is_wanted_by_guest(scene, item);
+}
+
+static bool is_unread(const struct cache_scene *scene, const struct cache_item *item)
+{
+    (void)scene;
+    return !item->chosen && item->finding.condition != CACHE_DEAD;
+}
+
+static bool is_read(const struct cache_scene *scene, const struct cache_item *item)
+{
+    return !is_unread(scene, item);
+}
+
+/* With a `stamp`, the clean parts are known to match the file, and may stay. */
+static int drop(const struct cache_scene *scene, const struct cache_wreck *wreck, struct cache_stamp stamp)
+{
+    /* What could not be read may still be worth something to the user. */
+    bool keep_unread = wreck->missing && scene->recovery->aim < CACHE_DROP && wreck->verdict != CACHE_REPLACED;
+    struct cache_bidding finish = {.verb = CACHE_FINISH, .wanted = keep_unread ? is_read : NULL, .stamp = stamp};
+    struct cache_bidding remove = {.verb = CACHE_REMOVE, .wanted = stamp.ctime ? is_unwanted : finish.wanted};
+    /* All pieces say that the cache is finished before any goes, so none can seem to be lost. */
+    int error = wreck->finished ? 0 : cache_scene_tell(scene, wreck, &finish);
+    if (!error && keep_unread)
+        error = cache_scene_tell(scene, wreck, &(struct cache_bidding){.verb = CACHE_SET_ASIDE, .wanted = is_unread});
+    if (!error)
+        error = remove_marker(scene, wreck, scene->exists && wreck->verdict <= CACHE_OURS && !wreck->finished);
+    return error ? error : cache_scene_tell(scene, wreck, &remove);
+}
+
+static int set_aside(const struct cache_scene *scene, const struct cache_wreck *wreck)
+{
+    int error = cache_scene_tell(scene, wreck, &(struct cache_bidding){.verb = CACHE_SET_ASIDE});
+    return error ? error : remove_marker(scene, wreck, false);
+}
+
+/* Moves the file's ctime on, so that a store that comes back finds that its data is not wanted. */
+static void disown(const struct cache_scene *scene)
+{
+    struct cache_disk *file;
+    struct cache_disk_stat status;
+    if (!cache_disk_open(scene->recovery->file, CACHE_DISK_WRITE, 0, &file)) {
+        if (!cache_disk_fstat(file, &status))
+            cache_disk_truncate(file, status.size);
+        cache_disk_close(file);
+    }
+}
+
+/* ---- Deciding ---- */
+
+#define ASIDE "they are set aside: `mpipmem recover --force` applies them, `mpipmem rm` drops them"
+
+static bool has_data(const struct cache_wreck *wreck)
+{
+    return wreck->bytes || wreck->missing;
+}
+
+static bool is_unprotected(const struct cache_wreck *wreck)
+{
+    return wreck->sample && !wreck->sample->levels;
+}
+
+/* With pmem_recover=strict, nothing is touched unless all of it can be recovered. */
+static int check(const struct cache_scene *scene, const struct cache_wreck *wreck)
+{
+    const struct cache_recovery *recovery = scene->recovery;
+    for (size_t i = 0; i < wreck->count; i++) {
+        if (wreck->items[i].finding.condition == CACHE_NEWER)
+            return core_fail(MPI_ERR_IO, "%s", wreck->items[i].finding.problem);
+    }
+    if (recovery->aim != CACHE_RECOVER || recovery->hints->recover != CORE_RECOVER_STRICT ||
+        wreck->aside || !has_data(wreck) || is_unprotected(wreck) || wreck->verdict > CACHE_IN_DOUBT)
+        return 0;
+    /* A store that comes back after the others gave up on it is no news. */
+    if (wreck->missing && (wreck->marker || !wreck->sample || !(wreck->sample->flags & CACHE_MARKED)))
+        return core_fail(MPI_ERR_IO,
+                         "unsynced data of %s is missing: %s%s. Recover where it can be reached, or "
+                         "go on without it by pmem_recover=partial or discard",
+                         recovery->file, wreck->loss, wreck->missing > 1 ? ", and more" : "");
+    if (wreck->verdict == CACHE_IN_DOUBT)
+        return core_fail(MPI_ERR_IO,
+                         "%s may have been changed since a crash left %" PRId64 " unsynced bytes. "
+                         "`mpipmem recover --force` applies them; pmem_recover=discard sets them aside",
+                         recovery->file, wreck->bytes);
+    return 0;
+}
+
+/* Why the wreck's data must stay out of the file, or NULL. */
+static const char *objection(const struct cache_scene *scene, const struct cache_wreck *wreck)
+{
+    if (scene->recovery->aim == CACHE_FORCE)
+        return NULL;
+    if (wreck->verdict == CACHE_REPLACED)
+        return scene->exists ? "it has been replaced since" : "it has been deleted since";
+    if (wreck->verdict != CACHE_UNTOUCHED && wreck->verdict != CACHE_OURS)
+        return wreck->verdict == CACHE_REWRITTEN ? "it has been rewritten since" : "it may have been changed since";
+    if (wreck->missing && scene->recovery->hints->recover != CORE_RECOVER_PARTIAL)
+        return wreck->loss;
+    return NULL;
+}
+
+static int settle(struct cache_scene *scene, const struct cache_wreck *wreck)
+{
+    struct cache_recovery *recovery = scene->recovery;
+    struct cache_stamp stamp = {scene->file.ctime_ns, scene->file.size, 0}, none = {0};
+    if (wreck->aside && recovery->aim != CACHE_FORCE)
+        return wreck->finished ? drop(scene, wreck, none) : set_aside(scene, wreck);
+    if (wreck->finished)
+        return drop(scene, wreck, stamp);
+    if (is_unprotected(wreck) && recovery->aim != CACHE_FORCE) {
+        for (size_t i = 0; i < wreck->count && !recovery->incomplete; i++)
+            recovery->incomplete = wreck->items[i].finding.unsynced;
+        if (recovery->incomplete)
+            core_warn("%s lacks writes of a job that crashed with no fail-safe level", recovery->file);
+        struct cache_wreck whole = *wreck;
+        whole.missing = 0;
+        return drop(scene, &whole, none);
+    }
+
+    const char *reason = objection(scene, wreck);
+    if (wreck->missing && wreck->verdict <= CACHE_IN_DOUBT)
+        disown(scene);
+    if (reason && has_data(wreck)) {
+        core_warn("%s does not get the unsynced writes of a crashed job, as %s; %s", recovery->file,
+                  reason, wreck->count ? ASIDE : "none of them is within reach");
+        recovery->incomplete = true;
+        return set_aside(scene, wreck);
+    }
+    int error = !reason && (wreck->unsynced || wreck->buffered) ? apply(scene, wreck, &stamp) : 0;
+    if (!error && wreck->missing) {
+        core_warn("%s lacks unsynced writes of a crashed job: %s%s", recovery->file, wreck->loss,
+                  wreck->missing > 1 ? ", and more" : "");
+        recovery->incomplete = true;
+    }
+    bool alone = scene->wreck_count == 1 && !scene->markers.left_ctime;
+    bool reusable = alone && wreck->verdict == CACHE_UNTOUCHED && !wreck->missing && !wreck->journalled;
+    return error ? error : drop(scene, wreck, reusable ? stamp : none);
+}
+
+static int act(struct cache_scene *scene)
+{
+    struct cache_recovery *recovery = scene->recovery;
+    struct cache_wreck *wrecks = scene->wrecks, *end = wrecks + scene->wreck_count;
+    int error = 0;
+    /* Applying one wreck changes the file, so all are judged first. */
+    for (struct cache_wreck *wreck = wrecks; wreck < end && !error; wreck++) {
+        recovery->live += wreck->live;
+        recovery->aside += !wreck->live && wreck->aside;
+        recovery->dead += !wreck->live && !wreck->aside;
+        if (!wreck->live && recovery->aim == CACHE_RECOVER && !wreck->aside && !wreck->finished)
+            error = cache_wreck_judge(scene, wreck);
+        else
+            wreck->verdict = CACHE_IN_DOUBT;
+        if (!error && !wreck->live && recovery->aim <= CACHE_FORCE)
+            error = check(scene, wreck);
+    }
+    for (struct cache_wreck *wreck = wrecks; wreck < end && !error; wreck++) {
+        if (!wreck->live && recovery->aim <= CACHE_FORCE)
+            error = settle(scene, wreck);
+        else if (!wreck->live && recovery->aim >= (wreck->aside ? CACHE_DROP_ALL : CACHE_DROP))
+            error = drop(scene, wreck, (struct cache_stamp){0});
+    }
+    return error;
+}
+
+/* Whether some cache has lost holders but not all of them. */
+static bool any_is_dying(const struct cache_scene *scene)
+{
+    for (const struct cache_wreck *wreck = scene->wrecks; wreck < scene->wrecks + scene->wreck_count; wreck++) {
+        for (size_t i = 0; i < wreck->count && wreck->live; i++) {
+            if (wreck->items[i].finding.condition != CACHE_LIVE)
+                return true;
+        }
+    }
+    return false;
+}
+
+int cache_recover(struct cache_recovery *recovery)
+{
+    uint64_t random = core_unique();
+    int64_t since = core_now();
+    for (int round = 0;; round++) {
+        struct cache_scene scene;
+        int error = cache_scene_enter(&scene, recovery);
+        if (!error)
+            error = cache_wrecks_assess(&scene);
+        bool dying = !error && any_is_dying(&scene);
+        if (dying && core_now() - since > DYING)
+            error = core_fail(MPI_ERR_FILE_IN_USE, "some ranks of a job that has %s open are dead, and some are not", recovery->file);
+        else if (!error && !dying)
+            error = act(&scene);
+        CORE_KEEPING_MESSAGE(cache_scene_leave(&scene));
+        if (error || !dying)
+            return error;
+        cache_back_off(round, &random);
+    }
+}

@@ -1,0 +1,191 @@
+#include "mpiio-cache/shutdown.h"
+
+#include "core/error.h"
+#include "core/job.h"
+#include "mpiio-cache/background.h"
+#include "mpiio-cache/held.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* How long to wait for a rank that does not answer, or a write that does not end. */
+#define PATIENCE (5 * CORE_SECOND)
+#define POLL (2 * CORE_MILLISECOND)
+
+/* Each order starts its step and tells, in result[0], whether that is over. None takes long. */
+enum step { LEAD, FREEZE, SAVE, STEPS };
+
+static struct {
+    atomic_int writing;
+    atomic_bool signalled;
+    atomic_bool asked[STEPS], done[STEPS];
+} state;
+
+void cache_shutdown_enter(void)
+{
+    state.writing++;
+    if (!state.asked[FREEZE])
+        return;
+    state.writing--;
+    for (;;)
+        core_sleep(CORE_SECOND);
+}
+
+void cache_shutdown_leave(void)
+{
+    state.writing--;
+}
+
+static int serve(struct core_request *request, int source)
+{
+    enum step step = *(const enum step *)request->head;
+    (void)source;
+    if (!atomic_exchange(&state.asked[step], true))
+        cache_background_wake();
+    request->result[0] = step == FREEZE ? !state.writing : state.done[step];
+    return 0;
+}
+
+static int save_part(struct cache_held *held, void *unused)
+{
+    uint64_t epoch;
+    (void)unused;
+    /* Without managers, the host may be gone by now. */
+    if ((held->hosted || !core_manager_runs()) && held->part.piece.plan->flags & CACHE_WRITABLE &&
+        cache_piece_get(&held->part.piece.status->phase) != CACHE_IDLE &&
+        cache_part_write_back(&held->part, CACHE_PASS_FLUSH | CACHE_PASS_SETTLE, &epoch))
+        core_warn("%s", core_message());
+    return 0;
+}
+
+static void save_if_asked(void)
+{
+    if (state.asked[SAVE] && !state.done[SAVE]) {
+        cache_held_each(NULL, save_part, NULL);
+        state.done[SAVE] = true;
+    }
+}
+
+enum answer { SILENT, BUSY, OVER };
+
+/* Asks each of `count` ranks that is BUSY. Calls that get no answer are left behind for good. */
+static void ask_ranks(enum step step, enum answer answers[], int count)
+{
+    static const enum step heads[] = {LEAD, FREEZE, SAVE};
+    struct core_call *calls = calloc(count, sizeof *calls);
+    bool abandoned = false;
+    for (int rank = 0; rank < count && calls; rank++) {
+        calls[rank].request = (struct core_request){.head = &heads[step], .head_size = sizeof step};
+        if (answers[rank] == BUSY)
+            core_call_start(&calls[rank], rank, CORE_SERVICE_SHUTDOWN);
+    }
+    int64_t since = core_now();
+    for (int rank = 0; rank < count; rank++) {
+        if (answers[rank] != BUSY)
+            continue;
+        while (calls && !core_call_is_done(&calls[rank]) && core_now() - since < PATIENCE)
+            core_pause(since);
+        answers[rank] = SILENT;
+        if (!calls || !core_call_is_done(&calls[rank]))
+            abandoned = true;
+        else if (!core_call_finish(&calls[rank]))
+            answers[rank] = calls[rank].request.result[0] ? OVER : BUSY;
+    }
+    if (!abandoned)
+        free(calls);
+} /* NOLINT(clang-analyzer-unix.Malloc): MPI still refers to abandoned calls */
+
+/* Repeats a step until it is over on all ranks that answer, or for as long as `patience`. */
+static void run_step(enum step step, enum answer answers[], int count, int64_t patience)
+{
+    for (int rank = 0; rank < count; rank++)
+        answers[rank] = answers[rank] == SILENT ? SILENT : BUSY;
+    for (int64_t since = core_now(); core_now() - since < patience; core_sleep(POLL)) {
+        ask_ranks(step, answers, count);
+        save_if_asked();
+        bool busy = false;
+        for (int rank = 0; rank < count; rank++)
+            busy |= answers[rank] == BUSY;
+        if (!busy)
+            return;
+    }
+}
+
+static void lead(void)
+{
+    enum answer *answers = malloc(core_job.size * sizeof *answers);
+    for (int rank = 0; rank < core_job.size && answers; rank++)
+        answers[rank] = BUSY;
+    if (answers) {
+        run_step(FREEZE, answers, core_job.size, PATIENCE);
+        run_step(SAVE, answers, core_job.size, INT64_MAX);
+    }
+    free(answers);
+    state.done[LEAD] = true;
+}
+
+static void save_alone(void)
+{
+    state.asked[FREEZE] = true;
+    for (int64_t since = core_now(); state.writing && core_now() - since < PATIENCE;)
+        core_sleep(POLL);
+    state.asked[SAVE] = true;
+    save_if_asked();
+}
+
+void cache_save_job(void)
+{
+    if (core_job.forked || !core_job.started)
+        return;
+    enum answer answer = BUSY;
+    if (core_manager_runs() && core_job.rank == 0)
+        lead();
+    else if (core_manager_runs())
+        run_step(LEAD, &answer, 1, INT64_MAX);
+    save_alone();
+}
+
+void cache_shutdown_attend(void)
+{
+    save_if_asked();
+    if (state.asked[LEAD] && !state.done[LEAD])
+        lead();
+    if (!state.signalled)
+        return;
+    cache_save_job();
+    signal(SIGTERM, SIG_DFL);
+    kill(getpid(), SIGTERM);
+}
+
+static void take_signal(int number)
+{
+    if (core_job.forked) {
+        signal(number, SIG_DFL);
+        raise(number);
+        return;
+    }
+    /* A handler of the program's that passes the signal on has dealt with it. */
+    struct sigaction current;
+    if (sigaction(number, NULL, &current) == 0 && current.sa_handler != take_signal)
+        return;
+    state.signalled = true;
+    cache_background_wake();
+}
+
+void cache_shutdown_watch(void)
+{
+    core_manager_serve(CORE_SERVICE_SHUTDOWN, serve);
+    struct sigaction current, ours = {.sa_handler = take_signal, .sa_flags = SA_RESTART};
+    if (sigaction(SIGTERM, NULL, &current) == 0 && current.sa_handler == SIG_DFL)
+        sigaction(SIGTERM, &ours, NULL);
+}
+
+void cache_shutdown_unwatch(void)
+{
+    struct sigaction current;
+    if (sigaction(SIGTERM, NULL, &current) == 0 && current.sa_handler == take_signal)
+        signal(SIGTERM, SIG_DFL);
+    if (state.signalled)
+        kill(getpid(), SIGTERM);
+}
