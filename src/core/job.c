@@ -67,18 +67,23 @@ void core_job_at_finish(void (*finish)(void))
     pthread_mutex_unlock(&mutex);
 }
 
-/* MPI deletes MPI_COMM_SELF's attributes newest first, and ours is the oldest. */
-static int finish(MPI_Comm comm, int key, void *value, void *context)
+void core_job_leave(void)
 {
-    (void)comm, (void)key, (void)value, (void)context;
-    if (core_job.forked)
-        return MPI_SUCCESS;
+    if (core_job.forked || !core_job.started)
+        return;
     for (size_t i = CORE_COUNT(finishers); i-- > 0;) {
         if (finishers[i])
             finishers[i]();
     }
     core_manager_stop();
     core_job.started = false;
+}
+
+/* MPI deletes MPI_COMM_SELF's attributes newest first, and ours is the oldest. */
+static int finish(MPI_Comm comm, int key, void *value, void *context)
+{
+    (void)comm, (void)key, (void)value, (void)context;
+    core_job_leave();
     return MPI_SUCCESS;
 }
 
@@ -137,7 +142,7 @@ int core_job_start(int *argc, char ***argv, int required, int *provided)
 
     pthread_atfork(NULL, NULL, mark_forked);
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finish, &key, NULL);
-    PMPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    MPI_NEXT(Comm_set_attr)(MPI_COMM_SELF, key, NULL);
     PMPI_Comm_free_keyval(&key);
     core_job.started = true;
     return MPI_SUCCESS;
@@ -145,5 +150,8 @@ int core_job_start(int *argc, char ***argv, int required, int *provided)
 
 int core_job_finish(void)
 {
+    /* MPICH stops taking its locks as it enters MPI_Finalize, so one thread alone may be in it. */
+    core_manager_retire();
+    core_job.finishing = true;
     return MPI_NEXT(Finalize)();
 }

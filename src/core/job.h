@@ -2,6 +2,7 @@
 #ifndef CORE_JOB_H
 #define CORE_JOB_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -13,8 +14,9 @@ struct core_place {
 
 /* Until core_job_start, as in the tool when it runs alone, this is a job of one rank. */
 extern struct core_job {
-    bool started;
-    bool forked; /* this is a child of a rank, and must touch neither MPI nor a store */
+    atomic_bool started;
+    atomic_bool finishing; /* no thread but the one in MPI_Finalize may call MPI */
+    bool forked;           /* this is a child of a rank, and must touch neither MPI nor a store */
     int rank, size;
     uint64_t id;               /* the same on all ranks, and different in every job */
     struct core_place *places; /* of each rank, by the environment's pmem_path; NULL if unstarted */
@@ -26,10 +28,13 @@ int core_job_start(int *argc, char ***argv, int required, int *provided);
 /* MPI_Finalize. */
 int core_job_finish(void);
 
+/* The library's share of that, for a job that must end without it. */
+void core_job_leave(void);
+
 /*
  * Has `finish` run within MPI_Finalize: after the program's own MPI_COMM_SELF callbacks, in which
- * HDF5 closes files, and while MPI and the managers still work. The last one given runs first,
- * and one that is given twice runs once.
+ * HDF5 closes files, and while MPI and calls between ranks still work. The last one given runs
+ * first, and one that is given twice runs once.
  */
 void core_job_at_finish(void (*finish)(void));
 

@@ -214,7 +214,8 @@ int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm)
 int core_greatest(MPI_Comm comm, int64_t values[], size_t count)
 {
     MPI_Request request;
-    int code = PMPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_INT64_T, MPI_MAX, comm, &request);
+    int code =
+        PMPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_INT64_T, MPI_MAX, comm, &request);
     return core_from_mpi(code ? code : core_wait(&request, MPI_STATUS_IGNORE));
 }
 
@@ -382,13 +383,23 @@ int core_manager_start(void)
     return error;
 }
 
+void core_manager_retire(void)
+{
+    if (!core_manager_runs() || manager.stopping)
+        return;
+    /* No rank loses its manager while another still runs the program. */
+    core_agree(manager.channels[ASKS], 0);
+    end_thread();
+}
+
 void core_manager_stop(void)
 {
     if (!manager.running)
         return;
     /* No rank stops serving while another may still ask. */
     core_agree(manager.channels[ASKS], 0);
-    end_thread();
+    if (!manager.stopping)
+        end_thread();
     manager.running = false;
     for (int i = 0; i < CHANNELS; i++)
         PMPI_Comm_free(&manager.channels[i]);

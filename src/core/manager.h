@@ -90,8 +90,9 @@ void core_manager_expect(int change);
 /* Keeps the manager awake for now, as if it had just served a request. */
 void core_manager_rouse(void);
 
-/* For core/job.c. Both are collective. */
+/* For core/job.c, and collective. After `retire`, only threads that wait here serve requests. */
 int core_manager_start(void);
+void core_manager_retire(void);
 void core_manager_stop(void);
 
 #endif

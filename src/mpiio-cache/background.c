@@ -9,7 +9,8 @@
 #include <semaphore.h>
 #include <sys/prctl.h>
 
-/* Waiting lets scattered writes merge into large ones; it leaves 20 of the promised 30 s to write. */
+/* Waiting lets scattered writes merge into large ones; it leaves 20 of the promised 30 s to write.
+ */
 #define RIPE (10 * CORE_SECOND)
 #define TICK (CORE_SECOND / 4)
 
@@ -30,7 +31,8 @@ static bool is_due(const struct cache_part *part)
     const struct cache_control *control = part->control;
     int64_t since = control->dirty_since;
     return control->policy.background && since && core_now() >= part->next_attempt &&
-           (core_now() - since > RIPE || control->dirty_slots * CACHE_BLOCK > control->policy.limit / 2);
+           (core_now() - since > RIPE ||
+            control->dirty_slots * CACHE_BLOCK > control->policy.limit / 2);
 }
 
 static int tend(struct cache_held *held, void *unused)

@@ -116,7 +116,8 @@ int cache_lane_clear(struct cache_part *part, int lane)
 
 void cache_lanes_wipe(const struct cache_part *part)
 {
-    store_fill(&part->piece.map, lane_head(part, 0), 0, CACHE_LANES_MAX * sizeof(struct cache_lane));
+    store_fill(&part->piece.map, lane_head(part, 0), 0,
+               CACHE_LANES_MAX * sizeof(struct cache_lane));
 }
 
 const char *cache_lane_get(const struct cache_part *part, int lane, struct cache_buffered *head)
@@ -125,7 +126,8 @@ const char *cache_lane_get(const struct cache_part *part, int lane, struct cache
     *head = *lane_head(part, lane);
     if (!head->length || lane >= (int)part->piece.plan->lanes)
         return NULL;
-    size_t start = lane_start(part, lane), length = CORE_MIN((size_t)store_map_length(map), map->size);
+    size_t start = lane_start(part, lane),
+           length = CORE_MIN((size_t)store_map_length(map), map->size);
     size_t room = start < length ? CORE_MIN(length - start, (size_t)CACHE_ATOMIC_MAX) : 0;
     return room && is_whole(head, map->base + start, room) ? map->base + start : NULL;
 }

@@ -1,4 +1,5 @@
-/* What a handle does besides reading and writing. Rank 0 speaks for the ranks of a collective call. */
+/* What a handle does besides reading and writing. Rank 0 speaks for the ranks of a collective call.
+ */
 #include "core/error.h"
 #include "mpiio-cache/handle.h"
 #include "mpiio-cache/history.h"
@@ -21,9 +22,11 @@ static int write_back(const struct cache *cache, int flags)
 static int report_changes(const struct cache *cache)
 {
     int64_t changes[CORE_RESULTS];
-    int error = cache_tell(cache->part, CACHE_TO_PARTS, (struct cache_order){.verb = CACHE_CHANGES}, changes);
+    int error = cache_tell(cache->part, CACHE_TO_PARTS, (struct cache_order){.verb = CACHE_CHANGES},
+                           changes);
     if (cache->part->control->bypassed ||
-        (changes[0] && (changes[1] || cache->joined || cache_marker_has_friends(cache->part->piece.plan))))
+        (changes[0] &&
+         (changes[1] || cache->joined || cache_marker_has_friends(cache->part->piece.plan))))
         cache_history_changed(cache->history);
     return error;
 }
@@ -40,7 +43,8 @@ static int complete(struct cache *cache, int flags, bool closing)
     error = core_agree(cache->comm, error);
     if (error || !cache->versioned)
         return error;
-    return core_agree(cache->comm, cache->history ? cache_history_sync(cache->history, closing) : 0);
+    return core_agree(cache->comm,
+                      cache->history ? cache_history_sync(cache->history, closing) : 0);
 }
 
 int cache_sync(struct cache *cache)
@@ -53,7 +57,8 @@ int cache_sync(struct cache *cache)
 int cache_leave(struct cache *cache)
 {
     int64_t last[CORE_RESULTS];
-    int error = cache_ask(cache->part, 0, (struct cache_order){.verb = CACHE_LEAVE, .number = cache->number}, last);
+    int error = cache_ask(cache->part, 0,
+                          (struct cache_order){.verb = CACHE_LEAVE, .number = cache->number}, last);
     if (error || !last[0])
         return error;
     /* Another handle may have failed to write back. */
@@ -62,7 +67,8 @@ int cache_leave(struct cache *cache)
         return cache_destroy(cache->part);
     struct cache_order end = {.verb = CACHE_END};
     CORE_KEEPING_MESSAGE(cache_tell(cache->part, CACHE_TO_ALL, end, NULL));
-    return core_fail(error, "%s; the data stays in the cache for `mpipmem recover`", core_message());
+    return core_fail(error, "%s; the data stays in the cache for `mpipmem recover`",
+                     core_message());
 }
 
 void cache_free(struct cache *cache)
@@ -85,8 +91,14 @@ void cache_free(struct cache *cache)
 enum { FIGURES = CACHE_COUNTERS + 4 };
 
 static const char *const figure_names[FIGURES] = {
-    "bytes_read",    "bytes_written",       "bytes_remote",             "messages",
-    "message_bytes", "store_bytes_fetched", "store_bytes_written_back", "stores",
+    "bytes_read",
+    "bytes_written",
+    "bytes_remote",
+    "messages",
+    "message_bytes",
+    "store_bytes_fetched",
+    "store_bytes_written_back",
+    "stores",
     "stripe",
 };
 
@@ -124,7 +136,8 @@ void cache_report(const struct cache *cache, MPI_Info info)
 
 int cache_close(struct cache *cache)
 {
-    int error = cache->writable ? complete(cache, CACHE_PASS_SETTLE, true) : core_agree(cache->comm, 0);
+    int error =
+        cache->writable ? complete(cache, CACHE_PASS_SETTLE, true) : core_agree(cache->comm, 0);
     if (core_verbose())
         print_figures(cache);
     int left = cache->rank == 0 ? cache_leave(cache) : 0;
@@ -144,7 +157,8 @@ int cache_get_size(struct cache *cache, int64_t *size)
     int64_t results[CORE_RESULTS] = {control->size};
     int error = 0;
     if (cache->parts > 1 || control->bypassed)
-        error = cache_tell(cache->part, CACHE_TO_PARTS, (struct cache_order){.verb = CACHE_SIZE}, results);
+        error = cache_tell(cache->part, CACHE_TO_PARTS, (struct cache_order){.verb = CACHE_SIZE},
+                           results);
     cache_raise(&control->size, *size = results[0]);
     return error;
 }
@@ -171,7 +185,8 @@ static int resize_real_file(struct cache *cache, int64_t size, bool only_grow)
     if (changes && (cache->joined || !cache->history))
         part->control->changed = part->control->unreported = true;
     if (changes && !error)
-        error = cache_tell(part, CACHE_TO_PARTS, (struct cache_order){.verb = CACHE_REFRESH, .value = true}, NULL);
+        error = cache_tell(part, CACHE_TO_PARTS,
+                           (struct cache_order){.verb = CACHE_REFRESH, .value = true}, NULL);
     return failed ? cache_fail_disk(failed, "resize", part->piece.plan->name) : error;
 }
 
@@ -222,7 +237,8 @@ int cache_unlock(struct cache *cache)
 
 int cache_bypass(struct cache *cache)
 {
-    return cache_tell_write_back(cache->part, 0, cache->parts, (struct cache_order){.verb = CACHE_BYPASS});
+    return cache_tell_write_back(cache->part, 0, cache->parts,
+                                 (struct cache_order){.verb = CACHE_BYPASS});
 }
 
 bool cache_is_bypassed(const struct cache *cache)

@@ -58,8 +58,9 @@ static int plan_routes(struct creation *creation)
         int neighbours[CORE_COPIES_MAX];
         route[0] = opening->world[stores->store[i].leader];
         if (copies)
-            error = core_stores_neighbours(of_job ? &job : stores, of_job ? job.of_rank[route[0]] : i,
-                                           (int)copies, neighbours);
+            error =
+                core_stores_neighbours(of_job ? &job : stores, of_job ? job.of_rank[route[0]] : i,
+                                       (int)copies, neighbours);
         for (uint32_t copy = 0; copy < copies && !error; copy++)
             route[copy + 1] = of_job ? job.store[neighbours[copy]].leader
                                      : opening->world[stores->store[neighbours[copy]].leader];
@@ -74,7 +75,8 @@ static int plan_routes(struct creation *creation)
 static void draw_plan(const struct cache_opening *opening, struct cache_plan *plan)
 {
     bool writable = !(opening->amode & MPI_MODE_RDONLY);
-    uint32_t levels = opening->hints->failsafe & (CORE_LEVEL_NODE | (writable ? CORE_LEVEL_LOG : 0));
+    uint32_t levels =
+        opening->hints->failsafe & (CORE_LEVEL_NODE | (writable ? CORE_LEVEL_LOG : 0));
     *plan = (struct cache_plan){
         .id = core_unique(),
         .job = core_job.id,
@@ -146,7 +148,8 @@ static int make_journal(const struct creation *creation, uint32_t copy)
     struct cache_order order = {.verb = CACHE_MAKE_JOURNAL};
     int host = creation->routes[creation->plan.index * (creation->plan.copies + 1) + copy];
     for (int64_t since = core_now();; core_pause(since)) {
-        struct core_request request = {&order, sizeof order, &commission, sizeof commission, NULL, 0, {0}};
+        struct core_request request = {&order, sizeof order, &commission, sizeof commission, NULL,
+                                       0,      {0}};
         int error = core_call(host, CORE_SERVICE_CACHE, &request);
         if (error || !request.result[0])
             return error;
@@ -168,7 +171,8 @@ static void unmake(const struct creation *creation, struct cache_held **held)
     *held = NULL;
 }
 
-static int make_pieces(struct creation *creation, struct cache_disk **marker, struct cache_held **held)
+static int make_pieces(struct creation *creation, struct cache_disk **marker,
+                       struct cache_held **held)
 {
     struct cache_opening *opening = creation->opening;
     int error = opening->leads ? make_part(creation, marker, held) : 0;
@@ -183,8 +187,9 @@ static int make_pieces(struct creation *creation, struct cache_disk **marker, st
     }
     /* Only now that every piece exists does any count for recovery. */
     if (!error && opening->rank == 0 && *held)
-        error = cache_tell(&(*held)->part, CACHE_TO_ALL,
-                           (struct cache_order){.verb = CACHE_SET_PHASE, .value = CACHE_SYNCED}, NULL);
+        error =
+            cache_tell(&(*held)->part, CACHE_TO_ALL,
+                       (struct cache_order){.verb = CACHE_SET_PHASE, .value = CACHE_SYNCED}, NULL);
     return core_agree(opening->comm, error);
 }
 
@@ -207,9 +212,12 @@ int cache_create(struct cache_opening *opening, uint64_t *id, struct cache_held 
 int cache_destroy(const struct cache_part *part)
 {
     /* All pieces say that the cache is finished before any goes, so none can seem to be lost. */
-    int error = cache_tell(part, CACHE_TO_ALL, (struct cache_order){.verb = CACHE_SET_PHASE, .value = CACHE_IDLE}, NULL);
+    int error =
+        cache_tell(part, CACHE_TO_ALL,
+                   (struct cache_order){.verb = CACHE_SET_PHASE, .value = CACHE_IDLE}, NULL);
     if (!error && part->piece.plan->flags & CACHE_MARKED)
         error = cache_marker_remove(part->piece.plan, true);
-    int ended = cache_tell(part, CACHE_TO_ALL, (struct cache_order){.verb = CACHE_END, .value = true}, NULL);
+    int ended = cache_tell(part, CACHE_TO_ALL,
+                           (struct cache_order){.verb = CACHE_END, .value = true}, NULL);
     return error ? error : ended;
 }

@@ -33,7 +33,8 @@ static inline uint64_t set_bits(uint64_t *bitmap, uint32_t start, uint32_t end)
 }
 
 /* Where the stride divides 64, all words but those at the ends get the same bits. */
-static void set_periodic(uint64_t *bitmap, uint32_t start, uint32_t end, const struct cache_run *run)
+static void set_periodic(uint64_t *bitmap, uint32_t start, uint32_t end,
+                         const struct cache_run *run)
 {
     uint64_t pattern = 0;
     for (uint32_t bit = 0; bit < 64; bit++)
@@ -71,7 +72,8 @@ static uint64_t dirty_word(const uint64_t *bitmap, struct cache_state state, uin
 }
 
 /* The first byte from `at` whose dirty bit differs from those of `skipped`. */
-static uint32_t skip(const uint64_t *bitmap, struct cache_state state, uint32_t at, uint64_t skipped)
+static uint32_t skip(const uint64_t *bitmap, struct cache_state state, uint32_t at,
+                     uint64_t skipped)
 {
     for (; at < CACHE_BLOCK; at = (at | 63) + 1) {
         uint64_t found = (dirty_word(bitmap, state, at / 64) ^ skipped) >> at % 64;

@@ -8,7 +8,8 @@
 void cache_dirty_add(struct cache_state *state, const struct cache_run *run);
 
 /* Sets and flushes the run's bits in the slot's bitmap. */
-void cache_dirty_mark(struct cache_part *part, struct cache_slot *slot, const struct cache_run *run);
+void cache_dirty_mark(struct cache_part *part, struct cache_slot *slot,
+                      const struct cache_run *run);
 
 /* Finds the first dirty range [*start, *end) at or after *end, which starts at 0. */
 bool cache_dirty_next(const struct cache_slot *slot, uint32_t *start, uint32_t *end);

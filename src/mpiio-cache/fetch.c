@@ -121,7 +121,8 @@ int cache_fetch_samples(struct cache_part *part)
     const struct cache_plan *plan = part->piece.plan;
     uint64_t blocks = core_round_up(part->control->disk_size, CACHE_BLOCK) / CACHE_BLOCK;
     /* Numbers this part's own blocks from 0, and takes the first, the last and some between. */
-    uint64_t round = (uint64_t)plan->parts * CACHE_CHUNK_BLOCKS, before = plan->index * CACHE_CHUNK_BLOCKS;
+    uint64_t round = (uint64_t)plan->parts * CACHE_CHUNK_BLOCKS,
+             before = plan->index * CACHE_CHUNK_BLOCKS;
     uint64_t rest = blocks % round > before ? blocks % round - before : 0;
     uint64_t own = blocks / round * CACHE_CHUNK_BLOCKS + CORE_MIN(rest, CACHE_CHUNK_BLOCKS);
     bool full = false;

@@ -54,8 +54,8 @@ struct cache_opening {
     bool leads;                /* its store */
     struct cache_gate gate;
     enum core_flush flush; /* as the user gave it, for stores on other media */
-    bool bypassed; /* the new cache must be */
-    bool store_failed; /* the open's error is one of a store */
+    bool bypassed;         /* the new cache must be */
+    bool store_failed;     /* the open's error is one of a store */
 };
 
 /* ---- create.c ---- */
@@ -76,7 +76,8 @@ int cache_meet(struct cache_opening *opening, struct cache *cache, uint64_t *id)
 
 /* ---- prepare.c ---- */
 
-/* Collective: recovers the file called `name`, canonically, if anything suggests that it needs it. */
+/* Collective: recovers the file called `name`, canonically, if anything suggests that it needs it.
+ */
 int cache_recover_if_needed(MPI_Comm comm, const char *name, const struct core_hints *hints);
 
 /* Whether this thread's last recovery changed the file. Asking resets it. */

@@ -134,7 +134,8 @@ int cache_held_each(const char *file, cache_held_visitor *visit, void *context)
     size_t count = 0;
     pthread_mutex_lock(&table.mutex);
     struct cache_held **chosen = calloc(table.count + 1, sizeof(struct cache_held *));
-    for (struct cache_held *held = LIST_FIRST(&table.list); held && chosen; held = LIST_NEXT(held, link)) {
+    for (struct cache_held *held = LIST_FIRST(&table.list); held && chosen;
+         held = LIST_NEXT(held, link)) {
         const struct cache_plan *plan = held->part.piece.plan;
         if (!plan->copy && (!file || strcmp(plan->name, file) == 0)) {
             held->users++;

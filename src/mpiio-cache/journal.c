@@ -26,7 +26,8 @@ static struct cache_entry *entry_at(const struct cache_piece *journal, uint64_t 
 
 static uint64_t size_of(const struct cache_entry *entry)
 {
-    return core_round_up((int64_t)(sizeof *entry + entry->runs * sizeof(struct cache_run)) + entry->bytes,
+    return core_round_up((int64_t)(sizeof *entry + entry->runs * sizeof(struct cache_run)) +
+                             entry->bytes,
                          STORE_LINE);
 }
 
@@ -42,8 +43,8 @@ static uint64_t checksum(const struct cache_entry *entry, const struct cache_run
 int cache_journal_create(const struct store *folder, const struct cache_plan *plan,
                          struct cache_piece *journal)
 {
-    int error =
-        cache_piece_create(folder, plan, CACHE_ENTRIES_AT + plan->capacity, CACHE_ENTRIES_AT, journal);
+    int error = cache_piece_create(folder, plan, CACHE_ENTRIES_AT + plan->capacity,
+                                   CACHE_ENTRIES_AT, journal);
     if (error)
         return error;
     cache_piece_init_mutex(&control_of(journal)->mutex);
@@ -67,7 +68,8 @@ static bool make_room(const struct cache_piece *journal, uint64_t needed)
     struct control *control = control_of(journal);
     if (needed <= control->allocated)
         return true;
-    uint64_t wanted = core_round_up((int64_t)(needed + CORE_MIN(needed / 4, 4 * CACHE_CHUNK)), CACHE_BLOCK);
+    uint64_t wanted =
+        core_round_up((int64_t)(needed + CORE_MIN(needed / 4, 4 * CACHE_CHUNK)), CACHE_BLOCK);
     wanted = CORE_MIN(wanted, journal->plan->capacity);
     size_t start = CACHE_ENTRIES_AT + control->allocated, more = wanted - control->allocated;
     if (needed > wanted || store_medium_free(journal->map.fd) < (int64_t)more + CACHE_RESERVE ||

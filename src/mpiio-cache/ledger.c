@@ -111,7 +111,8 @@ int cache_ledger_begin(struct cache_part *part)
     return error;
 }
 
-static int write_pieces(struct cache_part *part, const struct cache_disk_piece *pieces, size_t count)
+static int write_pieces(struct cache_part *part, const struct cache_disk_piece *pieces,
+                        size_t count)
 {
     struct cache_control *control = part->control;
     if (!count)
@@ -131,7 +132,8 @@ static int write_pieces(struct cache_part *part, const struct cache_disk_piece *
         return error;
 
     store_persist_point();
-    cache_raise(&control->disk_size, (int64_t)(pieces[count - 1].offset + pieces[count - 1].length));
+    cache_raise(&control->disk_size,
+                (int64_t)(pieces[count - 1].offset + pieces[count - 1].length));
     error = cache_disk_write_list(part->disk, pieces, count);
     if (error)
         return cache_fail_disk(error, "write", part->piece.plan->name);

@@ -93,8 +93,8 @@ int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_s
         error = cache_disk_mkdir(place.directory, mode | (mode & 0444) >> 2);
         if (!error || error == -EEXIST)
             error = cache_disk_open(place.path,
-                                    CACHE_DISK_WRITE | CACHE_DISK_CREATE | CACHE_DISK_EXCLUSIVE, mode,
-                                    marker);
+                                    CACHE_DISK_WRITE | CACHE_DISK_CREATE | CACHE_DISK_EXCLUSIVE,
+                                    mode, marker);
         if (!error)
             break;
     }
@@ -158,7 +158,8 @@ static int count_entry(const char *entry, void *context)
     int64_t ctime = parse_left(entry);
     tally->markers += parse_entry(entry, &job, &id);
     tally->left += ctime != 0;
-    if (ctime && ctime < tally->older_than && !cache_disk_join(tally->place->directory, entry, path))
+    if (ctime && ctime < tally->older_than &&
+        !cache_disk_join(tally->place->directory, entry, path))
         cache_disk_remove(path);
     return 0;
 }
@@ -180,7 +181,8 @@ static int64_t leave_ctime(const struct place *place, const char *file)
         return 0;
     snprintf(entry, sizeof entry, LEFT_PREFIX "%" PRId64, status.ctime_ns);
     if (!cache_disk_join(place->directory, entry, path))
-        cache_disk_open(path, CACHE_DISK_CREATE | CACHE_DISK_EXCLUSIVE | CACHE_DISK_WRITE, 0600, &left);
+        cache_disk_open(path, CACHE_DISK_CREATE | CACHE_DISK_EXCLUSIVE | CACHE_DISK_WRITE, 0600,
+                        &left);
     cache_disk_close(left);
     return status.ctime_ns;
 }
@@ -190,7 +192,8 @@ int cache_marker_remove(const struct cache_plan *plan, bool vouch)
     struct place place;
     if (locate(plan, &place))
         return 0;
-    int64_t left = vouch && count_entries(&place, 0).markers > 1 ? leave_ctime(&place, plan->name) : 0;
+    int64_t left =
+        vouch && count_entries(&place, 0).markers > 1 ? leave_ctime(&place, plan->name) : 0;
     store_persist_point();
     int error = cache_disk_remove(place.path);
     if (cache_disk_rmdir(place.directory) && !count_entries(&place, left).markers) {
@@ -222,7 +225,8 @@ static int is_suspect(const char *entry, void *directory)
 {
     uint64_t job, id;
     struct cache_disk *marker;
-    if (!parse_entry(entry, &job, &id) || job == core_job.id || open_entry(directory, entry, &marker))
+    if (!parse_entry(entry, &job, &id) || job == core_job.id ||
+        open_entry(directory, entry, &marker))
         return false;
     bool held = cache_disk_held(marker) == 1;
     cache_disk_close(marker);
@@ -248,7 +252,8 @@ static int read_entries(struct cache_disk *disk, struct cache_marker *marker)
         return -ENOMEM;
     int error = cache_disk_read(disk, marker->entries, count * sizeof *marker->entries,
                                 sizeof(struct cache_marker_head), &got);
-    for (struct cache_marker_entry *entry = marker->entries; entry < marker->entries + count; entry++) {
+    for (struct cache_marker_entry *entry = marker->entries; entry < marker->entries + count;
+         entry++) {
         if (store_record_check(&entry->head, CACHE_ENTRY_MAGIC, CACHE_FORMAT, sizeof *entry,
                                sizeof *entry) != STORE_RECORD_GOOD)
             *entry = (struct cache_marker_entry){.unsynced = true};
@@ -312,7 +317,9 @@ int cache_markers_read(const char *file, struct cache_markers *markers)
     if (name_directory(file, directory))
         return 0;
     int error = cache_disk_list(directory, add_marker, &(struct reading){directory, markers});
-    return error && error != -ENOENT && error != -ENOTDIR ? cache_fail_disk(error, "read", directory) : 0;
+    return error && error != -ENOENT && error != -ENOTDIR
+               ? cache_fail_disk(error, "read", directory)
+               : 0;
 }
 
 void cache_markers_free(struct cache_markers *markers)

@@ -10,7 +10,8 @@
 
 #include "mpiio-cache/format.h"
 
-/* Makes the marker, with no part unsynced, and holds it. If the directory forbids it, *marker is NULL. */
+/* Makes the marker, with no part unsynced, and holds it. If the directory forbids it, *marker is
+ * NULL. */
 int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_stat *file,
                         struct cache_disk **marker);
 

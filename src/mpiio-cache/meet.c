@@ -60,7 +60,8 @@ static int see_piece(const struct cache_finding *finding, struct cache_part *par
         return 0;
     if (finding->condition != CACHE_LIVE) {
         sights[DEAD] |= !finding->planned || finding->phase != CACHE_IDLE;
-    } else if (!finding->planned || finding->label.copy || !is_of_file(meeting->opening, part->piece.plan)) {
+    } else if (!finding->planned || finding->label.copy ||
+               !is_of_file(meeting->opening, part->piece.plan)) {
         return 0;
     } else if (finding->job != core_job.id) {
         sights[FOREIGN] |= finding->flags & CACHE_WRITABLE;
@@ -159,7 +160,8 @@ static int join(struct meeting *meeting, struct cache *cache, uint64_t *id)
     if (opening->rank == 0) {
         error = cache_held_attach(opening->store, opening->name, meeting->own, &cache->held);
         if (!error)
-            error = cache_ask(&cache->held->part, 0, (struct cache_order){.verb = CACHE_JOIN}, answer);
+            error =
+                cache_ask(&cache->held->part, 0, (struct cache_order){.verb = CACHE_JOIN}, answer);
         if (error == MPI_ERR_NO_SUCH_FILE) { /* It has been closed since. */
             answer[0] = CACHE_NOT_NOW;
             error = 0;
@@ -196,9 +198,11 @@ static int try_to_meet(struct cache_opening *opening, struct cache *cache, uint6
     if (sights[FOREIGN])
         return core_fail(MPI_ERR_FILE_IN_USE,
                          "another job has %s open for writing through the same store: wait for "
-                         "it, or give this job a pmem_path of its own", opening->name);
+                         "it, or give this job a pmem_path of its own",
+                         opening->name);
 
-    if (sights[GREATEST_ID] && sights[GREATEST_ID] == INT64_MAX - sights[LEAST_ID] && !sights[UNFIT]) {
+    if (sights[GREATEST_ID] && sights[GREATEST_ID] == INT64_MAX - sights[LEAST_ID] &&
+        !sights[UNFIT]) {
         error = join(&meeting, cache, id);
         *again = cache->number == CACHE_NOT_NOW;
         if (error || cache->number != CACHE_TOO_MANY)

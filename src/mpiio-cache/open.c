@@ -54,7 +54,8 @@ static int check_servable(struct cache_opening *opening, const char *name)
     return core_agree(opening->comm, error);
 }
 
-/* Collective: gives up the cache with a warning, unless the user asked for more than it gives anyway. */
+/* Collective: gives up the cache with a warning, unless the user asked for more than it gives
+ * anyway. */
 static int fall_back(const struct cache_opening *opening, const char *name, int error)
 {
     char message[CORE_MESSAGE_MAX];
@@ -64,11 +65,14 @@ static int fall_back(const struct cache_opening *opening, const char *name, int 
                       (hints->failsafe & ~CORE_LEVEL_NODE && !(opening->amode & MPI_MODE_RDONLY));
     core_greatest(opening->comm, &insists, 1);
     if (insists && opening->store_failed && !strstr(message, "pmem_path"))
-        return core_hints_refuse(opening->comm, core_fail(error, "pmem_path cannot be \"%s\": %s", hints->path, message));
+        return core_hints_refuse(opening->comm, core_fail(error, "pmem_path cannot be \"%s\": %s",
+                                                          hints->path, message));
     if (insists)
-        return core_hints_refuse(opening->comm, core_fail(error, "cannot cache %s: %s", name, message));
+        return core_hints_refuse(opening->comm,
+                                 core_fail(error, "cannot cache %s: %s", name, message));
     if (opening->rank == 0 && opening->store_failed)
-        core_warn_once("files go through plain MPI-IO, as the default store cannot be used: %s", message);
+        core_warn_once("files go through plain MPI-IO, as the default store cannot be used: %s",
+                       message);
     else if (opening->rank == 0)
         core_warn_once("%s goes through plain MPI-IO: %s", name, message);
     opening->hints->cache = false;
@@ -94,13 +98,16 @@ static int attach_piece(const struct store *folder, const char *name, void *cont
     if (!cache_piece_parse(name, &label, &shelf) || label.id != attaching->id)
         return 0;
     if (!label.copy)
-        return cache->held ? 0 : cache_held_attach(opening->store, opening->name, label, &cache->held);
+        return cache->held ? 0
+                           : cache_held_attach(opening->store, opening->name, label, &cache->held);
 
-    struct cache_held **journals = realloc(cache->journals, (cache->journal_count + 1) * sizeof(struct cache_held *));
+    struct cache_held **journals =
+        realloc(cache->journals, (cache->journal_count + 1) * sizeof(struct cache_held *));
     if (!journals)
         return core_fail_memory();
     cache->journals = journals;
-    int error = cache_held_attach(opening->store, opening->name, label, &journals[cache->journal_count]);
+    int error =
+        cache_held_attach(opening->store, opening->name, label, &journals[cache->journal_count]);
     cache->journal_count += !error;
     return error;
 }
@@ -116,7 +123,9 @@ static int attach(const struct cache_opening *opening, uint64_t id, struct cache
         error = store_list(folder, attach_piece, &(struct attaching){opening, cache, id});
     store_close(folder);
     if (!cache->held)
-        return error ? error : core_fail(MPI_ERR_BAD_FILE, "%s is not the same file on all ranks", opening->name);
+        return error ? error
+                     : core_fail(MPI_ERR_BAD_FILE, "%s is not the same file on all ranks",
+                                 opening->name);
     cache->part = &cache->held->part;
     cache->parts = cache->part->piece.plan->parts;
     cache->index = cache->part->piece.plan->index;
@@ -127,10 +136,12 @@ static int attach(const struct cache_opening *opening, uint64_t id, struct cache
 /* Collective. */
 static int open_history(const struct cache_opening *opening, struct cache *cache)
 {
-    int error = core_from_mpi(PMPI_Comm_split(opening->comm, opening->leads ? 0 : MPI_UNDEFINED, 0, &cache->leaders));
+    int error = core_from_mpi(
+        PMPI_Comm_split(opening->comm, opening->leads ? 0 : MPI_UNDEFINED, 0, &cache->leaders));
     cache->versioned = true;
     if (error || !opening->leads ||
-        (error = cache_history_open(cache->leaders, opening->name, opening->hints, &cache->history)))
+        (error =
+             cache_history_open(cache->leaders, opening->name, opening->hints, &cache->history)))
         return error;
     if (cache_recovery_changed(opening->name))
         cache_history_changed(cache->history);
@@ -147,10 +158,12 @@ static void report_in_hints(const struct cache_opening *opening, const struct ca
     struct core_hints *hints = opening->hints;
     hints->cache_size = cache->part->control->policy.limit;
     if (!hints->log_size)
-        hints->log_size = cache->journal_count ? (int64_t)cache->journals[0]->part.piece.plan->capacity
-                                               : cache_journal_share(opening->store);
+        hints->log_size = cache->journal_count
+                              ? (int64_t)cache->journals[0]->part.piece.plan->capacity
+                              : cache_journal_share(opening->store);
     if (!*hints->checkpoint_dir)
-        snprintf(hints->checkpoint_dir, sizeof hints->checkpoint_dir, "%.4080s.versions", opening->name);
+        snprintf(hints->checkpoint_dir, sizeof hints->checkpoint_dir, "%.4080s.versions",
+                 opening->name);
     if (opening->rank == 0)
         core_hints_note(hints, opening->name);
 }
@@ -166,7 +179,8 @@ static int set_up(struct cache_opening *opening, uint64_t id, struct cache *cach
         error = open_history(opening, cache);
     /* A new open sees what others have synced since the cache was made. */
     if (!error && cache->joined && opening->rank == 0)
-        error = cache_tell(cache->part, CACHE_TO_PARTS, (struct cache_order){.verb = CACHE_REFRESH}, NULL);
+        error = cache_tell(cache->part, CACHE_TO_PARTS, (struct cache_order){.verb = CACHE_REFRESH},
+                           NULL);
     if (!error && hints->prefetch == CORE_PREFETCH_EAGER && opening->leads)
         error = cache_part_prefetch(cache->part);
     return core_agree(opening->comm, error);
@@ -202,7 +216,8 @@ static int open_handle(struct cache_opening *opening, struct cache **opened)
 static int open_named(MPI_Comm comm, const char *name, int amode, struct core_hints *hints,
                       struct cache **cache)
 {
-    struct cache_opening opening = {.comm = comm, .amode = amode, .hints = hints, .flush = hints->flush};
+    struct cache_opening opening = {
+        .comm = comm, .amode = amode, .hints = hints, .flush = hints->flush};
     PMPI_Comm_rank(comm, &opening.rank);
     int error = find_stores(&opening);
     if (error || (error = check_servable(&opening, name)) ||
@@ -230,7 +245,8 @@ int cache_open(MPI_Comm comm, const char *name, int amode, struct core_hints *hi
     if (rank == 0)
         cache_disk_remove(copy);
     if (!error && !*cache)
-        error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION, "pmem_version on a read-only open needs the cache");
+        error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                          "pmem_version on a read-only open needs the cache");
     return error;
 }
 
@@ -243,7 +259,8 @@ static int note_held(struct cache_held *held, void *live)
 static int note_piece(const struct cache_finding *finding, struct cache_part *part, void *live)
 {
     (void)part;
-    *(bool *)live |= finding->condition == CACHE_LIVE && finding->job == core_job.id && !finding->label.copy;
+    *(bool *)live |=
+        finding->condition == CACHE_LIVE && finding->job == core_job.id && !finding->label.copy;
     return 0;
 }
 

@@ -131,18 +131,20 @@ static int tell(struct telling *telling, uint32_t parts)
                          (size_t)parts * (telling->part->piece.plan->copies + 1));
 }
 
-int cache_tell(const struct cache_part *part, enum cache_audience audience, struct cache_order order,
-               int64_t results[CORE_RESULTS])
+int cache_tell(const struct cache_part *part, enum cache_audience audience,
+               struct cache_order order, int64_t results[CORE_RESULTS])
 {
     if (results)
         memset(results, 0, CORE_RESULTS * sizeof *results);
-    return tell(&(struct telling){part, audience, order, .greatest = results}, part->piece.plan->parts);
+    return tell(&(struct telling){part, audience, order, .greatest = results},
+                part->piece.plan->parts);
 }
 
 int cache_tell_write_back(const struct cache_part *part, uint32_t first, uint32_t count,
                           struct cache_order order)
 {
-    struct telling telling = {part, CACHE_TO_PARTS, order, first, NULL, calloc(count, sizeof(int64_t))};
+    struct telling telling = {part,  CACHE_TO_PARTS, order,
+                              first, NULL,           calloc(count, sizeof(int64_t))};
     int error = telling.floors ? tell(&telling, count) : core_fail_memory();
     if (!error) {
         telling.audience = CACHE_TO_JOURNALS;

@@ -7,7 +7,8 @@
 
 #include <string.h>
 
-/* ---- Where things lie. The scratch area holds the control block, the routes and the buckets. ---- */
+/* ---- Where things lie. The scratch area holds the control block, the routes and the buckets. ----
+ */
 
 static size_t routes_at(void)
 {
@@ -114,8 +115,9 @@ static bool fits(const struct cache_piece *piece, const struct adoption *adoptio
     return old->parts == plan.parts && old->index == plan.index && scratch_fits(&plan) &&
            cache_piece_get(&piece->status->extent) <= adoption->plan->capacity &&
            old->capacity >= adoption->plan->capacity / 2 &&
-           !cache_disk_id_differs(&old->file, &plan.file) && stamp->ctime == adoption->file->ctime_ns &&
-           stamp->size == adoption->file->size && !stamp->intent && cache_piece_is_sound(piece);
+           !cache_disk_id_differs(&old->file, &plan.file) &&
+           stamp->ctime == adoption->file->ctime_ns && stamp->size == adoption->file->size &&
+           !stamp->intent && cache_piece_is_sound(piece);
 }
 
 /* Takes over the first leftover that fits, and removes the other clean ones. */

@@ -31,16 +31,16 @@ struct cache_control {
     struct cache_stripe stripes[CACHE_STRIPES];
 
     struct cache_policy policy;
-    bool careful;               /* the real file is flushed before a block counts as clean */
-    atomic_bool bypassed;       /* nothing more is cached */
-    atomic_bool closed;         /* its last handle is gone */
-    _Atomic int64_t size;       /* the file is at least this long */
-    _Atomic int64_t disk_size;  /* beyond this, the real file has none of our blocks */
-    _Atomic uint64_t epoch;     /* counts the passes of write-back, from 1 */
+    bool careful;                /* the real file is flushed before a block counts as clean */
+    atomic_bool bypassed;        /* nothing more is cached */
+    atomic_bool closed;          /* its last handle is gone */
+    _Atomic int64_t size;        /* the file is at least this long */
+    _Atomic int64_t disk_size;   /* beyond this, the real file has none of our blocks */
+    _Atomic uint64_t epoch;      /* counts the passes of write-back, from 1 */
     _Atomic int64_t dirty_since; /* when the oldest dirty block became so, or 0 */
 
     _Alignas(STORE_LINE) pthread_mutex_t pass;
-    int64_t fresh_ctime; /* a ctime at which the clean blocks are known to be right, or 0 */
+    int64_t fresh_ctime;    /* a ctime at which the clean blocks are known to be right, or 0 */
     atomic_bool changed;    /* the real file, since the last version */
     atomic_bool unreported; /* a change that the host's history was not told of */
 

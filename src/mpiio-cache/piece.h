@@ -69,7 +69,8 @@ int cache_piece_open(const struct store *folder, const char *name, struct cache_
 /* Maps `size` bytes of it instead. */
 int cache_piece_remap(struct cache_piece *piece, size_t size);
 
-/* Whether a dead piece was kept for recovery, and has met nothing that its store does not survive. */
+/* Whether a dead piece was kept for recovery, and has met nothing that its store does not survive.
+ */
 bool cache_piece_is_sound(const struct cache_piece *piece);
 
 int cache_piece_lock(struct cache_piece *piece);

@@ -41,7 +41,8 @@ static struct report report_own(const struct core_hints *hints)
     char path[PATH_MAX];
     struct store *store = NULL;
     struct report report = {core_job.rank, 0, core_hash_text(hints->path, 0)};
-    if (hints->cache && !core_path_expand(hints->path, path) && !store_open(path, hints->flush, false, &store))
+    if (hints->cache && !core_path_expand(hints->path, path) &&
+        !store_open(path, hints->flush, false, &store))
         report.store = store_identity(store);
     store_close(store);
     return report;
@@ -54,7 +55,8 @@ static int recover_for(const struct report *reports, const char *patterns, int r
     if (!guests)
         return core_fail_memory();
     for (int i = 0; i < ranks; i++) {
-        bool differs = patterns && reports[i].pattern != reports[0].pattern && reports[i].rank < core_job.size;
+        bool differs =
+            patterns && reports[i].pattern != reports[0].pattern && reports[i].rank < core_job.size;
         guests[i] = (struct cache_guest){(int)reports[i].rank, reports[i].store,
                                          differs ? patterns + (size_t)i * PATH_MAX : NULL};
     }
@@ -83,7 +85,8 @@ static int recover_together(MPI_Comm comm, struct cache_recovery *recovery)
     if (!(error = core_agree(comm, error))) {
         PMPI_Gather(&own, sizeof own, MPI_BYTE, reports, sizeof own, MPI_BYTE, 0, comm);
         if (varied)
-            PMPI_Gather(recovery->hints->path, PATH_MAX, MPI_BYTE, patterns, PATH_MAX, MPI_BYTE, 0, comm);
+            PMPI_Gather(recovery->hints->path, PATH_MAX, MPI_BYTE, patterns, PATH_MAX, MPI_BYTE, 0,
+                        comm);
         error = core_agree(comm, rank ? 0 : recover_for(reports, patterns, ranks, recovery));
     }
     free(reports);
@@ -120,7 +123,9 @@ int cache_forget(const char *name, const struct core_hints *hints)
         return 0;
     int64_t needed = cache_marker_calls_for_recovery(file);
     cache_survey_own_store(file, hints, note_dead, &needed);
-    return needed ? cache_recover(&(struct cache_recovery){.file = file, .hints = hints, .aim = CACHE_DROP}) : 0;
+    return needed ? cache_recover(
+                        &(struct cache_recovery){.file = file, .hints = hints, .aim = CACHE_DROP})
+                  : 0;
 }
 
 /* ---- Versions ---- */
@@ -131,7 +136,8 @@ enum { WANTED, PRESENT, FACTS };
  * Collective. `latest` asks for no version if there is none, so that one command line serves for a
  * first run and for its restarts.
  */
-static int find_version(MPI_Comm comm, const char *file, const struct core_hints *hints, int64_t facts[FACTS])
+static int find_version(MPI_Comm comm, const char *file, const struct core_hints *hints,
+                        int64_t facts[FACTS])
 {
     int rank, error = 0;
     PMPI_Comm_rank(comm, &rank);
@@ -152,7 +158,8 @@ static int find_version(MPI_Comm comm, const char *file, const struct core_hints
 }
 
 /* Collective. */
-static int restore(MPI_Comm comm, const char *file, const struct core_hints *hints, const char *target)
+static int restore(MPI_Comm comm, const char *file, const struct core_hints *hints,
+                   const char *target)
 {
     struct cache_history *history = NULL;
     int error = core_agree(comm, cache_history_open(comm, file, hints, &history));
@@ -162,13 +169,15 @@ static int restore(MPI_Comm comm, const char *file, const struct core_hints *hin
     return error;
 }
 
-/* Collective. If it is cut short, the next open finds the file replaced and sets the old data aside. */
+/* Collective. If it is cut short, the next open finds the file replaced and sets the old data
+ * aside. */
 static int roll_back(MPI_Comm comm, const char *file, const struct core_hints *hints)
 {
     struct cache_recovery recovery = {.file = file, .hints = hints, .aim = CACHE_PROBE};
     int error = recover_together(comm, &recovery);
     if (!error && recovery.live)
-        error = core_fail(MPI_ERR_FILE_IN_USE, "%s cannot go back to a version while it is open", file);
+        error =
+            core_fail(MPI_ERR_FILE_IN_USE, "%s cannot go back to a version while it is open", file);
     if ((error = core_agree(comm, error)) || (error = restore(comm, file, hints, NULL)))
         return error;
     recovery.aim = CACHE_DROP;
@@ -193,7 +202,8 @@ int cache_prepare(MPI_Comm comm, const char *name, int amode, struct core_hints 
     if (!(amode & MPI_MODE_RDONLY) || !facts[PRESENT])
         return roll_back(comm, file, hints);
     if (!hints->cache)
-        return core_fail(MPI_ERR_UNSUPPORTED_OPERATION, "pmem_version on a read-only open needs the cache");
+        return core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                         "pmem_version on a read-only open needs the cache");
     return 0;
 }
 
@@ -209,6 +219,7 @@ int cache_copy_version(MPI_Comm comm, const char *name, int amode, const struct 
     int error = core_agree(comm, failed ? cache_fail_disk(failed, "open", name) : 0);
     if (error || (error = core_broadcast(&unique, sizeof unique, 0, comm)))
         return error;
-    snprintf(copy, CACHE_DISK_NAME_MAX, "%.*s/.mpipmem-version-%016" PRIx64, (int)(strrchr(file, '/') - file), file, unique);
+    snprintf(copy, CACHE_DISK_NAME_MAX, "%.*s/.mpipmem-version-%016" PRIx64,
+             (int)(strrchr(file, '/') - file), file, unique);
     return restore(comm, file, hints, copy);
 }

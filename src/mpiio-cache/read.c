@@ -50,7 +50,8 @@ static int miss(struct cache_part *part, uint64_t block, uint64_t last)
     for (int i = 0; i < count; i++) {
         /* A block of zeros beyond the file's end is not worth a slot. */
         bool exists = (int64_t)(block + i) * CACHE_BLOCK < control->disk_size;
-        slots[i] = exists ? cache_slot_take(part, block + i, true) : cache_slot_find(part, block + i);
+        slots[i] =
+            exists ? cache_slot_take(part, block + i, true) : cache_slot_find(part, block + i);
     }
     return cache_fetch(part, slots, count);
 }
@@ -69,7 +70,8 @@ static int read_chunk(struct cache_part *part, const struct cache_run *runs, siz
         struct cache_slot *slot = cache_slot_find(part, block);
         if (!slot || !holds(slot, &run)) {
             bool dense = whole->count == 1 || whole->stride <= CACHE_BLOCK;
-            error = miss(part, block, dense ? (uint64_t)(cache_run_end(whole) - 1) / CACHE_BLOCK : block);
+            error = miss(part, block,
+                         dense ? (uint64_t)(cache_run_end(whole) - 1) / CACHE_BLOCK : block);
             slot = cache_slot_find(part, block);
         }
         if (!error && slot)

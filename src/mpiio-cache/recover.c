@@ -1,4 +1,5 @@
-/* Acting on wrecks. A kill at any point leaves what the next recovery needs to do the same again. */
+/* Acting on wrecks. A kill at any point leaves what the next recovery needs to do the same again.
+ */
 #include "mpiio-cache/recover.h"
 
 #include "core/error.h"
@@ -19,7 +20,8 @@ static void name_marker(const struct cache_scene *scene, const struct cache_mark
     snprintf(plan->name, sizeof plan->name, "%s", scene->recovery->file);
 }
 
-static int remove_marker(const struct cache_scene *scene, const struct cache_wreck *wreck, bool vouch)
+static int remove_marker(const struct cache_scene *scene, const struct cache_wreck *wreck,
+                         bool vouch)
 {
     struct cache_plan plan;
     if (!wreck->marker)
@@ -62,7 +64,8 @@ static int record(const struct application *application, int64_t intent)
     return error;
 }
 
-/* Whether the file has any page's worth of a write. If not, the write is absent, and may stay so. */
+/* Whether the file has any page's worth of a write. If not, the write is absent, and may stay so.
+ */
 static bool has_begun(struct cache_disk *file, int64_t offset, const char *data, int64_t length)
 {
     char page[STORE_PAGE];
@@ -83,14 +86,16 @@ static int put(const struct application *application, struct cache_task *task, s
     for (const struct cache_item *item = wreck->items; item < wreck->items + wreck->count; item++) {
         if (cache_item_is_chosen_part(application->scene, item) &&
             item->finding.label.index == task->offset / CACHE_CHUNK % wreck->parts)
-            return cache_scene_ask(application->scene, item, CACHE_PUT, task, bytes, &(struct core_request){0});
+            return cache_scene_ask(application->scene, item, CACHE_PUT, task, bytes,
+                                   &(struct core_request){0});
     }
     store_persist_point();
     int error = cache_disk_write(application->file, task + 1, bytes, task->offset);
     return error ? cache_fail_disk(error, "write", application->scene->recovery->file) : 0;
 }
 
-static int apply_lane(const struct application *application, const struct cache_item *item, int lane)
+static int apply_lane(const struct application *application, const struct cache_item *item,
+                      int lane)
 {
     struct cache_task *task = calloc(1, sizeof *task + CACHE_ATOMIC_MAX);
     if (!task)
@@ -102,7 +107,8 @@ static int apply_lane(const struct application *application, const struct cache_
     int64_t left = (int64_t)got.in_size;
     task->offset = got.result[0];
     /* With nothing unsynced, no witness has vouched for the file. */
-    if (!error && !application->wreck->unsynced && !has_begun(application->file, task->offset, data, left))
+    if (!error && !application->wreck->unsynced &&
+        !has_begun(application->file, task->offset, data, left))
         left = 0;
     while (left && !error) {
         int64_t bytes = CORE_MIN(left, CACHE_CHUNK - task->offset % CACHE_CHUNK);
@@ -127,7 +133,9 @@ static int apply_in_order(const struct application *application)
     const struct cache_wreck *wreck = application->wreck;
     int error = record(application, core_date());
     if (!error)
-        error = cache_scene_tell(scene, wreck, &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = is_chosen_journal});
+        error = cache_scene_tell(
+            scene, wreck,
+            &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = is_chosen_journal});
     for (const struct cache_item *item = wreck->items; item < wreck->items + wreck->count; item++) {
         for (int lane = 0; lane < CACHE_LANES_MAX && !error; lane++) {
             if (item->chosen && item->finding.lanes >> lane & 1)
@@ -135,14 +143,17 @@ static int apply_in_order(const struct application *application)
         }
     }
     if (!error)
-        error = cache_scene_tell(scene, wreck, &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = cache_item_is_chosen_part});
+        error = cache_scene_tell(
+            scene, wreck,
+            &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = cache_item_is_chosen_part});
     int failed = error ? 0 : cache_disk_flush(application->file);
     if (failed)
         error = cache_fail_disk(failed, "flush", scene->recovery->file);
     return error ? error : record(application, 0);
 }
 
-static int apply(const struct cache_scene *scene, const struct cache_wreck *wreck, struct cache_stamp *stamp)
+static int apply(const struct cache_scene *scene, const struct cache_wreck *wreck,
+                 struct cache_stamp *stamp)
 {
     struct cache_recovery *recovery = scene->recovery;
     struct application application = {scene, wreck, NULL};
@@ -151,7 +162,8 @@ static int apply(const struct cache_scene *scene, const struct cache_wreck *wrec
     int failed = cache_disk_open(recovery->file, flags, 0600, &application.file);
     if (!failed && !scene->exists)
         failed = cache_disk_flush_parent(recovery->file);
-    int error = failed ? cache_fail_disk(failed, "write", recovery->file) : apply_in_order(&application);
+    int error =
+        failed ? cache_fail_disk(failed, "write", recovery->file) : apply_in_order(&application);
     if (!error)
         error = take_stamp(&application, stamp);
     cache_disk_close(application.file);
@@ -191,18 +203,24 @@ static bool is_read(const struct cache_scene *scene, const struct cache_item *it
 }
 
 /* With a `stamp`, the clean parts are known to match the file, and may stay. */
-static int drop(const struct cache_scene *scene, const struct cache_wreck *wreck, struct cache_stamp stamp)
+static int drop(const struct cache_scene *scene, const struct cache_wreck *wreck,
+                struct cache_stamp stamp)
 {
     /* What could not be read may still be worth something to the user. */
-    bool keep_unread = wreck->missing && scene->recovery->aim < CACHE_DROP && wreck->verdict != CACHE_REPLACED;
-    struct cache_bidding finish = {.verb = CACHE_FINISH, .wanted = keep_unread ? is_read : NULL, .stamp = stamp};
-    struct cache_bidding remove = {.verb = CACHE_REMOVE, .wanted = stamp.ctime ? is_unwanted : finish.wanted};
+    bool keep_unread =
+        wreck->missing && scene->recovery->aim < CACHE_DROP && wreck->verdict != CACHE_REPLACED;
+    struct cache_bidding finish = {
+        .verb = CACHE_FINISH, .wanted = keep_unread ? is_read : NULL, .stamp = stamp};
+    struct cache_bidding remove = {.verb = CACHE_REMOVE,
+                                   .wanted = stamp.ctime ? is_unwanted : finish.wanted};
     /* All pieces say that the cache is finished before any goes, so none can seem to be lost. */
     int error = wreck->finished ? 0 : cache_scene_tell(scene, wreck, &finish);
     if (!error && keep_unread)
-        error = cache_scene_tell(scene, wreck, &(struct cache_bidding){.verb = CACHE_SET_ASIDE, .wanted = is_unread});
+        error = cache_scene_tell(
+            scene, wreck, &(struct cache_bidding){.verb = CACHE_SET_ASIDE, .wanted = is_unread});
     if (!error)
-        error = remove_marker(scene, wreck, scene->exists && wreck->verdict <= CACHE_OURS && !wreck->finished);
+        error = remove_marker(scene, wreck,
+                              scene->exists && wreck->verdict <= CACHE_OURS && !wreck->finished);
     return error ? error : cache_scene_tell(scene, wreck, &remove);
 }
 
@@ -247,19 +265,23 @@ static int check(const struct cache_scene *scene, const struct cache_wreck *wrec
             return core_fail(MPI_ERR_IO, "%s", wreck->items[i].finding.problem);
     }
     if (recovery->aim != CACHE_RECOVER || recovery->hints->recover != CORE_RECOVER_STRICT ||
-        wreck->aside || !has_data(wreck) || is_unprotected(wreck) || wreck->verdict > CACHE_IN_DOUBT)
+        wreck->aside || !has_data(wreck) || is_unprotected(wreck) ||
+        wreck->verdict > CACHE_IN_DOUBT)
         return 0;
     /* A store that comes back after the others gave up on it is no news. */
-    if (wreck->missing && (wreck->marker || !wreck->sample || !(wreck->sample->flags & CACHE_MARKED)))
-        return core_fail(MPI_ERR_IO,
-                         "unsynced data of %s is missing: %s%s. Recover where it can be reached, or "
-                         "go on without it by pmem_recover=partial or discard",
-                         recovery->file, wreck->loss, wreck->missing > 1 ? ", and more" : "");
+    if (wreck->missing &&
+        (wreck->marker || !wreck->sample || !(wreck->sample->flags & CACHE_MARKED)))
+        return core_fail(
+            MPI_ERR_IO,
+            "unsynced data of %s is missing: %s%s. Recover where it can be reached, or "
+            "go on without it by pmem_recover=partial or discard",
+            recovery->file, wreck->loss, wreck->missing > 1 ? ", and more" : "");
     if (wreck->verdict == CACHE_IN_DOUBT)
-        return core_fail(MPI_ERR_IO,
-                         "%s may have been changed since a crash left %" PRId64 " unsynced bytes. "
-                         "`mpipmem recover --force` applies them; pmem_recover=discard sets them aside",
-                         recovery->file, wreck->bytes);
+        return core_fail(
+            MPI_ERR_IO,
+            "%s may have been changed since a crash left %" PRId64 " unsynced bytes. "
+            "`mpipmem recover --force` applies them; pmem_recover=discard sets them aside",
+            recovery->file, wreck->bytes);
     return 0;
 }
 
@@ -271,7 +293,8 @@ static const char *objection(const struct cache_scene *scene, const struct cache
     if (wreck->verdict == CACHE_REPLACED)
         return scene->exists ? "it has been replaced since" : "it has been deleted since";
     if (wreck->verdict != CACHE_UNTOUCHED && wreck->verdict != CACHE_OURS)
-        return wreck->verdict == CACHE_REWRITTEN ? "it has been rewritten since" : "it may have been changed since";
+        return wreck->verdict == CACHE_REWRITTEN ? "it has been rewritten since"
+                                                 : "it may have been changed since";
     if (wreck->missing && scene->recovery->hints->recover != CORE_RECOVER_PARTIAL)
         return wreck->loss;
     return NULL;
@@ -289,7 +312,8 @@ static int settle(struct cache_scene *scene, const struct cache_wreck *wreck)
         for (size_t i = 0; i < wreck->count && !recovery->incomplete; i++)
             recovery->incomplete = wreck->items[i].finding.unsynced;
         if (recovery->incomplete)
-            core_warn("%s lacks writes of a job that crashed with no fail-safe level", recovery->file);
+            core_warn("%s lacks writes of a job that crashed with no fail-safe level",
+                      recovery->file);
         struct cache_wreck whole = *wreck;
         whole.missing = 0;
         return drop(scene, &whole, none);
@@ -311,7 +335,8 @@ static int settle(struct cache_scene *scene, const struct cache_wreck *wreck)
         recovery->incomplete = true;
     }
     bool alone = scene->wreck_count == 1 && !scene->markers.left_ctime;
-    bool reusable = alone && wreck->verdict == CACHE_UNTOUCHED && !wreck->missing && !wreck->journalled;
+    bool reusable =
+        alone && wreck->verdict == CACHE_UNTOUCHED && !wreck->missing && !wreck->journalled;
     return error ? error : drop(scene, wreck, reusable ? stamp : none);
 }
 
@@ -344,7 +369,8 @@ static int act(struct cache_scene *scene)
 /* Whether some cache has lost holders but not all of them. */
 static bool any_is_dying(const struct cache_scene *scene)
 {
-    for (const struct cache_wreck *wreck = scene->wrecks; wreck < scene->wrecks + scene->wreck_count; wreck++) {
+    for (const struct cache_wreck *wreck = scene->wrecks;
+         wreck < scene->wrecks + scene->wreck_count; wreck++) {
         for (size_t i = 0; i < wreck->count && wreck->live; i++) {
             if (wreck->items[i].finding.condition != CACHE_LIVE)
                 return true;
@@ -364,7 +390,9 @@ int cache_recover(struct cache_recovery *recovery)
             error = cache_wrecks_assess(&scene);
         bool dying = !error && any_is_dying(&scene);
         if (dying && core_now() - since > DYING)
-            error = core_fail(MPI_ERR_FILE_IN_USE, "some ranks of a job that has %s open are dead, and some are not", recovery->file);
+            error = core_fail(MPI_ERR_FILE_IN_USE,
+                              "some ranks of a job that has %s open are dead, and some are not",
+                              recovery->file);
         else if (!error && !dying)
             error = act(&scene);
         CORE_KEEPING_MESSAGE(cache_scene_leave(&scene));

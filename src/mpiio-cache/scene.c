@@ -18,22 +18,25 @@ struct search {
         int rank;
         bool unless_same;
         const char *path;
-    } *errands;
+    } * errands;
     size_t count;
     int verb;
     size_t room;
     bool busy;
 };
 
-static int start_errand(void *context, size_t i, struct cache_order *order, struct core_request *request)
+static int start_errand(void *context, size_t i, struct cache_order *order,
+                        struct core_request *request)
 {
     const struct search *search = context;
     const struct cache_recovery *recovery = search->scene->recovery;
     struct cache_errand *errand = malloc(sizeof *errand + search->room);
     /* With no memory, leaving is all that can be asked; finish_errand then fails. */
-    *order = (struct cache_order){errand ? search->verb : CACHE_EXIT, (int)i, .value = search->scene->token};
+    *order = (struct cache_order){errand ? search->verb : CACHE_EXIT, (int)i,
+                                  .value = search->scene->token};
     if (errand) {
-        *errand = (struct cache_errand){recovery->hints->flush, search->errands[i].unless_same, "", ""};
+        *errand =
+            (struct cache_errand){recovery->hints->flush, search->errands[i].unless_same, "", ""};
         snprintf(errand->file, sizeof errand->file, "%s", recovery->file);
         snprintf(errand->path, sizeof errand->path, "%s", search->errands[i].path);
         request->out = errand;
@@ -58,9 +61,11 @@ static int add_place(struct cache_scene *scene, const struct cache_site *site, i
     return 0;
 }
 
-static int add_items(struct cache_scene *scene, const struct cache_finding *findings, size_t count, int place)
+static int add_items(struct cache_scene *scene, const struct cache_finding *findings, size_t count,
+                     int place)
 {
-    struct cache_item *items = realloc(scene->items, (scene->item_count + count + 1) * sizeof *items);
+    struct cache_item *items =
+        realloc(scene->items, (scene->item_count + count + 1) * sizeof *items);
     if (!items)
         return core_fail_memory();
     scene->items = items;
@@ -75,11 +80,14 @@ static int finish_errand(void *context, size_t i, struct core_request *request, 
     if (!request->out)
         return core_fail_memory();
     if (!error && request->result[1])
-        error = core_fail(MPI_ERR_IO, "%s holds too much of one file to recover", search->errands[i].path);
+        error = core_fail(MPI_ERR_IO, "%s holds too much of one file to recover",
+                          search->errands[i].path);
     if (!error && search->verb == CACHE_ENTER)
-        error = add_items(search->scene, request->in, request->in_size / sizeof(struct cache_finding), (int)i);
+        error = add_items(search->scene, request->in,
+                          request->in_size / sizeof(struct cache_finding), (int)i);
     const struct cache_site *sites = request->in;
-    for (size_t k = 0; !error && search->verb == CACHE_FIND && k < request->in_size / sizeof *sites; k++)
+    for (size_t k = 0; !error && search->verb == CACHE_FIND && k < request->in_size / sizeof *sites;
+         k++)
         error = add_place(search->scene, &sites[k], search->errands[i].rank);
     search->busy |= request->result[0];
     free((void *)request->out);
@@ -139,7 +147,8 @@ static int find_places(struct cache_scene *scene)
     return error;
 }
 
-static int start_exit(void *context, size_t i, struct cache_order *order, struct core_request *request)
+static int start_exit(void *context, size_t i, struct cache_order *order,
+                      struct core_request *request)
 {
     const struct cache_scene *scene = context;
     (void)request;
@@ -162,14 +171,19 @@ static void exit_places(struct cache_scene *scene)
 /* Takes all gates or none, so that two recoveries never wait for each other. */
 static int enter_places(struct cache_scene *scene)
 {
-    struct search search = {scene, calloc(scene->place_count + 1, sizeof *search.errands), .count = scene->place_count};
+    struct search search = {scene, calloc(scene->place_count + 1, sizeof *search.errands),
+                            .count = scene->place_count};
     if (!search.errands)
         return core_fail_memory();
     for (size_t i = 0; i < scene->place_count; i++)
-        search.errands[i] = (struct errand_for){scene->places[i].rank, false, scene->places[i].site.path};
+        search.errands[i] =
+            (struct errand_for){scene->places[i].rank, false, scene->places[i].site.path};
     uint64_t random = core_unique();
     int error;
-    for (int round = 0; !(error = run_errands(&search, CACHE_ENTER, FINDINGS_MAX * sizeof(struct cache_finding))) && search.busy; round++) {
+    for (int round = 0; !(error = run_errands(&search, CACHE_ENTER,
+                                              FINDINGS_MAX * sizeof(struct cache_finding))) &&
+                        search.busy;
+         round++) {
         exit_places(scene);
         search.busy = false;
         cache_back_off(round, &random);
@@ -191,7 +205,9 @@ int cache_scene_enter(struct cache_scene *scene, struct cache_recovery *recovery
         return error;
     int failed = cache_disk_stat(recovery->file, &scene->file);
     scene->exists = !failed;
-    return failed && failed != -ENOENT && failed != -ENOTDIR ? cache_fail_disk(failed, "examine", recovery->file) : 0;
+    return failed && failed != -ENOENT && failed != -ENOTDIR
+               ? cache_fail_disk(failed, "examine", recovery->file)
+               : 0;
 }
 
 void cache_scene_leave(struct cache_scene *scene)
@@ -205,7 +221,8 @@ void cache_scene_leave(struct cache_scene *scene)
 
 /* ---- Orders to pieces ---- */
 
-static struct cache_order order_for(const struct cache_scene *scene, const struct cache_item *item, int verb)
+static struct cache_order order_for(const struct cache_scene *scene, const struct cache_item *item,
+                                    int verb)
 {
     return (struct cache_order){verb, item->place, item->finding.label, scene->token};
 }
@@ -215,7 +232,8 @@ int cache_scene_ask(const struct cache_scene *scene, const struct cache_item *it
 {
     struct cache_order order = order_for(scene, item, verb);
     task->shelf = item->finding.shelf;
-    *request = (struct core_request){&order, sizeof order, task, sizeof *task + data_bytes, request->in, request->in_size, {0}};
+    *request = (struct core_request){&order,      sizeof order,     task, sizeof *task + data_bytes,
+                                     request->in, request->in_size, {0}};
     int error = core_call(scene->places[item->place].rank, CORE_SERVICE_CACHE, request);
     request->head = NULL;
     return error;
@@ -229,7 +247,8 @@ struct telling {
     struct cache_evidence *evidence;
 };
 
-static int start_telling(void *context, size_t i, struct cache_order *order, struct core_request *request)
+static int start_telling(void *context, size_t i, struct cache_order *order,
+                         struct core_request *request)
 {
     const struct telling *telling = context;
     const struct cache_item *item = &telling->wreck->items[i];
@@ -248,12 +267,14 @@ static int start_telling(void *context, size_t i, struct cache_order *order, str
 int cache_scene_tell(const struct cache_scene *scene, const struct cache_wreck *wreck,
                      struct cache_bidding *bidding)
 {
-    struct telling telling = {scene, wreck, bidding, .evidence = calloc(wreck->count + 1, sizeof *telling.evidence)};
+    struct telling telling = {scene, wreck, bidding,
+                              .evidence = calloc(wreck->count + 1, sizeof *telling.evidence)};
     if (!telling.evidence)
         return core_fail_memory();
     for (enum cache_shelf shelf = CACHE_IN_USE; shelf <= CACHE_ASIDE; shelf++)
         telling.tasks[shelf] = (struct cache_task){.shelf = shelf, .stamp = bidding->stamp};
-    int error = cache_fan_out(&(struct cache_fan){start_telling, pass_error, &telling}, wreck->count);
+    int error =
+        cache_fan_out(&(struct cache_fan){start_telling, pass_error, &telling}, wreck->count);
     for (size_t i = 0; i < wreck->count; i++) {
         bidding->evidence.matching += telling.evidence[i].matching;
         bidding->evidence.contrary += telling.evidence[i].contrary;

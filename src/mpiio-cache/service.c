@@ -14,8 +14,8 @@
 /* A write to a part that is bypassed and empty is in the real file already. */
 static int64_t epoch_of_write(const struct cache_part *part)
 {
-    bool through = part->control->bypassed &&
-                   cache_piece_get(&part->piece.status->phase) != CACHE_UNSYNCED;
+    bool through =
+        part->control->bypassed && cache_piece_get(&part->piece.status->phase) != CACHE_UNSYNCED;
     return through ? 0 : (int64_t)part->control->epoch;
 }
 
@@ -173,7 +173,8 @@ static int open_journals_store(const struct cache_commission *commission, struct
     if (store_identity(*store) == commission->owner)
         return core_fail(MPI_ERR_INFO_VALUE,
                          "pmem_failsafe=log needs separate stores, but two hosts share %s: put %%r "
-                         "or %%h in pmem_path", search.path);
+                         "or %%h in pmem_path",
+                         search.path);
     return 0;
 }
 

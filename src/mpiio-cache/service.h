@@ -7,8 +7,8 @@
 
 enum cache_verb {
     /* To a live part. r0, r1 are the request's results. */
-    CACHE_READ,        /* the runs, to `in` */
-    CACHE_WRITE,       /* the runs, from `out`; r0 is the epoch for the journals, or 0 if needless */
+    CACHE_READ,  /* the runs, to `in` */
+    CACHE_WRITE, /* the runs, from `out`; r0 is the epoch for the journals, or 0 if needless */
     CACHE_WRITE_SMALL, /* the same; r1 tells whether it was done */
     CACHE_SIZE,        /* r0 */
     CACHE_WRITE_BACK,  /* with the cache_pass_flags in `value`; r0 is the journals' new floor */
@@ -81,10 +81,11 @@ int cache_ask(const struct cache_part *part, uint32_t index, struct cache_order 
 enum cache_audience { CACHE_TO_PARTS = 1, CACHE_TO_JOURNALS = 2, CACHE_TO_ALL = 3 };
 
 /* Gives one order to many pieces of that cache, and the greatest of each result to `results`. */
-int cache_tell(const struct cache_part *part, enum cache_audience audience, struct cache_order order,
-               int64_t results[CORE_RESULTS]);
+int cache_tell(const struct cache_part *part, enum cache_audience audience,
+               struct cache_order order, int64_t results[CORE_RESULTS]);
 
-/* Gives CACHE_WRITE_BACK or CACHE_BYPASS to `count` parts from `first`, then trims their journals. */
+/* Gives CACHE_WRITE_BACK or CACHE_BYPASS to `count` parts from `first`, then trims their journals.
+ */
 int cache_tell_write_back(const struct cache_part *part, uint32_t first, uint32_t count,
                           struct cache_order order);
 

@@ -139,9 +139,10 @@ void cache_save_job(void)
     if (core_job.forked || !core_job.started)
         return;
     enum answer answer = BUSY;
-    if (core_manager_runs() && core_job.rank == 0)
+    bool together = core_manager_runs() && !core_job.finishing;
+    if (together && core_job.rank == 0)
         lead();
-    else if (core_manager_runs())
+    else if (together)
         run_step(LEAD, &answer, 1, INT64_MAX);
     save_alone();
 }

@@ -149,7 +149,8 @@ static bool is_needless(const struct cache_finding *finding, int64_t age)
     if (finding->phase == CACHE_IDLE || !(finding->levels & (CORE_LEVEL_NODE | CORE_LEVEL_LOG)))
         return true;
     /* Without a marker, only its presence tells that a part of several had nothing unsynced. */
-    bool missed = finding->flags & CACHE_WRITABLE && !(finding->flags & CACHE_MARKED) && finding->parts > 1;
+    bool missed =
+        finding->flags & CACHE_WRITABLE && !(finding->flags & CACHE_MARKED) && finding->parts > 1;
     return !finding->label.copy && finding->phase == CACHE_SYNCED && !finding->lanes && !missed;
 }
 

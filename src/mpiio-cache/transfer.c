@@ -68,7 +68,8 @@ static int route_to_journal(const struct cache *cache, struct cache_label label)
 }
 
 /* Copies a write that its owner has answered to that one's journals. `order` heads the request. */
-static int log_write(struct cache *cache, struct cache_order *order, const struct core_request *written)
+static int log_write(struct cache *cache, struct cache_order *order,
+                     const struct core_request *written)
 {
     if (!cache->copies || !written->result[0])
         return 0;
@@ -138,7 +139,8 @@ static void send_parcel(struct transfer *transfer, struct parcel *parcel)
         request->in = data;
         request->in_size = parcel->bytes;
     }
-    start_call(transfer->cache, &parcel->call, cache_route(transfer->cache->part, parcel->order.label));
+    start_call(transfer->cache, &parcel->call,
+               cache_route(transfer->cache->part, parcel->order.label));
     parcel->sent = true;
 }
 

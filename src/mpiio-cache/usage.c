@@ -40,8 +40,9 @@ static int join(struct cache_usage *usage)
     int error = store_lock_take(store, COUNT_FILE, STORE_LOCK_CREATE, &usage->lock);
     bool first = !error;
     if (error == MPI_ERR_FILE_IN_USE)
-        error = store_lock_take(store, COUNT_FILE,
-                                STORE_LOCK_CREATE | STORE_LOCK_SHARED | STORE_LOCK_WAIT, &usage->lock);
+        error =
+            store_lock_take(store, COUNT_FILE,
+                            STORE_LOCK_CREATE | STORE_LOCK_SHARED | STORE_LOCK_WAIT, &usage->lock);
     if (!error)
         error = store_map_open(store, COUNT_FILE, STORE_PAGE, &usage->map);
     if (!error)
@@ -115,7 +116,8 @@ int64_t cache_usage_share(const struct cache_usage *usage)
 static uint32_t grant(struct cache_usage *usage, uint32_t slots, int64_t limit)
 {
     struct count *count = count_of(usage);
-    int64_t fits = (store_medium_free(usage->store->fd) - CACHE_RESERVE) / (CACHE_BLOCK + CACHE_BITMAP);
+    int64_t fits =
+        (store_medium_free(usage->store->fd) - CACHE_RESERVE) / (CACHE_BLOCK + CACHE_BITMAP);
     int64_t held = count->slots, granted;
     do {
         granted = CORE_MIN(CORE_MIN(slots, fits), limit / CACHE_BLOCK - held);
@@ -150,9 +152,17 @@ void cache_usage_forget(const struct store *store, uint32_t slots)
     if (!error) {
         store_remove(store, COUNT_FILE);
         store_lock_release(lock);
-    } else if (error == MPI_ERR_FILE_IN_USE && slots && !store_map_open(store, COUNT_FILE, 0, &map)) {
+    } else if (error == MPI_ERR_FILE_IN_USE && slots &&
+               !store_map_open(store, COUNT_FILE, 0, &map)) {
         if (map.size >= sizeof(struct count))
             ((struct count *)map.base)->slots -= slots;
         store_map_close(&map);
     }
+}
+
+void cache_usage_reclaim(const struct store *store)
+{
+    int64_t freed;
+    cache_survey_sweep(store, 0, &freed);
+    cache_usage_forget(store, freed);
 }

@@ -26,4 +26,7 @@ void cache_usage_give(struct cache_usage *usage, uint32_t slots);
 /* Gives back the slots of a dead part, if anyone is counting, and removes a count that is stale. */
 void cache_usage_forget(const struct store *store, uint32_t slots);
 
+/* Removes all that dead jobs left clean in a store. */
+void cache_usage_reclaim(const struct store *store);
+
 #endif

@@ -67,7 +67,8 @@ static int find(const struct cache_errand *errand, struct answer *answer)
     core_hints_job_path(own);
     if (errand->unless_same && strcmp(own, errand->path) == 0)
         return 0;
-    int error = store_each(errand->unless_same ? own : errand->path, errand->flush, add_site, answer);
+    int error =
+        store_each(errand->unless_same ? own : errand->path, errand->flush, add_site, answer);
     /* A store that is not the user's holds nothing of theirs. */
     return error == MPI_ERR_ACCESS ? 0 : error;
 }
@@ -144,13 +145,15 @@ static int work_on_part(const struct work *work, struct cache_part *part)
     struct core_request *request = work->request;
     int verb = work->order->verb;
     int error = cache_part_revive(part);
-    if (error || (error = cache_part_reach(part, verb == CACHE_EXAMINE ? CACHE_DISK_READ : CACHE_DISK_WRITE)))
+    if (error || (error = cache_part_reach(part, verb == CACHE_EXAMINE ? CACHE_DISK_READ
+                                                                       : CACHE_DISK_WRITE)))
         return error;
     if (verb == CACHE_EXAMINE)
         return cache_part_examine(part, request->in);
     if (verb == CACHE_APPLY)
         return cache_part_write_back(part, CACHE_PASS_FLUSH, &(uint64_t){0});
-    struct cache_run run = {work->task.offset, (int64_t)(request->out_size - sizeof work->task), 0, 1};
+    struct cache_run run = {work->task.offset, (int64_t)(request->out_size - sizeof work->task), 0,
+                            1};
     return cache_part_write(part, &run, 1, (const char *)request->out + sizeof work->task);
 }
 
@@ -186,9 +189,11 @@ static int serve_task(const struct cache_order *order, struct core_request *requ
     memcpy(&work.task, request->out, sizeof work.task);
     char name[CACHE_PIECE_NAME_MAX];
     cache_piece_name(order->label, work.task.shelf, name);
-    int error = cache_survey_piece(visit->gate.folder, name, order->verb <= CACHE_APPLY, work_on, &work);
+    int error =
+        cache_survey_piece(visit->gate.folder, name, order->verb <= CACHE_APPLY, work_on, &work);
     if (!error && !request->result[2] && order->verb <= CACHE_APPLY)
-        error = core_fail(MPI_ERR_IO, "%s/%s vanished during its recovery", visit->gate.folder->path, name);
+        error = core_fail(MPI_ERR_IO, "%s/%s vanished during its recovery",
+                          visit->gate.folder->path, name);
     return error;
 }
 

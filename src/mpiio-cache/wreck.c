@@ -1,4 +1,5 @@
-/* Assessing what dead caches left: where each part's data is, and whether the file still wants it. */
+/* Assessing what dead caches left: where each part's data is, and whether the file still wants it.
+ */
 #include "core/error.h"
 #include "core/job.h"
 #include "mpiio-cache/scene.h"
@@ -6,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* For how long after an intent a change to the file may be that write. It allows for skewed clocks. */
+/* For how long after an intent a change to the file may be that write. It allows for skewed clocks.
+ */
 #define INTENT_LASTS (60 * CORE_SECOND)
 
 /* ---- Sources ---- */
@@ -18,7 +20,8 @@ static bool is_usable(const struct cache_scene *scene, const struct cache_findin
 }
 
 /* Whether a part that cannot be read may have held unsynced data. `part` is what there is of it. */
-static bool was_unsynced(const struct cache_wreck *wreck, uint32_t index, const struct cache_finding *part)
+static bool was_unsynced(const struct cache_wreck *wreck, uint32_t index,
+                         const struct cache_finding *part)
 {
     if (wreck->marker && wreck->marker->parts)
         return wreck->marker->entries[index].unsynced;
@@ -31,18 +34,20 @@ static void note_loss(struct cache_wreck *wreck, uint32_t index, const char *pro
 {
     if (wreck->missing++)
         return;
-    const char *where = wreck->marker && wreck->marker->parts ? wreck->marker->entries[index].where : "";
+    const char *where =
+        wreck->marker && wreck->marker->parts ? wreck->marker->entries[index].where : "";
     if (problem)
         snprintf(wreck->loss, sizeof wreck->loss, "%s", problem);
     else if (*where)
         snprintf(wreck->loss, sizeof wreck->loss, "the store %s is lost or out of reach", where);
     else
-        snprintf(wreck->loss, sizeof wreck->loss, "store %u of %u is lost or out of reach", index + 1, wreck->parts);
+        snprintf(wreck->loss, sizeof wreck->loss, "store %u of %u is lost or out of reach",
+                 index + 1, wreck->parts);
 }
 
 /* Chooses among the `count` items of one part: the part itself, else its first whole journal. */
-static void choose_source(const struct cache_scene *scene, struct cache_wreck *wreck, uint32_t index,
-                          struct cache_item *items, size_t count)
+static void choose_source(const struct cache_scene *scene, struct cache_wreck *wreck,
+                          uint32_t index, struct cache_item *items, size_t count)
 {
     const struct cache_finding *part = count && !items->finding.label.copy ? &items->finding : NULL;
     if (part && is_usable(scene, part)) {
@@ -73,14 +78,16 @@ static void assess(const struct cache_scene *scene, struct cache_wreck *wreck)
         const struct cache_finding *finding = &item->finding;
         wreck->live |= finding->condition == CACHE_LIVE;
         wreck->aside |= finding->shelf == CACHE_ASIDE;
-        wreck->finished |= finding->planned && finding->phase == CACHE_IDLE && finding->shelf != CACHE_ASIDE;
+        wreck->finished |=
+            finding->planned && finding->phase == CACHE_IDLE && finding->shelf != CACHE_ASIDE;
         wreck->parts = CORE_MAX(wreck->parts, CORE_MAX(finding->parts, finding->label.index + 1));
         if (finding->planned)
             wreck->sample = finding;
     }
     if (marker) {
         /* Where locks do not reach, this job's own markers are still known to be alive. */
-        wreck->live |= marker->live || (!wreck->count && core_job.started && marker->job == core_job.id);
+        wreck->live |=
+            marker->live || (!wreck->count && core_job.started && marker->job == core_job.id);
         wreck->finished |= marker->blank && !wreck->count;
         wreck->parts = marker->parts ? marker->parts : CORE_MAX(wreck->parts, 1);
     }
@@ -164,7 +171,8 @@ static struct memory recall(const struct cache_scene *scene, const struct cache_
         remember(&memory, wreck->items[i].finding.stamp);
         memory.rebooted |= wreck->items[i].finding.rebooted && wreck->items[i].finding.stamp.intent;
     }
-    for (const struct cache_marker *marker = markers->list; marker < markers->list + markers->count; marker++) {
+    for (const struct cache_marker *marker = markers->list; marker < markers->list + markers->count;
+         marker++) {
         memory.friends |= marker != wreck->marker;
         for (uint32_t i = 0; marker->parts && i <= marker->parts; i++)
             remember(&memory, marker->entries[i].stamp);
@@ -185,7 +193,8 @@ static enum cache_verdict weigh(const struct cache_scene *scene, const struct ca
 {
     const struct cache_disk_stat *file = &scene->file;
     struct cache_stamp known = memory->stamp;
-    bool explained = file->ctime_ns == known.ctime || (known.intent && file->ctime_ns <= known.intent + INTENT_LASTS);
+    bool explained = file->ctime_ns == known.ctime ||
+                     (known.intent && file->ctime_ns <= known.intent + INTENT_LASTS);
     /* A power cut during a write-back leaves any mixture of old and new, and any size. */
     if (explained && memory->rebooted)
         return CACHE_OURS;
@@ -194,7 +203,8 @@ static enum cache_verdict weigh(const struct cache_scene *scene, const struct ca
     if (resized || evidence->contrary || evidence->torn > (known.intent ? wreck->parts : 0))
         return memory->friends ? CACHE_IN_DOUBT : CACHE_REWRITTEN;
     /* A journal has no witnesses, and relies on those of the parts that are left. */
-    bool unwitnessed = evidence->unknown || (wreck->journalled && !evidence->matching && file->size);
+    bool unwitnessed =
+        evidence->unknown || (wreck->journalled && !evidence->matching && file->size);
     return unwitnessed && !explained ? CACHE_IN_DOUBT : CACHE_OURS;
 }
 
@@ -202,7 +212,9 @@ int cache_wreck_judge(const struct cache_scene *scene, struct cache_wreck *wreck
 {
     static const struct cache_disk_id unknown;
     const struct cache_disk_stat *file = &scene->file;
-    const struct cache_disk_id *id = wreck->sample ? &wreck->sample->file : wreck->marker ? &wreck->marker->file : &unknown;
+    const struct cache_disk_id *id = wreck->sample   ? &wreck->sample->file
+                                     : wreck->marker ? &wreck->marker->file
+                                                     : &unknown;
     wreck->verdict = CACHE_REPLACED;
     if (!scene->exists || cache_disk_id_differs(id, &file->id))
         return 0;
@@ -210,8 +222,10 @@ int cache_wreck_judge(const struct cache_scene *scene, struct cache_wreck *wreck
     /* A clock that counts whole seconds cannot show that nothing has happened. */
     struct memory memory = recall(scene, wreck);
     bool still = file->ctime_ns == memory.stamp.ctime && file->size == memory.stamp.size;
-    wreck->verdict = still && file->ctime_ns % CORE_SECOND && !memory.rebooted ? CACHE_UNTOUCHED : CACHE_OURS;
-    if (wreck->verdict == CACHE_UNTOUCHED || !(wreck->unsynced || wreck->buffered || wreck->missing))
+    wreck->verdict =
+        still && file->ctime_ns % CORE_SECOND && !memory.rebooted ? CACHE_UNTOUCHED : CACHE_OURS;
+    if (wreck->verdict == CACHE_UNTOUCHED ||
+        !(wreck->unsynced || wreck->buffered || wreck->missing))
         return 0;
 
     /* Its marker went when a recovery gave this cache up, and the file has moved on since. */

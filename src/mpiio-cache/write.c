@@ -98,7 +98,8 @@ static int prepare(struct cache_part *part, struct target targets[], int count)
 static void aim(struct cache_part *part, uint64_t block, struct target *target)
 {
     struct cache_slot *slot = cache_slot_find(part, block);
-    *target = (struct target){.slot = slot ? slot : cache_slot_take(part, block, true), .touched = true};
+    *target =
+        (struct target){.slot = slot ? slot : cache_slot_take(part, block, true), .touched = true};
     if (target->slot)
         target->state = cache_slot_state(target->slot);
 }
@@ -173,8 +174,8 @@ int cache_part_write_small(struct cache_part *part, int64_t offset, size_t lengt
     struct target target;
     aim(part, offset / CACHE_BLOCK, &target);
     if ((*done = target.slot))
-        error = write_noted(part, stripe, &target, &(struct cache_run){offset, (int64_t)length, 0, 1},
-                            data);
+        error = write_noted(part, stripe, &target,
+                            &(struct cache_run){offset, (int64_t)length, 0, 1}, data);
     cache_stripe_unlock(stripe);
     return error;
 }
@@ -211,7 +212,7 @@ struct chunk_write {
 };
 
 #define EACH_RUN(write, run, at)                                                                   \
-    for (struct cache_cutter cutter_ = cache_cutter((write)->runs, (write)->count); \
+    for (struct cache_cutter cutter_ = cache_cutter((write)->runs, (write)->count);                \
          cache_cut(&cutter_, CACHE_BLOCK_SHIFT, &(run), &(at));)
 
 static struct target *target_of(struct chunk_write *write, const struct cache_run *run)
@@ -227,7 +228,8 @@ static bool aim_all(struct chunk_write *write)
     bool housed = true;
     for (int i = 0; i < CACHE_CHUNK_BLOCKS; i++)
         write->targets[i] = (struct target){0};
-    EACH_RUN (write, run, at) {
+    EACH_RUN(write, run, at)
+    {
         struct target *target = target_of(write, &run);
         if (!target->touched)
             aim(write->part, run.offset / CACHE_BLOCK, target);
@@ -242,7 +244,8 @@ static int write_half(struct chunk_write *write, unsigned marked)
 {
     struct cache_run run;
     int64_t at;
-    EACH_RUN (write, run, at) {
+    EACH_RUN(write, run, at)
+    {
         const struct target *target = target_of(write, &run);
         if (target->slot && marked >> (target - write->targets) & 1)
             mark(write->part, target, &run);
@@ -267,7 +270,8 @@ static int write_through(struct chunk_write *write)
         return error;
     struct cache_run run;
     int64_t at;
-    EACH_RUN (write, run, at) {
+    EACH_RUN(write, run, at)
+    {
         for (int64_t i = 0; i < run.count && !target_of(write, &run)->slot; i++)
             cache_batch_add(&batch, run.offset + i * run.stride, write->data + at + i * run.length,
                             run.length);

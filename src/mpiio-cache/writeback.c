@@ -109,7 +109,8 @@ static int mark_clean(struct cache_part *part, const struct chunks *chunks, bool
         if (!(state.flags & CACHE_WRITTEN))
             continue;
         slot->recent = refreshing && cache_dirty_is_whole(state) ? JUST_WRITTEN : false;
-        cache_slot_set(part, slot, (struct cache_state){0, 0, state.flags & (CACHE_TAKEN | CACHE_FILLED)});
+        cache_slot_set(part, slot,
+                       (struct cache_state){0, 0, state.flags & (CACHE_TAKEN | CACHE_FILLED)});
     }
     /* Once a sync returns, no recovery may write these bytes again, over others' newer ones. */
     return chunks->count ? store_fence(&part->piece.map) : 0;
@@ -226,7 +227,8 @@ int cache_part_bypass(struct cache_part *part, uint64_t *epoch)
     for (bool empty = false; !empty && !error;) {
         error = run_pass(part, CACHE_PASS_SETTLE, epoch);
         cache_stripes_lock_all(part);
-        empty = !control->dirty_slots && cache_piece_get(&part->piece.status->phase) != CACHE_UNSYNCED;
+        empty =
+            !control->dirty_slots && cache_piece_get(&part->piece.status->phase) != CACHE_UNSYNCED;
         if (!error)
             error = cache_slots_free_clean(part, NULL);
         cache_stripes_unlock_all(part);

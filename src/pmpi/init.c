@@ -1,17 +1,75 @@
 #include "pmpi/init.h"
 
 #include "core/job.h"
+#include "core/mpi_next.h"
+#include "esr/finalize.h"
+#include "mpiio-cache/cache.h"
+#include "pmpi/one_mpi.h"
 #include "store/power_loss.h"
+
+#include <pthread.h>
+#include <stdlib.h>
 
 int pmpi_init(int *argc, char ***argv, int required, int *provided)
 {
+    pmpi_require_one_mpi();
+    cache_start();
     int error = core_job_start(argc, argv, required, provided);
     if (!error)
         store_power_loss_join_job();
     return error;
 }
 
+/*
+ * MPI_Finalize begins by deleting MPI_COMM_SELF's attributes, newest first, and in their callbacks
+ * HDF5 and others close files. That needs the managers, which must end before MPI_Finalize begins.
+ * So the keys are noted here, and the attributes deleted ahead of it in the same order.
+ */
+static struct attribute {
+    int key;
+    struct attribute *older;
+} * attributes;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+int pmpi_note_attribute(MPI_Comm comm, int key, int code)
+{
+    if (code != MPI_SUCCESS || comm != MPI_COMM_SELF)
+        return code;
+    pthread_mutex_lock(&mutex);
+    struct attribute *attribute = attributes;
+    while (attribute && attribute->key != key)
+        attribute = attribute->older;
+    if (!attribute && (attribute = malloc(sizeof *attribute))) {
+        *attribute = (struct attribute){key, attributes};
+        attributes = attribute;
+    }
+    pthread_mutex_unlock(&mutex);
+    return code;
+}
+
+void pmpi_forget_attribute(MPI_Comm comm, int key)
+{
+    pthread_mutex_lock(&mutex);
+    for (struct attribute **link = &attributes; comm == MPI_COMM_SELF && *link;
+         link = &(*link)->older) {
+        struct attribute *attribute = *link;
+        if (attribute->key == key) {
+            *link = attribute->older;
+            free(attribute);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&mutex);
+}
+
 int pmpi_finalize(void)
 {
-    return core_job_finish();
+    while (attributes && !core_job.forked) {
+        int key = attributes->key;
+        pmpi_forget_attribute(MPI_COMM_SELF, key);
+        MPI_NEXT(Comm_delete_attr)(MPI_COMM_SELF, key);
+    }
+    int code = esr_finalize_alone() ? MPI_SUCCESS : core_job_finish();
+    cache_stop();
+    return code;
 }

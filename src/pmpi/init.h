@@ -2,10 +2,15 @@
 #ifndef PMPI_INIT_H
 #define PMPI_INIT_H
 
+#include <mpi.h>
 #include <stddef.h>
 
 /* `provided` may be NULL. */
 int pmpi_init(int *argc, char ***argv, int required, int *provided);
 int pmpi_finalize(void);
+
+/* Notes an attribute that the program has set, if `code` is MPI_SUCCESS, and returns that. */
+int pmpi_note_attribute(MPI_Comm comm, int key, int code);
+void pmpi_forget_attribute(MPI_Comm comm, int key);
 
 #endif

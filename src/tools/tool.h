@@ -13,6 +13,7 @@ struct tool_options {
     int64_t version;    /* --version N, or CORE_VERSION_LATEST */
     int64_t keep;       /* --keep N, or 0 */
     bool force, json;
+    bool list_hints;
     struct core_hints hints; /* of the target, as a file */
 };
 
@@ -39,6 +40,24 @@ int tool_list_sets(const struct store *store, const struct tool_options *options
 int tool_verify_sets(const struct store *store, const struct tool_options *options, int *found);
 int tool_prune_sets(const struct store *store, const struct tool_options *options, int *found);
 int tool_remove_sets(const struct store *store, const struct tool_options *options, int *found);
+
+/* Collective, after tool_verify_sets: fails if a rank's share of a set was in none of the stores.
+ */
+int tool_verify_sets_complete(const struct tool_options *options);
+
+/* stores.c: commands that go through all stores. All ranks call them. */
+enum tool_exit tool_info(const struct tool_options *options);
+enum tool_exit tool_ls(const struct tool_options *options);
+enum tool_exit tool_verify(const struct tool_options *options);
+enum tool_exit tool_prune(const struct tool_options *options);
+enum tool_exit tool_rm(const struct tool_options *options);
+
+/* files.c: a file's cached data. Only rank 0 calls the first three. */
+enum tool_exit tool_recover(const struct tool_options *options);
+enum tool_exit tool_roll_back(const struct tool_options *options);
+int tool_remove_file(const struct tool_options *options, int *found);
+int tool_list_files(const struct store *store);
+int tool_verify_file(const struct store *store, const struct tool_options *options, int *found);
 
 void tool_list_row(const char *kind, int64_t unsynced, const char *state, const char *store,
                    const char *name);

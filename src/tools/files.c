@@ -1,0 +1,118 @@
+/* What the `mpipmem` command does with files' cached data. */
+#include "core/error.h"
+#include "mpiio-cache/ledger.h"
+#include "mpiio-cache/recover.h"
+#include "mpiio-cache/survey.h"
+#include "tools/tool.h"
+
+#include <inttypes.h>
+
+static int recover(const struct tool_options *options, enum cache_aim aim,
+                   struct cache_recovery *recovery)
+{
+    static char file[CACHE_DISK_NAME_MAX];
+    *recovery = (struct cache_recovery){.file = file, .hints = &options->hints, .aim = aim};
+    int error = cache_disk_canonical(options->target, file);
+    if (error)
+        return cache_fail_disk(error, "find", options->target);
+    error = cache_recover(recovery);
+    if (!error && recovery->live)
+        error = core_fail(MPI_ERR_FILE_IN_USE, "%s is open in a job that is still running", file);
+    return error;
+}
+
+enum tool_exit tool_recover(const struct tool_options *options)
+{
+    struct cache_recovery recovery;
+    int error = recover(options, options->force ? CACHE_FORCE : CACHE_RECOVER, &recovery);
+    if (error)
+        return tool_report(error);
+    core_print_name(stdout, options->target);
+    if (recovery.applied)
+        printf(": recovered %" PRId64 " bytes\n", recovery.applied);
+    else
+        puts(recovery.incomplete ? ": not recovered" : ": nothing to recover");
+    if (recovery.aside && !options->force)
+        core_warn("%s has data set aside from an earlier crash, which --force would apply",
+                  recovery.file);
+    return recovery.incomplete ? TOOL_FAILED : TOOL_DONE;
+}
+
+enum tool_exit tool_roll_back(const struct tool_options *options)
+{
+    struct cache_recovery recovery;
+    if (options->to)
+        return tool_restore(options);
+    enum tool_exit status = tool_report(recover(options, CACHE_PROBE, &recovery));
+    if (status == TOOL_DONE)
+        status = tool_restore(options);
+    /* Only once the version is in place does what came after it go. */
+    return status == TOOL_DONE ? tool_report(recover(options, CACHE_DROP, &recovery)) : status;
+}
+
+int tool_remove_file(const struct tool_options *options, int *found)
+{
+    struct cache_recovery recovery;
+    int error = recover(options, CACHE_DROP_ALL, &recovery);
+    *found += recovery.dead + recovery.aside + recovery.live;
+    return error;
+}
+
+static const char *describe(const struct cache_finding *finding)
+{
+    if (finding->condition == CACHE_LIVE)
+        return "open";
+    if (finding->condition >= CACHE_DAMAGED)
+        return finding->condition == CACHE_NEWER ? "newer" : "damaged";
+    if (finding->shelf == CACHE_ASIDE)
+        return "set-aside";
+    return finding->phase != CACHE_IDLE && (finding->unsynced || finding->lanes) ? "crashed"
+                                                                                 : "clean";
+}
+
+static int list_piece(const struct cache_finding *finding, struct cache_part *part, void *store)
+{
+    if (finding->shelf != CACHE_NEW)
+        tool_list_row(finding->label.copy ? "journal" : "file",
+                      finding->phase == CACHE_IDLE ? 0 : finding->unsynced, describe(finding),
+                      ((const struct store *)store)->path,
+                      finding->planned ? part->piece.plan->name : part->piece.map.path);
+    return 0;
+}
+
+int tool_list_files(const struct store *store)
+{
+    return cache_survey(store, NULL, true, list_piece, (void *)store);
+}
+
+struct verification {
+    const struct store *store;
+    int found, error;
+};
+
+static int verify_piece(const struct cache_finding *finding, struct cache_part *part, void *context)
+{
+    struct verification *verification = context;
+    verification->found++;
+    if (finding->condition > CACHE_DEAD) {
+        verification->error = core_fail(MPI_ERR_IO, "%s", finding->problem);
+    } else if (finding->planned) {
+        core_print_name(stdout, part->piece.plan->name);
+        printf(": the %s in ", finding->label.copy ? "journal" : "cache");
+        core_print_name(stdout, verification->store->path);
+        puts(finding->condition == CACHE_LIVE ? " is open" : " is sound");
+    }
+    return verification->error;
+}
+
+int tool_verify_file(const struct store *store, const struct tool_options *options, int *found)
+{
+    char file[CACHE_DISK_NAME_MAX], folder[CACHE_PIECE_NAME_MAX];
+    struct verification verification = {store, 0, 0};
+    if (cache_disk_canonical(options->target, file))
+        return 0;
+    cache_folder_name(file, folder);
+    int error = cache_survey(store, folder, true, verify_piece, &verification);
+    *found += verification.found;
+    return error;
+}

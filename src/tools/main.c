@@ -1,0 +1,203 @@
+/* The `mpipmem` command: its command line, and its place in an MPI job if it has one. */
+#include "config.h"
+
+#include "core/error.h"
+#include "core/job.h"
+#include "core/manager.h"
+#include "mpiio-cache/service.h"
+#include "store/power_loss.h"
+#include "tools/tool.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum target { NO_TARGET, ANY_TARGET, ONE_TARGET };
+
+static const struct command {
+    const char *name, *arguments, *summary;
+    const char *options; /* their letters in `long_options` */
+    enum target target;
+    bool collective; /* else rank 0 runs it, and the others serve its calls */
+    enum tool_exit (*run)(const struct tool_options *);
+} commands[] = {
+    {"run", "[--survive] -- PROGRAM ...", "run a program with the library preloaded", "", NO_TARGET,
+     false, NULL},
+    {"info", "[--hints]", "show the stores, their medium and which failures they survive", "H",
+     NO_TARGET, true, tool_info},
+    {"ls", "", "list cached files, windows and states, with their unsynced bytes", "", NO_TARGET,
+     true, tool_ls},
+    {"recover", "FILE [--force]",
+     "bring FILE up to every write that returned; --force also applies\n      data that is in "
+     "doubt or set aside",
+     "f", ONE_TARGET, false, tool_recover},
+    {"versions", "FILE [--json]", "list FILE's versions, oldest first", "j", ONE_TARGET, false,
+     tool_versions},
+    {"restore", "FILE [--version N] [--to PATH]",
+     "put a version, by default the newest, in place of FILE or at PATH", "Vt", ONE_TARGET, false,
+     tool_roll_back},
+    {"verify", "FILE|NAME [--version N]",
+     "check a file's versions and cached data, or a window or a state", "V", ONE_TARGET, true,
+     tool_verify},
+    {"prune", "[FILE|NAME] [--keep N]",
+     "remove all but the newest versions; alone, what dead jobs left that is\n      of no use", "k",
+     ANY_TARGET, true, tool_prune},
+    {"rm", "FILE|NAME [--force]",
+     "remove a file's cached data, even unsynced, or a window or a state;\n      --force: in every "
+     "namespace",
+     "f", ONE_TARGET, true, tool_rm},
+};
+
+static const struct option long_options[] = {
+    {"force", no_argument, NULL, 'f'},         {"json", no_argument, NULL, 'j'},
+    {"version", required_argument, NULL, 'V'}, {"to", required_argument, NULL, 't'},
+    {"keep", required_argument, NULL, 'k'},    {"hints", no_argument, NULL, 'H'},
+    {"help", no_argument, NULL, 'h'},          {0},
+};
+
+/* Describes one command, or all. */
+static _Noreturn void help(const struct command *only)
+{
+    if (!only)
+        puts("usage: mpipmem COMMAND [ARGUMENT]...\n");
+    for (const struct command *command = commands; command < commands + CORE_COUNT(commands);
+         command++) {
+        if (!only || command == only)
+            printf("%smpipmem %s %s\n      %s\n", only ? "usage: " : "  ", command->name,
+                   command->arguments, command->summary);
+    }
+    if (!only)
+        puts("  mpipmem --help | --version\n\n"
+             "It reads the MPIPMEM_ variables that programs do. Alone it uses every store that\n"
+             "MPIPMEM_PATH matches on this host, and under mpiexec those of all hosts.\n"
+             "Exit status: 0 done; 1 failed, or data is missing; 2 wrong usage or input.");
+    exit(TOOL_DONE);
+}
+
+static _Noreturn void refuse(const char *problem, const char *word)
+{
+    core_warn("%s%s (see mpipmem --help)", problem, word);
+    exit(TOOL_USAGE);
+}
+
+enum tool_exit tool_report(int error)
+{
+    if (!error)
+        return TOOL_DONE;
+    fflush(stdout);
+    core_warn("%s", core_message());
+    return error == MPI_ERR_INFO_VALUE || error == MPI_ERR_ARG ? TOOL_USAGE : TOOL_FAILED;
+}
+
+static int64_t parse_number(const char *text, int64_t least, const char *word, int64_t meaning)
+{
+    char *end;
+    errno = 0;
+    int64_t number = strtoll(text, &end, 10);
+    if (strcmp(text, word) == 0)
+        return meaning;
+    if (errno || end == text || *end || number < least)
+        refuse(least ? "--keep takes a number from 1, or all: "
+                     : "--version takes a number, or latest: ",
+               text);
+    return number;
+}
+
+static void parse(const struct command *command, int argc, char **argv,
+                  struct tool_options *options)
+{
+    opterr = 0;
+    for (int letter; (letter = getopt_long(argc, argv, "h", long_options, NULL)) != -1;) {
+        if (letter == 'h')
+            help(command);
+        if (!strchr(command->options, letter))
+            refuse("this option is unknown here, or lacks its value: ",
+                   argv[optind - 1 - (optarg && optarg == argv[optind - 1])]);
+        options->force |= letter == 'f';
+        options->json |= letter == 'j';
+        options->list_hints |= letter == 'H';
+        if (letter == 't')
+            options->to = optarg;
+        if (letter == 'V')
+            options->version = parse_number(optarg, 0, "latest", CORE_VERSION_LATEST);
+        if (letter == 'k')
+            options->keep = parse_number(optarg, 1, "all", CORE_KEEP_ALL);
+    }
+    if (optind < argc && command->target != NO_TARGET)
+        options->target = argv[optind++];
+    if (optind < argc)
+        refuse("one argument too many: ", argv[optind]);
+    if (options->target ? !*options->target : command->target == ONE_TARGET || options->keep)
+        refuse("a file or a name must follow ", command->name);
+}
+
+static int run_program(char **argv)
+{
+    bool survive = *argv && strcmp(*argv, "--survive") == 0;
+    argv += survive;
+    if (*argv && (strcmp(*argv, "--help") == 0 || strcmp(*argv, "-h") == 0))
+        help(&commands[0]);
+    if (*argv && strcmp(*argv, "--") == 0)
+        argv++;
+    else if (*argv && **argv == '-')
+        refuse("this option is unknown here: ", *argv);
+    if (!*argv)
+        refuse("a program must follow ", "run");
+    return tool_run(argv, survive);
+}
+
+static int64_t run_command(const struct command *command, struct tool_options *options)
+{
+    int error = store_power_loss_check();
+    if (!error)
+        error = core_hints_read(CORE_FILE, options->target, MPI_INFO_NULL, core_job.rank == 0,
+                                &options->hints);
+    if (core_job.started)
+        error = core_agree(MPI_COMM_WORLD, error);
+    if (error)
+        return core_job.rank == 0 ? tool_report(error) : TOOL_USAGE;
+    int64_t status = command->collective || core_job.rank == 0 ? command->run(options) : TOOL_DONE;
+    if (fflush(stdout) || ferror(stdout))
+        status = tool_report(core_fail_errno(errno, "cannot write the output"));
+    if (core_job.started)
+        core_greatest(MPI_COMM_WORLD, &status, 1);
+    return status;
+}
+
+/* A batch script's own shell has no rank, though it has the scheduler's other variables. */
+static bool is_launched(void)
+{
+    return getenv("PMI_RANK") || getenv("PMIX_RANK") || getenv("OMPI_COMM_WORLD_RANK");
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2)
+        refuse("a command must follow ", "mpipmem");
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
+        strcmp(argv[1], "help") == 0)
+        help(NULL);
+    if (strcmp(argv[1], "--version") == 0)
+        return puts("mpipmem " PACKAGE_VERSION) < 0;
+    const struct command *command = commands;
+    while (strcmp(command->name, argv[1]) != 0) {
+        if (++command == commands + CORE_COUNT(commands))
+            refuse("there is no command ", argv[1]);
+    }
+    if (!command->run)
+        return run_program(argv + 2);
+
+    struct tool_options options = {.version = CORE_VERSION_LATEST};
+    parse(command, argc - 1, argv + 1, &options);
+    core_manager_serve(CORE_SERVICE_CACHE, cache_serve);
+    if (!is_launched())
+        return (int)run_command(command, &options);
+
+    if (core_job_start(&argc, &argv, MPI_THREAD_SINGLE, NULL))
+        return TOOL_FAILED;
+    store_power_loss_join_job();
+    int status = (int)run_command(command, &options);
+    core_job_finish();
+    return status;
+}
