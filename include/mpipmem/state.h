@@ -39,7 +39,8 @@ int mpipmem_state_alloc_pair(mpipmem_state *state, const char *key, size_t bytes
                              void *newptr);
 
 /* Local. For a step that leaves a pair as it is: the next commit, or attempt at one, takes *oldptr
- * as the new version too, and moves neither pointer. */
+ * as the new version too, flushes none of it, and moves neither pointer. Ghost cells written there
+ * are kept only if mpipmem_state_persist has been called on them. */
 int mpipmem_state_hold_pair(mpipmem_state *state, const char *key);
 
 /* Local. Leaves an added key out of later commits, and frees its memory if the state allocated

@@ -36,9 +36,13 @@ int state_end_commit(mpipmem_state *state)
  * pointers. What the program knows as *newptr is then the set's last version already. */
 static void hold_pairs_that_ran_ahead(const mpipmem_state *state)
 {
-    for (const struct state_entry *entry = state->entries; entry; entry = entry->next)
-        if (entry->oldptr && entry->given != store_object_last(entry->object))
+    for (const struct state_entry *entry = state->entries; entry; entry = entry->next) {
+        if (entry->oldptr && entry->given != store_object_last(entry->object)) {
             store_object_hold(entry->object);
+            /* It may have been written again, and must be durable before the commit lists it. */
+            store_object_flush(entry->object, 0, entry->bytes);
+        }
+    }
 }
 
 static int prepare(mpipmem_state *state)

@@ -147,6 +147,15 @@ static int remove_object(const char *key)
     return mpipmem_state_remove(state, key);
 }
 
+/* A step that fails to commit and is then done again may have left anything in *newptr. */
+static int commit_scribbles(mpipmem_state *scribbled)
+{
+    for (size_t i = 0; i < object_count; i++)
+        if (objects[i].kind == 'p')
+            memset(objects[i].next, 0x55, objects[i].bytes);
+    return mpipmem_state_commit_begin(scribbled);
+}
+
 /* To this process the store is now full: no file may grow past `bytes`. */
 static int limit_files(rlim_t bytes)
 {
@@ -170,6 +179,8 @@ static int run_call(const char *verb, const char *const word[3])
         return advance(number(word[0]), mpipmem_state_commit, !strcmp(verb, "receive"));
     if (!strcmp(verb, "overlap"))
         return advance(number(word[0]), mpipmem_state_commit_begin, false);
+    if (!strcmp(verb, "scribble"))
+        return commit_scribbles(state);
     if (!strcmp(verb, "hold"))
         return mpipmem_state_hold_pair(state, word[0]);
     if (!strcmp(verb, "end"))

@@ -134,10 +134,11 @@ def test_a_full_store_fails_every_rank_and_keeps_the_last_commit(cluster, commit
 
 @pytest.mark.parametrize("retry", ["run", "overlap"])
 def test_a_commit_that_found_no_room_can_be_tried_again(cluster, retry):
-    full = f"run:2 @1limit:4096 -overlap:3 -overlap:3 @1limit:-1 {retry}:3"
-    result = run(cluster, 2, f"open:s {OBJECTS} {full} close")
-    assert result.stdout.count("overlap failed") == 4
-    assert restore(cluster, 2) == 3
+    full = f"run:2 @1limit:4096 -scribble -scribble @1limit:-1 {retry}:3 end"
+    cut = {"flush": "cpu", "test_power_loss": 1, "check": False}
+    result = run(cluster, 2, f"open:s pair:grid:20000 {full} die", **cut)
+    assert result.stdout.count("scribble failed") == 4
+    assert restore(cluster, 2, "pair:grid:20000") == 3
 
 
 def test_a_damaged_store_is_named_and_left_alone(cluster):
@@ -152,6 +153,21 @@ def test_a_damaged_store_is_named_and_left_alone(cluster):
         for path in victims:
             path.write_bytes(files[path])
     assert restore(cluster, 2) == 2
+
+
+def test_the_tool_lists_verifies_and_removes_a_state(cluster):
+    cluster.spread()
+    run(cluster, 2, f"open:plate {OBJECTS} run:3 close")
+    assert re.search(r"state.* v3 .*plate", cluster.tool("ls").stdout)
+    cluster.tool("verify", "plate")
+    for path in cluster.stored():
+        if path.stat().st_size == 150000:
+            path.write_bytes(b"\x01" * 150000)
+    damaged = cluster.tool("verify", "plate", check=False)
+    assert damaged.returncode == 1 and "checksum" in damaged.stdout
+    refused(cluster, 2, f"open:plate {OBJECTS}", "open", "damaged")
+    cluster.tool("rm", "plate")
+    assert cluster.stored() == []
 
 
 def test_a_lost_store_needs_the_log(cluster):
