@@ -14,20 +14,18 @@ AS_IF([test "$enable_fortran" != no], [
   AS_IF([test -n "$MPIFC" &&
          (cd conftest.fortran && "$MPIFC" -c "$module_source" user.f90) >&AS_MESSAGE_LOG_FD 2>&1], [
     AC_MSG_RESULT([yes])
-    dnl Where the C compiler is of another family, it does not look there by itself.
+    dnl By its full name: a C compiler of another family does not look there, and must not be
+    dnl shown the rest of that directory.
     binding=`"$MPIFC" -print-file-name=include/ISO_Fortran_binding.h 2>/dev/null`
-    AS_IF([test -f "$binding"], [FORTRAN_CPPFLAGS="-idirafter `AS_DIRNAME(["$binding"])`"])
-    saved_CPPFLAGS=$CPPFLAGS
-    CPPFLAGS="$CPPFLAGS $FORTRAN_CPPFLAGS"
-    AC_CHECK_HEADER([ISO_Fortran_binding.h], [have_fortran=yes])
-    CPPFLAGS=$saved_CPPFLAGS
+    AS_IF([test ! -f "$binding"], [binding=ISO_Fortran_binding.h])
+    AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include "$binding"]])], [have_fortran=yes])
+    AC_DEFINE_UNQUOTED([FORTRAN_BINDING_H], ["$binding"], [The Fortran compiler's descriptors.])
   ], [AC_MSG_RESULT([no])])
   rm -rf conftest.fortran
 ])
 AS_IF([test "$enable_fortran" = yes && test "$have_fortran" != yes],
       [AC_MSG_ERROR([--enable-fortran needs an mpifort that knows Fortran 2018; name it with MPIFC=])])
 AS_IF([test "$have_fortran" != yes], [MPIFC=])
-AC_SUBST([FORTRAN_CPPFLAGS])
 AM_CONDITIONAL([FORTRAN], [test "$have_fortran" = yes])
 MPIPMEM_OPTIONAL([Fortran module], [$have_fortran])
 ])

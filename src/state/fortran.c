@@ -1,9 +1,11 @@
 /* What the interfaces in include/mpipmem.F90 are bound to. Handles of MPI arrive by address, as
  * both `use mpi` and `use mpi_f08` hold them in one integer; strings and arrays by descriptor. */
+#include "config.h"
+
 #include "core/error.h"
 #include "state/state.h"
 
-#include <ISO_Fortran_binding.h>
+#include FORTRAN_BINDING_H
 #include <mpipmem.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,13 +1,8 @@
 EXTRA_DIST += include/mpipmem.F90 src/state/fortran.sym
 
 if FORTRAN
-noinst_LTLIBRARIES += libfortran.la
-libfortran_la_SOURCES = src/state/fortran.c
-libfortran_la_CPPFLAGS = $(AM_CPPFLAGS) $(FORTRAN_CPPFLAGS)
-libfortran_la_LDFLAGS =
-libmpipmem_la_LIBADD += libfortran.la
+libmpipmem_la_SOURCES += src/state/fortran.c
 EXPORTS += src/state/fortran.sym
-LINT_FLAGS += $(FORTRAN_CPPFLAGS)
 
 include_HEADERS += include/mpipmem.F90
 nodist_include_HEADERS = include/mpipmem.mod
