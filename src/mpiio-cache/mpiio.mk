@@ -5,8 +5,8 @@ libinternal_la_SOURCES += \
 	src/mpiio-cache/view.h src/mpiio-cache/view.c src/mpiio-cache/view_transfer.c \
 	src/mpiio-cache/file.h src/mpiio-cache/file.c src/mpiio-cache/file_access.c \
 	src/mpiio-cache/file_name.h src/mpiio-cache/file_name.c src/mpiio-cache/file_open.c \
-	src/mpiio-cache/file_view.c
-libmpipmem_la_SOURCES += src/pmpi/one_mpi.c src/pmpi/one_mpi.h
+	src/mpiio-cache/file_view.c src/core/preload.h src/core/preload.c
+libmpipmem_la_SOURCES += src/pmpi/link_order.c src/pmpi/one_mpi.c src/pmpi/one_mpi.h
 CALLS += src/pmpi/file.calls
 
 check_PROGRAMS += tests/mpiio/layouts tests/mpiio/model tests/mpiio/semantics \

@@ -1,5 +1,6 @@
 /* mpipmem run: starts a program with the library preloaded. */
 #include "core/error.h"
+#include "core/preload.h"
 #include "tools/tool.h"
 
 #include <elf.h>
@@ -27,30 +28,6 @@ static int find_library(char path[PATH_MAX])
     if (realpath(MPIPMEM_LIBDIR "/" LIBRARY, path))
         return 0;
     return core_fail_errno(errno, "cannot preload " MPIPMEM_LIBDIR "/" LIBRARY);
-}
-
-/* Adds `entry` to the list in an environment variable. */
-static int extend(const char *variable, const char *entry)
-{
-    const char *old = getenv(variable);
-    char *list;
-    if (asprintf(&list, "%s%s%s", old ? old : "", old && *old ? ":" : "", entry) < 0)
-        return core_fail_memory();
-    int error = setenv(variable, list, 1) ? core_fail_memory() : 0;
-    free(list);
-    return error;
-}
-
-/* Ours goes last, so that a profiler which is preloaded too sees the program's calls first. */
-static int preload(char *library)
-{
-    if (strchr(library, ':'))
-        return core_fail(MPI_ERR_BAD_FILE, "cannot preload %s: its path has a colon", library);
-    if (!strchr(library, ' '))
-        return extend("LD_PRELOAD", library);
-    /* A space separates entries in LD_PRELOAD, but not in LD_LIBRARY_PATH. */
-    int error = extend("LD_LIBRARY_PATH", dirname(library));
-    return error ? error : extend("LD_PRELOAD", LIBRARY);
 }
 
 /* Opens the file that execvp would run, or gives -1. */
@@ -101,7 +78,7 @@ static int check_program(const char *name)
 int tool_run(char **argv, bool survive)
 {
     char library[PATH_MAX];
-    if (find_library(library) || preload(library)) {
+    if (find_library(library) || core_preload(library)) {
         core_warn("%s", core_message());
         return TOOL_FAILED;
     }
