@@ -34,28 +34,19 @@ int cache_file_raise(MPI_File handle, int error)
 
 int cache_file_confer(MPI_Comm comm, int error, int64_t *values, int count)
 {
-    int ranks;
-    PMPI_Comm_size(comm, &ranks);
-    if (ranks == 1)
-        return error;
-
-    /* Requests that are served during the wait may overwrite the thread's message. */
-    char message[CORE_MESSAGE_MAX] = "";
-    int class = error < 0 ? core_from_mpi(-error) : error;
-    if (error)
-        snprintf(message, sizeof message, "%s", core_message());
     int64_t all[1 + CACHE_CONFER_MAX] = {error != 0};
     for (int i = 0; i < count; i++)
         all[1 + i] = values[i];
-    MPI_Request request;
-    int code = PMPI_Iallreduce(MPI_IN_PLACE, all, 1 + count, MPI_INT64_T, MPI_MAX, comm, &request);
-    if (code || (code = core_wait(&request, MPI_STATUS_IGNORE)))
-        return core_nonzero(core_from_mpi(code));
+    int failure;
+    if (error) /* requests that are served during the wait may overwrite the message */
+        CORE_KEEPING_MESSAGE(failure = core_greatest(comm, all, 1 + count));
+    else
+        failure = core_greatest(comm, all, 1 + count);
     for (int i = 0; i < count; i++)
         values[i] = all[1 + i];
-    if (!all[0])
-        return error;
-    class = core_agree(comm, error ? core_fail(class, "%s", message) : 0);
+    if (failure || !all[0])
+        return error ? error : failure;
+    int class = core_agree(comm, error < 0 ? core_from_mpi(-error) : error);
     return error < 0 ? error : core_nonzero(class);
 }
 

@@ -136,7 +136,9 @@ static int find_displacement(struct cache_file *file, MPI_Offset *disp)
 /* Gives the view to the MPI underneath. If that takes it, the cache steps aside. */
 static int delegate(struct cache_file *file, const struct cache_view *view)
 {
-    if (file->stand_in || file->amode & MPI_MODE_SEQUENTIAL)
+    /* A version that is only read is a copy, which MPI's handle does not lead to. */
+    bool copy = file->amode & MPI_MODE_RDONLY && file->hints.version != CORE_VERSION_AS_IS;
+    if (copy || file->stand_in || file->amode & MPI_MODE_SEQUENTIAL)
         return core_fail(MPI_ERR_UNSUPPORTED_DATAREP, "%s cannot have the representation \"%s\"",
                          file->name, view->datarep_name);
     int code = MPI_NEXT(File_set_view)(file->handle, view->disp, view->etype, view->filetype,
