@@ -14,7 +14,7 @@
 enum { PAPER_SIDE = 42, PAPER_LAYERS = 100 }; /* 176,400 rows a rank */
 
 struct variant {
-    const char *name, *protect, *backend;
+    const char *name, *protect, *backend, *transport;
     bool on_disk;
     int copies;
 };
@@ -22,6 +22,7 @@ struct variant {
 static const struct variant NONE = {.name = "unprotected", .protect = "none"};
 static const struct variant LOCAL = {.name = "local, file", .protect = "local"};
 static const struct variant PRD = {.name = "prd", .protect = "prd"};
+static const struct variant PUT = {.name = "prd, by put", .protect = "prd", .transport = "put"};
 
 struct result {
     double per_iteration, rest, ram_bytes, persistent_bytes;
@@ -39,6 +40,7 @@ static MPI_Info make_info(const struct bench *bench, const struct variant *varia
     MPI_Info info = bench_info(bench, true);
     MPI_Info_set(info, "protect", variant->protect);
     MPI_Info_set(info, "backend", variant->backend ? variant->backend : "file");
+    MPI_Info_set(info, "transport", variant->transport ? variant->transport : "auto");
     MPI_Info_set(info, "rtol", "0");
     set_number(info, "max-iter", iterations);
     set_number(info, "copies", CORE_MAX(variant->copies, 1));
@@ -142,6 +144,7 @@ static void compare_prd(const struct bench *bench, const char *group, struct pro
             sample_time(bench, group, compute, &problem, &NONE, iterations);
         MPI_Barrier(MPI_COMM_WORLD);
         sample_time(bench, group, MPI_COMM_WORLD, &problem, &PRD, iterations);
+        sample_time(bench, group, MPI_COMM_WORLD, &problem, &PUT, iterations);
     }
     MPI_Comm_free(&compute);
     problem_free(&problem);

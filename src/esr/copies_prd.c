@@ -1,204 +1,114 @@
-/* NVM-ESR on PRD ranks. Each exposes a persistent window to the parts that it serves, its wards.
+/* NVM-ESR on PRD ranks: how vectors get to their windows and back.
  *
- * A vector is put in a PSCW epoch that spans the product. The compute ranks then go on while the
- * PRD rank persists, and the leader hears that it has before the next product. No MPI can close an
- * epoch whose origin has died, so where deaths are survived the vectors travel as messages instead.
- */
+ * A vector is put in a PSCW epoch that spans the product, or sent as a message. The compute ranks
+ * then go on while the server persists, and the leader hears that it has before the next product. */
 #include "esr/copies.h"
+#include "esr/prd.h"
 
-#include "esr/window.h"
 #include <mpipmem/win.h>
-
-#include <stdlib.h>
 #include <string.h>
 
-/* A state that is kept whole takes three slots. */
-enum { WHOLE_PREVIOUS, WHOLE_P, WHOLE_X, WHOLE_SLOTS };
-
-/* One PRD rank's window, as that rank or a ward sees it. A slot has a vector of every ward. */
-struct server {
-    struct esr_window window;
-    MPI_Group others; /* the wards, or the PRD rank */
-    size_t stride;    /* of a slot */
+/* The vectors that travel at one time, and where a server has them. */
+struct transfer {
+    int count;
+    struct {
+        int window, index;
+    } at[ESR_WHOLE_VECTORS];
 };
 
-struct prd {
-    struct server *server; /* by number; only this rank's are open */
-    int own;               /* the number of this rank, or -1 */
-    int wards;
-    int *ward;
-    size_t *offset; /* by copy: where this rank's part is in a slot */
-    struct esr_order order;
-    int64_t *reply;    /* by server */
-    int awaited_epoch; /* of the team, while replies are due; else -1 */
-};
-
-static int server_of(const esr_solver *solver, int part, int64_t copy)
+static struct transfer transfer_of_mark(const esr_solver *solver, struct esr_mark mark)
 {
-    return (int)((part + copy) % solver->team.servers);
+    int slot = esr_p_slot(mark.iteration, solver->options.period);
+    if (esr_mark_is_kept(mark, solver->options.x_period))
+        return (struct transfer){2, {{slot, 0}, {esr_prd_whole_window(solver, mark.iteration), ESR_WHOLE_X}}};
+    return (struct transfer){slot != ESR_NO_SLOT, {{slot, 0}}};
 }
 
-static bool serves(const esr_solver *solver, int server, int part)
+static struct transfer transfer_of_plan(const esr_solver *solver, const struct esr_plan *plan)
 {
-    int servers = solver->team.servers;
-    return (server + servers - part % servers) % servers < solver->options.copies;
-}
-
-/* Where a part's rows begin in the server's slots; for the part after the last, their length. */
-static size_t offset_in_slot(const esr_solver *solver, int server, int part)
-{
-    size_t offset = 0;
-    for (int before = 0; before < part; before++)
-        if (serves(solver, server, before))
-            offset += esr_slot_stride(solver->parts[before].rows);
-    return offset;
-}
-
-/* After the slots of p: the one where x arrives, and then the whole states. */
-static int x_slot(const esr_solver *solver)
-{
-    return esr_p_slots(solver->options.period);
-}
-
-/* One PRD rank may have persisted a whole state that another has not, and then the last counts. */
-static int whole_states(const esr_solver *solver)
-{
-    return solver->team.servers > 1 ? 2 : 1;
-}
-
-static int whole_slot(const esr_solver *solver, int64_t iteration)
-{
-    int64_t turn = iteration / solver->options.x_period % whole_states(solver);
-    return x_slot(solver) + 1 + WHOLE_SLOTS * (int)turn;
-}
-
-static bool is_whole(const esr_solver *solver, struct esr_mark mark)
-{
-    return esr_mark_is_kept(mark, solver->options.x_period);
-}
-
-/* ---- Opening and closing ---- */
-
-static int open_window(esr_solver *solver, int number, MPI_Comm comm)
-{
-    struct server *server = &((struct prd *)solver->copies)->server[number];
-    int slots = x_slot(solver) + 1 + WHOLE_SLOTS * whole_states(solver);
-    size_t bytes = (size_t)slots * server->stride * sizeof(double);
-    char name[CORE_NAME_MAX];
-    (void)snprintf(name, sizeof name, "%s.prd%d", solver->name, number);
-    struct core_hints hints;
-    ESR_TRY(core_agree(comm, esr_hints_of(solver, solver->team.rank, &hints)));
-    int error = esr_window_open(&server->window, comm, name, bytes, &hints);
-    if (error != MPI_ERR_IO)
-        return error;
-    /* Its versions are missing or damaged. Recovery will tell whether they are needed. */
-    if (solver->team.rank == esr_team_server(&solver->team, number))
-        core_warn("PRD rank %d has lost its data: %s", solver->team.rank, core_message());
-    hints.version = CORE_VERSION_NONE;
-    return esr_window_open(&server->window, comm, name, bytes, &hints);
-}
-
-/* Collective over a server and its wards. `ranks` has room for them. */
-static int join_server(esr_solver *solver, int number, int *ranks)
-{
-    struct prd *prd = solver->copies;
-    struct server *server = &prd->server[number];
-    server->stride = offset_in_slot(solver, number, solver->team.parts);
-    int count = 1;
-    ranks[0] = esr_team_server(&solver->team, number);
-    for (int part = 0; part < solver->team.parts; part++)
-        if (serves(solver, number, part))
-            ranks[count++] = part;
-
-    MPI_Group all;
-    MPI_Group members;
-    MPI_Comm comm = MPI_COMM_NULL;
-    PMPI_Comm_group(solver->team.comm, &all);
-    PMPI_Group_incl(all, count, ranks, &members);
-    if (number == prd->own) {
-        prd->wards = count - 1;
-        prd->ward = memmove(ranks, ranks + 1, (size_t)prd->wards * sizeof *ranks);
-        PMPI_Group_incl(all, prd->wards, prd->ward, &server->others);
-    } else {
-        PMPI_Group_incl(all, 1, ranks, &server->others);
+    struct transfer transfer = {.count = plan->whole ? ESR_WHOLE_VECTORS : 2};
+    for (int i = 0; i < transfer.count; i++) {
+        transfer.at[i].index = plan->whole ? i : 0;
+        transfer.at[i].window = plan->whole ? esr_prd_whole_window(solver, plan->iteration)
+                                            : esr_p_slot(plan->iteration - 1 + i, solver->options.period);
     }
-    int error = PMPI_Comm_create_group(solver->team.comm, members, number, &comm) ? ESR_BROKEN : 0;
-    PMPI_Group_free(&members);
-    PMPI_Group_free(&all);
-    ESR_TRY(error);
-    error = open_window(solver, number, comm);
-    PMPI_Comm_free(&comm);
-    return error;
-}
-
-static int allocate(esr_solver *solver)
-{
-    struct esr_team *team = &solver->team;
-    struct prd *prd = solver->copies = calloc(1, sizeof *prd);
-    if (!prd)
-        return core_fail_memory();
-    prd->own = CORE_MAX(team->rank - esr_team_server(team, 0), -1);
-    prd->awaited_epoch = -1;
-    prd->server = esr_alloc((size_t)team->servers, sizeof *prd->server);
-    for (int number = 0; prd->server && number < team->servers; number++)
-        prd->server[number].others = MPI_GROUP_EMPTY;
-    prd->ward = esr_alloc((size_t)team->parts + 1, sizeof *prd->ward);
-    prd->offset = esr_alloc((size_t)solver->options.copies, sizeof *prd->offset);
-    prd->reply = esr_alloc((size_t)team->servers, sizeof *prd->reply);
-    return prd->server && prd->ward && prd->offset && prd->reply ? MPI_SUCCESS : core_fail_memory();
-}
-
-static int open_prd(esr_solver *solver)
-{
-    struct esr_team *team = &solver->team;
-    ESR_TRY(esr_agree(team, allocate(solver)));
-    struct prd *prd = solver->copies;
-    /* In one order on all ranks, and on after a failure, since others wait at the next window. */
-    for (int number = 0; number < team->servers; number++) {
-        if (number != prd->own && (team->part < 0 || !serves(solver, number, team->part)))
-            continue;
-        int error = join_server(solver, number, prd->ward);
-        if (error == ESR_BROKEN)
-            return error;
-        esr_trouble(solver, error);
-    }
-    for (int64_t copy = 0; team->part >= 0 && copy < solver->options.copies; copy++)
-        prd->offset[copy] = offset_in_slot(solver, server_of(solver, team->part, copy), team->part);
-    const struct esr_note *note = esr_holdings(solver).note;
-    return note ? esr_note_check(note, solver->name) : MPI_SUCCESS;
-}
-
-static void close_prd(esr_solver *solver, bool drop)
-{
-    struct prd *prd = solver->copies;
-    for (int number = 0; prd->server && number < solver->team.servers; number++) {
-        struct server *server = &prd->server[number];
-        esr_window_close(&server->window, drop, !esr_team_is_whole(&solver->team));
-        if (server->others != MPI_GROUP_EMPTY)
-            PMPI_Group_free(&server->others);
-    }
-    free(prd->server);
-    free(prd->ward);
-    free(prd->offset);
-    free(prd->reply);
-    free(prd);
+    return transfer;
 }
 
 static struct esr_holdings holdings(const esr_solver *solver)
 {
-    const struct prd *prd = solver->copies;
-    if (prd->own < 0 || !prd->server[prd->own].window.open)
+    struct esr_prd *prd = solver->copies;
+    if (!prd->own)
         return (struct esr_holdings){0};
-    const struct esr_window *window = &prd->server[prd->own].window;
-    return (struct esr_holdings){window->note, prd->wards, prd->ward, window->ram_bytes,
-                                 window->persistent_bytes};
+    struct esr_holdings held = {.note = &prd->note, .wards = prd->wards, .ward = prd->ward};
+    held.ram_bytes = prd->by_message ? prd->own->stride * sizeof(double) : 0;
+    for (int w = 0; w < ESR_PRD_WINDOWS; w++) {
+        held.ram_bytes += prd->own->window[w].ram_bytes;
+        held.persistent_bytes += prd->own->window[w].persistent_bytes;
+    }
+    return held;
+}
+
+enum synchronization { START, COMPLETE, POST, WAIT };
+
+/* Makes that call once on each window of the transfer, unless messages carry it. */
+static int synchronize(const struct esr_prd *prd, const struct esr_server *server,
+                       const struct transfer *transfer, enum synchronization call)
+{
+    for (int i = 0; i < transfer->count && !prd->by_message; i++) {
+        if (i > 0 && transfer->at[i].window == transfer->at[i - 1].window)
+            continue;
+        MPI_Win win = server->window[transfer->at[i].window].win;
+        int code = call == START      ? PMPI_Win_start(server->others, 0, win)
+                   : call == COMPLETE ? PMPI_Win_complete(win)
+                   : call == POST     ? PMPI_Win_post(server->others, 0, win)
+                                      : PMPI_Win_wait(win);
+        if (code != MPI_SUCCESS)
+            return ESR_BROKEN;
+    }
+    return MPI_SUCCESS;
 }
 
 /* ---- The compute ranks' side ---- */
 
+static int synchronize_with_servers(const esr_solver *solver, const struct transfer *transfer,
+                                    enum synchronization call)
+{
+    const struct esr_prd *prd = solver->copies;
+    for (int64_t copy = 0; copy < solver->options.copies; copy++)
+        ESR_TRY(synchronize(prd, &prd->server[esr_prd_server_of(solver, solver->team.part, copy)],
+                            transfer, call));
+    return MPI_SUCCESS;
+}
+
+/* Starts this part's rows of vector i of a transfer on their way: to a server if they come `from`
+ * here, and otherwise `to` here. */
+static int move_rows(esr_solver *solver, int number, const struct transfer *transfer, int i,
+                     const double *from, double *to)
+{
+    const struct esr_prd *prd = solver->copies;
+    struct esr_team *team = &solver->team;
+    size_t bytes = esr_part_bytes(solver, team->part);
+    if (prd->by_message) {
+        if (from)
+            esr_send(team, esr_team_server(team, number), ESR_COPY, from, bytes);
+        else
+            esr_receive(team, esr_team_server(team, number), ESR_COPY, to, bytes);
+        return MPI_SUCCESS;
+    }
+    const struct esr_server *server = &prd->server[number];
+    MPI_Win win = server->window[transfer->at[i].window].win;
+    size_t offset = (size_t)transfer->at[i].index * server->stride + server->offset;
+    MPI_Aint at = (MPI_Aint)(ESR_WINDOW_SLOTS + offset * sizeof(double));
+    int rows = (int)solver->system.rows;
+    int code = from ? MPI_Win_Put_pmem(from, rows, MPI_DOUBLE, 0, at, rows, MPI_DOUBLE, win)
+                    : MPI_Win_Get_pmem(to, rows, MPI_DOUBLE, 0, at, rows, MPI_DOUBLE, win);
+    return code == MPI_SUCCESS ? MPI_SUCCESS : ESR_BROKEN;
+}
+
 static int settle(esr_solver *solver)
 {
-    struct prd *prd = solver->copies;
+    struct esr_prd *prd = solver->copies;
     struct esr_team *team = &solver->team;
     if (prd->awaited_epoch != team->epoch)
         return MPI_SUCCESS;
@@ -212,109 +122,57 @@ static int settle(esr_solver *solver)
     return MPI_SUCCESS;
 }
 
-static struct server *server_for(const esr_solver *solver, int64_t copy)
-{
-    return &((struct prd *)solver->copies)->server[server_of(solver, solver->team.part, copy)];
-}
-
-static MPI_Aint displacement(const esr_solver *solver, int64_t copy, int slot)
-{
-    const struct prd *prd = solver->copies;
-    size_t doubles = (size_t)slot * server_for(solver, copy)->stride + prd->offset[copy];
-    return (MPI_Aint)(ESR_WINDOW_SLOTS + doubles * sizeof(double));
-}
-
-static int put(esr_solver *solver, int64_t copy, int slot, const double *vector)
-{
-    struct esr_team *team = &solver->team;
-    int rows = (int)solver->system.rows;
-    if (esr_team_survives(team)) {
-        esr_send(team, esr_team_server(team, server_of(solver, team->part, copy)), ESR_COPY, vector,
-                 esr_part_bytes(solver, team->part));
-        return MPI_SUCCESS;
-    }
-    return MPI_Win_Put_pmem(vector, rows, MPI_DOUBLE, 0, displacement(solver, copy, slot), rows,
-                            MPI_DOUBLE, server_for(solver, copy)->window.win);
-}
-
-static int get(esr_solver *solver, int64_t copy, int slot, double *vector)
-{
-    struct esr_team *team = &solver->team;
-    int rows = (int)solver->system.rows;
-    if (esr_team_survives(team)) {
-        esr_receive(team, esr_team_server(team, server_of(solver, team->part, copy)), ESR_COPY,
-                    vector, esr_part_bytes(solver, team->part));
-        return MPI_SUCCESS;
-    }
-    return MPI_Win_Get_pmem(vector, rows, MPI_DOUBLE, 0, displacement(solver, copy, slot), rows,
-                            MPI_DOUBLE, server_for(solver, copy)->window.win);
-}
-
-static int start_epoch(esr_solver *solver, int64_t copy)
-{
-    if (esr_team_survives(&solver->team))
-        return MPI_SUCCESS;
-    const struct server *server = server_for(solver, copy);
-    return PMPI_Win_start(server->others, 0, server->window.win);
-}
-
-static int complete_epochs(esr_solver *solver)
-{
-    for (int64_t copy = 0; !esr_team_survives(&solver->team) && copy < solver->options.copies;
-         copy++)
-        if (PMPI_Win_complete(server_for(solver, copy)->window.win) != MPI_SUCCESS)
-            return ESR_BROKEN;
-    return MPI_SUCCESS;
-}
-
 static int send_p(esr_solver *solver, struct esr_mark mark, const double *p)
 {
-    struct prd *prd = solver->copies;
+    struct esr_prd *prd = solver->copies;
     struct esr_team *team = &solver->team;
-    /* Once the coming reduction is over, all know that every PRD rank has the last state. */
+    /* Once the coming reduction is over, all know that every server has the last state. */
     ESR_TRY(settle(solver));
-    int slot = esr_p_slot(mark.iteration, solver->options.period);
-    if (slot == ESR_NO_SLOT)
-        return MPI_SUCCESS;
-    if (team->part == 0) {
+    struct transfer transfer = transfer_of_mark(solver, mark);
+    if (team->part == 0 && transfer.count > 0) {
         prd->order = (struct esr_order){ESR_ORDER_KEEP, mark};
         for (int number = 0; number < team->servers; number++)
-            esr_send(team, esr_team_server(team, number), ESR_ORDER, &prd->order,
-                     sizeof prd->order);
+            esr_send(team, esr_team_server(team, number), ESR_ORDER, &prd->order, sizeof prd->order);
         prd->awaited_epoch = team->epoch;
     }
+    ESR_TRY(synchronize_with_servers(solver, &transfer, START));
     for (int64_t copy = 0; copy < solver->options.copies; copy++)
-        if (start_epoch(solver, copy) || put(solver, copy, slot, p) ||
-            (is_whole(solver, mark) && put(solver, copy, x_slot(solver), solver->cg.x)))
-            return ESR_BROKEN;
+        for (int i = 0; i < transfer.count; i++)
+            ESR_TRY(move_rows(solver, esr_prd_server_of(solver, team->part, copy), &transfer, i,
+                              i == 0 ? p : solver->cg.x, NULL));
     return MPI_SUCCESS;
 }
 
 static int sent_p(esr_solver *solver, struct esr_mark mark)
 {
-    bool sent = esr_p_slot(mark.iteration, solver->options.period) != ESR_NO_SLOT;
-    return sent ? complete_epochs(solver) : MPI_SUCCESS;
+    struct transfer transfer = transfer_of_mark(solver, mark);
+    return synchronize_with_servers(solver, &transfer, COMPLETE);
 }
 
-/* ---- The PRD rank's side ---- */
-
-static struct server *own_server(const esr_solver *solver)
+static int fetch_rows(esr_solver *solver, const struct esr_plan *plan, double *const *vectors)
 {
-    const struct prd *prd = solver->copies;
-    return &prd->server[prd->own];
-}
-
-static double *slot_at(const esr_solver *solver, int slot)
-{
-    return own_server(solver)->window.slots + (size_t)slot * own_server(solver)->stride;
-}
-
-/* Receives a slot from all wards or, with a plan, sends it to those whose source this rank is. */
-static void move_slot(esr_solver *solver, int slot, const struct esr_plan *plan)
-{
-    const struct prd *prd = solver->copies;
     struct esr_team *team = &solver->team;
-    double *rows = slot_at(solver, slot);
+    struct transfer transfer = transfer_of_plan(solver, plan);
+    int number = plan->source[team->part] - esr_team_server(team, 0);
+    ESR_TRY(synchronize_with_servers(solver, &transfer, START));
+    for (int i = 0; i < transfer.count; i++)
+        ESR_TRY(move_rows(solver, number, &transfer, i, NULL, vectors[i]));
+    ESR_TRY(synchronize_with_servers(solver, &transfer, COMPLETE));
+    return esr_wait(team);
+}
+
+/* ---- The servers' side ---- */
+
+static double *vector_at(const struct esr_server *server, int window, int index)
+{
+    return server->window[window].slots + (size_t)index * server->stride;
+}
+
+/* Receives a vector from all wards or, with a plan, sends it to those whose source this rank is. */
+static void move_vector(esr_solver *solver, double *rows, const struct esr_plan *plan)
+{
+    const struct esr_prd *prd = solver->copies;
+    struct esr_team *team = &solver->team;
     for (const int *ward = prd->ward; ward < prd->ward + prd->wards; ward++) {
         size_t bytes = esr_part_bytes(solver, *ward);
         if (!plan)
@@ -325,90 +183,76 @@ static void move_slot(esr_solver *solver, int slot, const struct esr_plan *plan)
     }
 }
 
-static int commit(esr_solver *solver)
+/* Ends the epoch that brings a window its vector or, after messages, an empty one. */
+static int persist(const struct esr_prd *prd, struct esr_window *window)
 {
-    if (!holdings(solver).note)
-        return MPI_SUCCESS;
-    ESR_TRY(esr_window_post(&own_server(solver)->window, MPI_GROUP_EMPTY));
-    return esr_window_persist(&own_server(solver)->window);
+    return prd->by_message ? esr_window_persist_alone(window) : esr_window_persist(window);
 }
 
-/* Sets a state aside with its x, before its p are overwritten. */
-static int keep_whole(esr_solver *solver, struct esr_mark mark)
+/* Sets the two p aside with x. A message that is cut short must not spoil the last whole state, so
+ * it lands elsewhere first. */
+static int keep_whole(esr_solver *solver, struct esr_mark mark, int w)
 {
-    const int from[WHOLE_SLOTS] = {esr_p_slot(mark.iteration - 1, solver->options.period),
-                                   esr_p_slot(mark.iteration, solver->options.period),
-                                   x_slot(solver)};
-    for (int i = 0; i < WHOLE_SLOTS; i++)
-        memcpy(slot_at(solver, whole_slot(solver, mark.iteration) + i), slot_at(solver, from[i]),
-               own_server(solver)->stride * sizeof(double));
-    esr_marks_add(&own_server(solver)->window.note->whole, mark, whole_states(solver));
-    return commit(solver);
+    struct esr_prd *prd = solver->copies;
+    size_t bytes = prd->own->stride * sizeof(double);
+    for (int i = ESR_WHOLE_PREVIOUS; i <= ESR_WHOLE_P; i++) {
+        int slot = esr_p_slot(mark.iteration - 1 + i, solver->options.period);
+        memcpy(vector_at(prd->own, w, i), vector_at(prd->own, slot, 0), bytes);
+    }
+    if (prd->by_message)
+        memcpy(vector_at(prd->own, w, ESR_WHOLE_X), prd->arriving, bytes);
+    *prd->own->window[w].note = (struct esr_note){.whole = {1, {mark}}};
+    esr_marks_add(&prd->note.whole, mark, esr_prd_whole_states(solver));
+    return persist(prd, &prd->own->window[w]);
 }
 
 static int keep(esr_solver *solver, struct esr_mark mark)
 {
-    struct server *server = own_server(solver);
-    bool by_message = esr_team_survives(&solver->team);
-    if (by_message) {
-        move_slot(solver, esr_p_slot(mark.iteration, solver->options.period), NULL);
-        if (is_whole(solver, mark))
-            move_slot(solver, x_slot(solver), NULL);
-        ESR_TRY(esr_wait(&solver->team));
-    }
+    struct esr_prd *prd = solver->copies;
+    struct transfer transfer = transfer_of_mark(solver, mark);
+    struct esr_window *window = &prd->own->window[transfer.at[0].window];
+    ESR_TRY(synchronize(prd, prd->own, &transfer, POST));
+    for (int i = 0; i < transfer.count && prd->by_message; i++)
+        move_vector(solver, i == 0 ? window->slots : prd->arriving, NULL);
+    ESR_TRY(esr_wait(&solver->team));
+
+    *window->note = (struct esr_note){.near = {1, {mark}}};
+    esr_trouble(solver, persist(prd, window));
     if (esr_mark_is_kept(mark, solver->options.period))
-        esr_note_add(server->window.note, mark, 2);
-    if (esr_window_post(&server->window, by_message ? MPI_GROUP_EMPTY : server->others))
-        return ESR_BROKEN;
-    esr_trouble(solver, esr_window_persist(&server->window));
-    if (is_whole(solver, mark))
-        esr_trouble(solver, keep_whole(solver, mark));
+        esr_note_add(&prd->note, mark, 2);
+    if (transfer.count > 1)
+        esr_trouble(solver, keep_whole(solver, mark, transfer.at[1].window));
 
     int64_t reply = solver->trouble;
     esr_send(&solver->team, solver->team.compute.rank[0], ESR_REPLY, &reply, sizeof reply);
     return esr_wait(&solver->team);
 }
 
-/* ---- Both sides ---- */
+static int hand_out(esr_solver *solver, const struct esr_plan *plan)
+{
+    const struct esr_prd *prd = solver->copies;
+    struct transfer transfer = transfer_of_plan(solver, plan);
+    ESR_TRY(synchronize(prd, prd->own, &transfer, POST));
+    for (int i = 0; i < transfer.count && prd->by_message; i++)
+        move_vector(solver, vector_at(prd->own, transfer.at[i].window, transfer.at[i].index), plan);
+    ESR_TRY(synchronize(prd, prd->own, &transfer, WAIT));
+    return esr_wait(&solver->team);
+}
 
 static int fetch(esr_solver *solver, const struct esr_plan *plan, double *previous, double *p,
                  double *x)
 {
-    struct esr_team *team = &solver->team;
-    double *const vector[WHOLE_SLOTS] = {previous, p, x};
-    int vectors = plan->whole ? WHOLE_SLOTS : WHOLE_X;
-    int slot[WHOLE_SLOTS];
-    for (int i = 0; i < vectors; i++)
-        slot[i] = plan->whole ? whole_slot(solver, plan->iteration) + i
-                              : esr_p_slot(plan->iteration - 1 + i, solver->options.period);
-
-    if (team->part >= 0) {
-        for (int64_t copy = 0; copy < solver->options.copies; copy++) {
-            int rank = esr_team_server(team, server_of(solver, team->part, copy));
-            int error = start_epoch(solver, copy);
-            for (int i = 0; i < vectors && !error && plan->source[team->part] == rank; i++)
-                error = get(solver, copy, slot[i], vector[i]);
-            if (error)
-                return ESR_BROKEN;
-        }
-        ESR_TRY(complete_epochs(solver));
-    } else if (holdings(solver).note && esr_team_survives(team)) {
-        for (int i = 0; i < vectors; i++)
-            move_slot(solver, slot[i], plan);
-    } else if (holdings(solver).note) {
-        struct server *server = own_server(solver);
-        if (esr_window_post(&server->window, server->others) || PMPI_Win_wait(server->window.win))
-            return ESR_BROKEN;
-    }
-    return esr_wait(team);
+    if (solver->team.part >= 0)
+        return fetch_rows(solver, plan, (double *const[]){previous, p, x});
+    return holdings(solver).note ? hand_out(solver, plan) : MPI_SUCCESS;
 }
 
-const struct esr_copies_ops esr_copies_on_prd = {.open = open_prd,
-                                                 .close = close_prd,
+const struct esr_copies_ops esr_copies_on_prd = {.open = esr_prd_open,
+                                                 .close = esr_prd_close,
                                                  .holdings = holdings,
                                                  .send = send_p,
                                                  .sent = sent_p,
                                                  .settle = settle,
                                                  .keep = keep,
-                                                 .commit = commit,
+                                                 .commit = esr_prd_commit,
                                                  .fetch = fetch};

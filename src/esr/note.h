@@ -44,7 +44,7 @@ void esr_note_seal(struct esr_note *note);
 /* Checks a note that was read back from `where`. One that was never written is empty. */
 int esr_note_check(const struct esr_note *note, const char *where);
 
-/* Adds the newest mark, unless it is there, and keeps `most` of them. */
+/* Adds a mark, unless it is there, and keeps the newest `most`. */
 void esr_marks_add(struct esr_marks *marks, struct esr_mark mark, int most);
 
 /* The newest mark before `iteration`, or NULL. */

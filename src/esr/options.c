@@ -113,6 +113,7 @@ static const struct esr_option OPTIONS[] = {
     {"copies", FROM_1, "1", MEMORY | PRD, parse_count, FIELD(copies), 1},
     {"prd-ranks", FROM_1, "1", PRD, parse_count, FIELD(prd_ranks), 1},
     {"x-period", FROM_1, "100", PRD, parse_count, FIELD(x_period), 1},
+    {"transport", "auto|put|message", "auto", PRD, parse_choice, FIELD(transport), 0},
     {"spares", FROM_0, "0", MEMORY | LOCAL | PRD, parse_count, FIELD(spares), 0},
     {"name", "1 to 200 bytes without a slash", "pcg", ANY, parse_name, FIELD(name), 0},
     {"simulate-failure", FAULTS, NULL, ANY, parse_faults, FIELD(simulated), 0},

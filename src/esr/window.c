@@ -44,15 +44,16 @@ int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, 
     return core_from_mpi(PMPI_Win_set_errhandler(window->win, MPI_ERRORS_RETURN));
 }
 
-int esr_window_post(struct esr_window *window, MPI_Group origins)
-{
-    return core_from_mpi(PMPI_Win_post(origins, 0, window->win));
-}
-
 int esr_window_persist(struct esr_window *window)
 {
     esr_note_seal(window->note);
     return class_of(MPI_Win_Wait_persist(window->win));
+}
+
+int esr_window_persist_alone(struct esr_window *window)
+{
+    ESR_TRY(core_from_mpi(PMPI_Win_post(MPI_GROUP_EMPTY, 0, window->win)));
+    return esr_window_persist(window);
 }
 
 void esr_window_close(struct esr_window *window, bool drop, bool alone)
@@ -87,8 +88,7 @@ static int commit_vault(struct esr_vault *vault)
 {
     struct esr_window *window = vault->self;
     *window->note = vault->note;
-    ESR_TRY(esr_window_post(window, MPI_GROUP_EMPTY));
-    return esr_window_persist(window);
+    return esr_window_persist_alone(window);
 }
 
 static void close_vault(struct esr_vault *vault, bool drop)

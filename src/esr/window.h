@@ -21,11 +21,11 @@ enum { ESR_WINDOW_SLOTS = 4096 };
 int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, size_t bytes,
                     const struct core_hints *hints);
 
-/* On the first rank: opens an exposure epoch for `origins`, which may be MPI_GROUP_EMPTY. */
-int esr_window_post(struct esr_window *window, MPI_Group origins);
-
-/* Closes the epoch, and makes a version of the note and the slots. */
+/* On the first rank: ends the exposure epoch, and makes a version of the note and the slots. */
 int esr_window_persist(struct esr_window *window);
+
+/* The same outside an epoch, with no other rank. */
+int esr_window_persist_alone(struct esr_window *window);
 
 /* Collective, unless `alone`: then the window is left to the end of the process. With `drop`,
  * deletes this rank's versions. */

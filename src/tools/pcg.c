@@ -31,6 +31,7 @@ static const char HELP[] =
     "  --copies N                       copies of p, with memory and prd (1)\n"
     "  --prd-ranks N                    ranks that persist for the others (1)\n"
     "  --x-period N                     x goes to the PRD ranks every N iterations (100)\n"
+    "  --transport auto|put|message     how vectors reach the PRD ranks (auto)\n"
     "  --spares N                       ranks that wait to replace dead ones (0)\n"
     "  --name NAME                      names the state in the store (pcg)\n"
     "  --fresh                          start from the beginning, whatever the stores hold\n"
@@ -61,6 +62,7 @@ static const struct option FLAGS[] = {
     {"copies", required_argument, NULL, KEY},
     {"prd-ranks", required_argument, NULL, KEY},
     {"x-period", required_argument, NULL, KEY},
+    {"transport", required_argument, NULL, KEY},
     {"spares", required_argument, NULL, KEY},
     {"name", required_argument, NULL, KEY},
     {"fresh", no_argument, NULL, FRESH},

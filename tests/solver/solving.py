@@ -15,10 +15,10 @@ MODES = {
     "file": ("--protect local --backend file", 0),
     "pmemobj": ("--protect local --backend pmemobj", 0),
     "window": ("--protect local --backend window", 0),
-    "prd": ("--protect prd", 1),
-    "prd-pmemobj": ("--protect prd --backend pmemobj", 1),
+    "prd": ("--protect prd --transport put", 1),
+    "prd-pmemobj": ("--protect prd --backend pmemobj --transport message", 1),
     "prd-window": ("--protect prd --backend window", 1),
-    "prd-twice": ("--protect prd --prd-ranks 2 --copies 2", 2),
+    "prd-twice": ("--protect prd --prd-ranks 2 --copies 2 --transport put", 2),
     "prd-spread": ("--protect prd --prd-ranks 2", 2),
 }
 
