@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { X, R, Z, P, VECTORS };
 
@@ -16,19 +17,37 @@ const char *esr_prospect(const esr_solver *solver)
                : "nothing was persisted, so a new run starts from the beginning";
 }
 
-void esr_die(const esr_solver *solver, int64_t iteration)
-{
-    if (!esr_team_survives(&solver->team)) /* nobody else will have time to say it */
-        core_warn("rank %d is killed in iteration %" PRId64 ", which ends this job; %s",
-                  solver->team.rank, iteration, esr_prospect(solver));
-    (void)raise(SIGKILL);
-}
-
-/* A fault names a rank, or the part that the rank began with. */
-static bool strikes(const esr_solver *solver, const struct esr_faults *faults, int i)
+/* A fault names a part, or the spare that holds it. */
+static bool strikes(const esr_solver *solver, const struct esr_faults *faults, int i, int part)
 {
     return faults->at[i].iteration == solver->reached &&
-           (faults->at[i].rank == solver->team.rank || faults->at[i].rank == solver->team.part);
+           (faults->at[i].rank == part || faults->at[i].rank == solver->team.compute.rank[part]);
+}
+
+static bool kills_everybody(const esr_solver *solver)
+{
+    const struct esr_faults *kills = &solver->options.kills;
+    const struct esr_team *team = &solver->team;
+    for (int part = 0; part < team->parts; part++) {
+        bool killed = false;
+        for (int i = 0; i < kills->count; i++)
+            killed |= strikes(solver, kills, i, part);
+        if (!killed)
+            return false;
+    }
+    return team->living.size == team->parts;
+}
+
+void esr_die(const esr_solver *solver, int64_t iteration)
+{
+    bool last = solver->team.part == 0 && kills_everybody(solver);
+    if (last || !esr_team_survives(&solver->team)) /* nobody else will say it */
+        core_warn("rank %d is killed in iteration %" PRId64 ", which ends this job; %s",
+                  solver->team.rank, iteration, esr_prospect(solver));
+    /* Under ULFM, the launcher takes a job whose ranks were all killed for a success. */
+    if (last && esr_team_survives(&solver->team))
+        _exit(1);
+    (void)raise(SIGKILL);
 }
 
 /* Copies x, r, z and p. NULL if there is no memory for that. */
@@ -68,7 +87,7 @@ int esr_strike(esr_solver *solver, int error)
     /* Ranks that are to die together do so even if one hears of the other's death first. */
     const struct esr_faults *kills = &solver->options.kills;
     for (int i = 0; i < kills->count; i++)
-        if (strikes(solver, kills, i))
+        if (strikes(solver, kills, i, solver->team.part))
             esr_die(solver, solver->reached);
     ESR_TRY(error);
     for (int i = 0; i < kills->count; i++)
@@ -79,7 +98,7 @@ int esr_strike(esr_solver *solver, int error)
     bool anybody = false;
     for (int i = 0; i < simulated->count; i++) {
         anybody |= simulated->at[i].iteration == solver->reached;
-        if (strikes(solver, simulated, i) && solver->ready)
+        if (strikes(solver, simulated, i, solver->team.part) && solver->ready)
             destroy_state(solver);
     }
     if (!anybody)

@@ -69,8 +69,10 @@ int esr_team_create(struct esr_team *team, MPI_Comm comm, int spares, int server
     team->place[team->rank] = place;
     ESR_TRY(esr_share(team, team->place, (size_t)team->size * sizeof *team->place));
 
-    esr_watch_by_ulfm(&team->watch);
-    return esr_team_survives(team) ? MPI_SUCCESS : esr_watch_by_warden(&team->watch);
+    ESR_TRY(esr_watch_by_warden(&team->watch));
+    if (!esr_team_survives(team))
+        esr_watch_by_ulfm(&team->watch);
+    return MPI_SUCCESS;
 }
 
 void esr_team_free(struct esr_team *team)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "esr/finalize.h"
 #include "esr/mesh.h"
@@ -111,6 +112,19 @@ int esr_watch_by_warden(struct esr_watch *watch)
     return MPI_SUCCESS;
 }
 
+/* MPICH 5 leaves it to PMPI_Finalize to remove the names of its shared memory. */
+static void remove_shared_memory(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    for (char line[512]; maps && fgets(line, sizeof line, maps);) {
+        char *path = strstr(line, " /dev/shm/mpich_shm_");
+        if (path)
+            unlink(core_trim(path));
+    }
+    if (maps)
+        (void)fclose(maps);
+}
+
 bool esr_finalize_alone(void)
 {
     if (find_warden() < 0)
@@ -126,5 +140,6 @@ bool esr_finalize_alone(void)
     if (!esr_vote_is_dispensable(warden.vote[warden.rank]))
         while (!hold_vote(ESR_VOTE_FINAL))
             continue;
+    remove_shared_memory();
     return true;
 }

@@ -1,4 +1,4 @@
-/* `mpipmem run --survive`: the warden, a parent that stands between MPICH's launcher and one rank.
+/* `mpipmem run --survive`: the warden, a parent that stands between the launcher and one rank.
  *
  * The launcher would end the job when a rank dies, so it is told nothing. The warden tells the
  * other wardens instead (esr/notice.h), and stays until all ranks have ended. So it knows whether
@@ -132,7 +132,7 @@ static void stand_watch(struct warden *warden)
     }
 }
 
-/* Speaks for the rank in the launcher's protocol, PMI-1, and waits for its answer. */
+/* Speaks for the rank in MPICH's launcher's protocol, PMI-1, and waits for its answer. */
 static void tell_launcher(const char *command)
 {
     const char *text = getenv("PMI_FD");
@@ -167,13 +167,6 @@ static int conclude(struct warden *warden, const char *program)
     return status;
 }
 
-static void become(char **argv)
-{
-    execvp(argv[0], argv);
-    (void)fprintf(stderr, "mpipmem: cannot run %s: %s\n", argv[0], strerror(errno));
-    _exit(2);
-}
-
 static void start_rank(char **argv, int socket, pid_t parent, const sigset_t *mask)
 {
     char number[16];
@@ -183,23 +176,20 @@ static void start_rank(char **argv, int socket, pid_t parent, const sigset_t *ma
     /* Shared memory hangs or aborts when a peer dies in mid-message; TCP does not. */
     setenv("UCX_TLS", "tcp,self", 0);
     setenv("UCX_LOG_LEVEL", "fatal", 0);
-    setenv("MPIR_CVAR_NOLOCAL", "1", 0);
     sigprocmask(SIG_SETMASK, mask, NULL);
     /* A closed link is taken for the rank's death, so the rank must not outlive its warden. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
         _exit(1);
-    become(argv);
+    execvp(argv[0], argv);
+    (void)fprintf(stderr, "mpipmem: cannot run %s: %s\n", argv[0], strerror(errno));
+    _exit(2);
 }
 
 int tool_survive(char **argv)
 {
     /* A manager thread would wait for dead ranks. */
     setenv("MPIPMEM_THREADS", "disable", 0);
-    if (getenv("OMPI_COMM_WORLD_SIZE")) { /* Open MPI reports deaths itself */
-        setenv("OMPI_MCA_async_mpi_finalize", "1", 0);
-        become(argv);
-    }
 
     sigset_t signals;
     sigset_t before;
