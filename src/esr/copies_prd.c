@@ -1,7 +1,8 @@
 /* NVM-ESR on PRD ranks: how vectors get to their windows and back.
  *
  * A vector is put in a PSCW epoch that spans the product, or sent as a message. The compute ranks
- * then go on while the server persists, and the leader hears that it has before the next product. */
+ * then go on while the server persists, and the leader hears that it has before the next product.
+ */
 #include "esr/copies.h"
 #include "esr/prd.h"
 
@@ -20,7 +21,8 @@ static struct transfer transfer_of_mark(const esr_solver *solver, struct esr_mar
 {
     int slot = esr_p_slot(mark.iteration, solver->options.period);
     if (esr_mark_is_kept(mark, solver->options.x_period))
-        return (struct transfer){2, {{slot, 0}, {esr_prd_whole_window(solver, mark.iteration), ESR_WHOLE_X}}};
+        return (struct transfer){
+            2, {{slot, 0}, {esr_prd_whole_window(solver, mark.iteration), ESR_WHOLE_X}}};
     return (struct transfer){slot != ESR_NO_SLOT, {{slot, 0}}};
 }
 
@@ -29,8 +31,9 @@ static struct transfer transfer_of_plan(const esr_solver *solver, const struct e
     struct transfer transfer = {.count = plan->whole ? ESR_WHOLE_VECTORS : 2};
     for (int i = 0; i < transfer.count; i++) {
         transfer.at[i].index = plan->whole ? i : 0;
-        transfer.at[i].window = plan->whole ? esr_prd_whole_window(solver, plan->iteration)
-                                            : esr_p_slot(plan->iteration - 1 + i, solver->options.period);
+        transfer.at[i].window = plan->whole
+                                    ? esr_prd_whole_window(solver, plan->iteration)
+                                    : esr_p_slot(plan->iteration - 1 + i, solver->options.period);
     }
     return transfer;
 }
@@ -132,7 +135,8 @@ static int send_p(esr_solver *solver, struct esr_mark mark, const double *p)
     if (team->part == 0 && transfer.count > 0) {
         prd->order = (struct esr_order){ESR_ORDER_KEEP, mark};
         for (int number = 0; number < team->servers; number++)
-            esr_send(team, esr_team_server(team, number), ESR_ORDER, &prd->order, sizeof prd->order);
+            esr_send(team, esr_team_server(team, number), ESR_ORDER, &prd->order,
+                     sizeof prd->order);
         prd->awaited_epoch = team->epoch;
     }
     ESR_TRY(synchronize_with_servers(solver, &transfer, START));

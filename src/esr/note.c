@@ -23,7 +23,8 @@ int esr_note_check(const struct esr_note *note, const char *where)
     static const struct esr_note blank;
     if (memcmp(&note->head, &blank.head, sizeof blank.head) == 0 && esr_note_is_empty(note))
         return MPI_SUCCESS;
-    enum store_verdict verdict = store_record_check(&note->head, MAGIC, FORMAT, sizeof *note, sizeof *note);
+    enum store_verdict verdict =
+        store_record_check(&note->head, MAGIC, FORMAT, sizeof *note, sizeof *note);
     if (verdict == STORE_RECORD_GOOD && !(are_sound(&note->near) && are_sound(&note->whole)))
         verdict = STORE_RECORD_DAMAGED;
     return store_record_error(verdict, where);

@@ -124,7 +124,8 @@ static bool goes_by_message(const esr_solver *solver)
     bool one_host = true;
     for (int rank = 1; rank < team->size; rank++)
         one_host &= team->place[rank].host == team->place[0].host;
-    if (solver->options.transport == ESR_TRANSPORT_PUT && esr_team_survives(team) && team->rank == 0)
+    if (solver->options.transport == ESR_TRANSPORT_PUT && esr_team_survives(team) &&
+        team->rank == 0)
         core_warn("transport put cannot survive a death, so messages are used");
     return esr_team_survives(team) || solver->options.transport == ESR_TRANSPORT_MESSAGE ||
            (solver->options.transport == ESR_TRANSPORT_AUTO && one_host);
@@ -147,7 +148,8 @@ static int allocate(esr_solver *solver)
     prd->arriving = esr_alloc(lands_x ? offset_of(solver, own, team->parts) : 0, sizeof(double));
     prd->ward = esr_alloc((size_t)team->parts + 1, sizeof *prd->ward);
     prd->reply = esr_alloc((size_t)team->servers, sizeof *prd->reply);
-    return prd->server && prd->arriving && prd->ward && prd->reply ? MPI_SUCCESS : core_fail_memory();
+    return prd->server && prd->arriving && prd->ward && prd->reply ? MPI_SUCCESS
+                                                                   : core_fail_memory();
 }
 
 int esr_prd_open(esr_solver *solver)
@@ -157,7 +159,8 @@ int esr_prd_open(esr_solver *solver)
     struct esr_prd *prd = solver->copies;
     /* In one order on all ranks, and on after trouble, since others wait at the next server. */
     for (int number = 0; number < team->servers; number++)
-        if (&prd->server[number] == prd->own || (team->part >= 0 && serves(solver, number, team->part)))
+        if (&prd->server[number] == prd->own ||
+            (team->part >= 0 && serves(solver, number, team->part)))
             ESR_TRY(join_server(solver, number));
     return prd->own && !solver->trouble ? sum_up_notes(solver) : MPI_SUCCESS;
 }

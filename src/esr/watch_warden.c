@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/job.h"
 #include "esr/finalize.h"
 #include "esr/mesh.h"
 #include "esr/notice.h"
@@ -137,9 +138,12 @@ bool esr_finalize_alone(void)
         return false;
     }
     /* A rank that comes here from the middle of a solve must count as dead, so it does not vote. */
-    if (!esr_vote_is_dispensable(warden.vote[warden.rank]))
+    if (!esr_vote_is_dispensable(warden.vote[warden.rank])) {
+        if (warden.deaths == 0) /* closing what is still open takes all ranks */
+            core_job_leave();
         while (!hold_vote(ESR_VOTE_FINAL))
             continue;
+    }
     remove_shared_memory();
     return true;
 }

@@ -1,0 +1,125 @@
+"""Ranks really die, and spares take their places."""
+
+import itertools
+import os
+import random
+import signal
+import time
+
+import pytest
+from solver.solving import (
+    MODES,
+    check,
+    fail,
+    last_iteration,
+    poisson,
+    recovered,
+    solve,
+    start,
+)
+
+from harness import is_open_mpi, sample, wait_until
+
+
+def wait_for_iteration(job, iteration):
+    def reached():
+        return last_iteration(job.stderr) >= iteration or job.process.poll() is not None
+
+    wait_until(reached, f"iteration {iteration}")
+
+
+def test_spares_replace_killed_ranks(cluster):
+    cluster.spread()
+    matrix = poisson(14)
+    last = solve(cluster, 3, "--poisson 14 --protect none", matrix)["iterations"]
+    for (protect, extra), kills in [
+        (MODES["memory"], [([0], 1), ([2], last)]),
+        (("--protect memory --copies 2 --period 3", 0), [([0, 1], 11)]),
+        (MODES["file"], [([1], 5), ([1], 12)]),
+        (MODES["pmemobj"], [([0, 2], 9)]),
+        (MODES["window"], [([0], 9), ([1], 10)]),
+        (MODES["prd"], [([0], 9), ([2], 20)]),
+        (MODES["prd-twice"], [([1, 2], 9)]),
+    ]:
+        words = "".join(f" --kill {','.join(map(str, ranks))}@{at}" for ranks, at in kills)
+        flags = f"--poisson 14 {protect} --spares 2{words}"
+        report = solve(cluster, 5 + extra, flags, matrix, survive=True)
+        assert recovered(report) == kills, flags
+        assert abs(report["iterations"] - last) <= 2 and report["resumed_at"] is None
+
+
+def test_nothing_fails_or_only_a_spare(cluster):
+    for kills in "", "--kill 2@5":
+        report = solve(cluster, 3, f"--poisson 10 --spares 1 {kills}", poisson(10), survive=True)
+        assert report["recoveries"] == [] and cluster.stored() == []
+    fail(cluster, 2, "--matrix absent.mtx", "absent.mtx", status=2, survive=True)
+
+
+def test_where_surviving_is_impossible(cluster):
+    for ranks, flags, survive, cause in [
+        (3, "--spares 1 --kill 1@5 --kill 0@12", True, "no spare is left"),
+        (2, "--kill 0@12", True, "no spare is left"),
+        (4, "--protect prd --spares 1 --kill 3@12", True, "PRD rank 3 died"),
+        (3, "--spares 1 --kill 1@12", False, "spares will stay idle"),
+    ]:
+        flags = f"--poisson 12 {flags}"
+        fail(cluster, ranks, flags, cause, "again resumes", status=None, survive=survive)
+        # Whether the new run can survive does not matter.
+        assert solve(cluster, ranks, flags, poisson(12), survive=not survive)["resumed_at"] >= 10
+    flags = "--poisson 12 --protect memory --spares 2 --kill 1,2@5"
+    fail(cluster, 5, flags, "more failures than", status=None, survive=True)
+    fail(cluster, 2, "--poisson 12 --kill 0,1@5", status=None, survive=True)
+
+
+def test_the_job_fails_if_all_ranks_are_killed(cluster):
+    job = start(cluster, 3, "--poisson 60 --spares 1 --monitor", survive="wardens")
+    wait_for_iteration(job, 1)
+    result = job.kill([0, 1, 2])
+    assert result.returncode != 0 and "again" in result.stderr, result
+
+
+def test_a_death_before_the_solve_ends_the_job(cluster):
+    if is_open_mpi():
+        pytest.skip("under ULFM, MPI_Init itself waits for ever")
+    script = cluster.dir / "dies"
+    script.write_text('#!/bin/sh\n[ "${PMI_RANK:-$PMIX_RANK}" != 1 ] || kill -9 $$\nexec "$@"\n')
+    script.chmod(0o700)
+    fail(cluster, 3, "--poisson 8 --spares 1", status=None, survive=True, wrapper=[script])
+
+
+def test_a_slow_rank_is_not_dead(cluster):
+    job = start(cluster, 3, "--poisson 50 --spares 1 --monitor", survive=True)
+    wait_for_iteration(job, 1)
+    job.signal(signal.SIGSTOP, [1])
+    time.sleep(sample(1, 45))
+    job.signal(signal.SIGCONT, [1])
+    assert check(cluster, job.wait(), poisson(50))["recoveries"] == []
+
+
+def test_kills_from_outside(cluster):
+    cluster.spread()
+    chance, matrix, recoveries = random.Random(9), poisson(48), 0
+    modes = [("--protect memory --copies 2", 0), MODES["file"], MODES["prd"]]
+    stories = itertools.cycle(["rank 0", "together", "in turn", "in a recovery"])
+    turns = sample(4, 100)
+    for turn, story in enumerate(itertools.islice(stories, turns)):
+        protect, extra = modes[turn % len(modes)]
+        flags = f"--poisson 48 {protect} --period {chance.choice([1, 1, 3])} --spares 2 --monitor"
+        job = start(cluster, 5 + extra, flags, survive=True)
+        first, second = (0, 0) if story == "rank 0" else chance.sample(range(3), 2)
+        wait_for_iteration(job, 1)
+        pids = job.ranks()
+        wait_for_iteration(job, chance.randrange(1, 40))
+        time.sleep(chance.random() / 500)
+        os.kill(pids[first], signal.SIGKILL)
+        if story == "in turn":
+            wait_for_iteration(job, last_iteration(job.stderr) + 10)
+        if story == "in a recovery":
+            time.sleep(chance.random() / 25)
+        if story != "rank 0":
+            os.kill(pids[second], signal.SIGKILL)
+        report = check(cluster, job.wait(), matrix)
+        rebuilt = {rank for ranks, _ in recovered(report) for rank in ranks}
+        assert rebuilt == {first, second}, (story, flags, report)
+        recoveries += len(report["recoveries"])
+    assert recoveries >= turns
