@@ -9,16 +9,21 @@
 #define CORE_MPI_NEXT_H
 
 #include <mpi.h>
-#include <stdatomic.h>
+#include <stdint.h>
 
 void *core_mpi_lookup(const char *symbol);
 
+static inline void *core_mpi_next(_Atomic uintptr_t *known, const char *symbol)
+{
+    if (!*known)
+        *known = (uintptr_t)core_mpi_lookup(symbol);
+    return (void *)*known;
+}
+
 #define MPI_NEXT(name)                                                                             \
     __extension__({                                                                                \
-        static _Atomic(void *) known_;                                                             \
-        if (!atomic_load_explicit(&known_, memory_order_relaxed))                                  \
-            known_ = core_mpi_lookup("PMPI_" #name);                                               \
-        (__typeof__(&PMPI_##name))atomic_load_explicit(&known_, memory_order_relaxed);             \
+        static _Atomic uintptr_t known_;                                                           \
+        (__typeof__(&PMPI_##name))core_mpi_next(&known_, "PMPI_" #name);                           \
     })
 
 #endif
