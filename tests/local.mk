@@ -21,7 +21,7 @@ clean-local:
 
 # What clang-tidy needs to parse any file of the project. Fragments add to LINT_FLAGS.
 LINT_FLAGS = -D_GNU_SOURCE -DHAVE_CONFIG_H -I$(abs_builddir) -I$(abs_builddir)/src \
-	-I$(abs_srcdir)/include -I$(abs_srcdir)/src $(XXHASH_CFLAGS) -DMPIPMEM_LIBDIR=\"lib\" \
+	-I$(abs_srcdir)/include -I$(abs_srcdir)/src $(XXHASH_CFLAGS) -DMPIPMEM_LIBDIR="lib" \
 	$(patsubst -I%,-isystem%,$(filter -I%,$(shell $(MPICC) -show)))
 lint-flags:
 	@printf '%s\n' '$(LINT_FLAGS)'
