@@ -100,8 +100,10 @@ int cache_usage_open(const struct store *store, struct cache_usage **opened)
 
 void cache_usage_close(struct cache_usage *usage)
 {
+    if (!usage)
+        return;
     pthread_mutex_lock(&mutex);
-    if (usage && --usage->users == 0) {
+    if (--usage->users == 0) {
         LIST_REMOVE(usage, link);
         leave(usage);
     }
