@@ -20,3 +20,12 @@ check_PROGRAMS += tests/unit/test_disk tests/unit/test_history tests/unit/test_h
 tests_unit_test_disk_LDADD = $(UNIT_LDADD)
 tests_unit_test_history_LDADD = $(UNIT_LDADD)
 tests_unit_test_history_cuts_LDADD = $(UNIT_LDADD)
+
+mpipmem_bench_SOURCES += bench/cache.c bench/cache.h bench/cache_failsafe.c bench/cache_patterns.c \
+	bench/cache_stores.c $(FAILSAFE_APPS)
+mpipmem_bench_LDADD += $(HDF5_LIBS)
+AM_CPPFLAGS += $(HDF5_CFLAGS:-I%=-isystem%)
+LINT_FLAGS += $(HDF5_CFLAGS:-I%=-isystem%)
+check_PROGRAMS += bench/pingpong
+bench_pingpong_LDADD =
+EXTRA_DIST += bench/slowdown
