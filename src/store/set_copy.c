@@ -225,7 +225,7 @@ static struct route ring_route(const struct store_set *set)
     return (struct route){set->keepers, set->keeper_count, set->opened, set->site.rank};
 }
 
-static int send(const struct route *route, struct order *order, struct core_request request)
+static int send_order(const struct route *route, struct order *order, struct core_request request)
 {
     order->set = route->set;
     order->rank = route->rank;
@@ -237,15 +237,13 @@ static int send(const struct route *route, struct order *order, struct core_requ
         core_call_start(&calls[i], route->ranks[i], CORE_SERVICE_SET);
     }
     int error = 0;
-    char message[CORE_MESSAGE_MAX];
     for (int i = 0; i < route->count; i++) {
-        int failure = core_call_finish(&calls[i]);
-        if (failure && !error) {
-            error = failure;
-            snprintf(message, sizeof message, "%s", core_message());
-        }
+        if (error)
+            CORE_KEEPING_MESSAGE(core_call_finish(&calls[i]));
+        else
+            error = core_call_finish(&calls[i]);
     }
-    return error ? core_fail(error, "%s", message) : 0;
+    return error;
 }
 
 static int send_index(const struct route *route, const struct store_index *index, bool *wanted)
@@ -255,11 +253,11 @@ static int send_index(const struct route *route, const struct store_index *index
     if (!bytes)
         return core_fail_memory();
     store_index_encode(index, bytes);
-    int error = send(route, &(struct order){.operation = wanted ? OFFER : PUBLISH},
-                     (struct core_request){.out = bytes,
-                                           .out_size = size,
-                                           .in = wanted,
-                                           .in_size = wanted ? index->head.pieces : 0});
+    int error = send_order(route, &(struct order){.operation = wanted ? OFFER : PUBLISH},
+                           (struct core_request){.out = bytes,
+                                                 .out_size = size,
+                                                 .in = wanted,
+                                                 .in_size = wanted ? index->head.pieces : 0});
     free(bytes);
     return error;
 }
@@ -292,7 +290,7 @@ static int send_pages(const struct route *route, uint32_t slot, const struct sto
         for (size_t i = 0, at = 0; packed && i < order.run_count; at += order.runs[i++].bytes)
             memcpy(packed + at, map->base + order.runs[i].offset, order.runs[i].bytes);
         const char *data = packed ? packed : map->base + order.runs[0].offset;
-        error = send(route, &order, (struct core_request){.out = data, .out_size = total});
+        error = send_order(route, &order, (struct core_request){.out = data, .out_size = total});
         free(packed);
     }
     return error;
@@ -311,8 +309,8 @@ static int send_piece(const struct route *route, const struct store_part *part,
     if (!error)
         error = send_pages(route, piece->slot, &map, &pages);
     if (!error)
-        error = send(route, &(struct order){.operation = RELEASE, .slot = piece->slot},
-                     (struct core_request){0});
+        error = send_order(route, &(struct order){.operation = RELEASE, .slot = piece->slot},
+                           (struct core_request){0});
     store_pages_free(&pages);
     store_map_close(&map);
     return error;
@@ -355,6 +353,6 @@ void store_copies_release(struct store_set *set, uint32_t slot, bool remove)
     const struct route route = ring_route(set);
     /* What a keeper fails to remove now, it sweeps away when the set is closed. */
     if (set->keeper_count)
-        send(&route, &(struct order){.operation = remove ? REMOVE : RELEASE, .slot = slot},
-             (struct core_request){0});
+        send_order(&route, &(struct order){.operation = remove ? REMOVE : RELEASE, .slot = slot},
+                   (struct core_request){0});
 }

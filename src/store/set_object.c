@@ -334,10 +334,9 @@ int store_set_add(struct store_set *set, const struct store_object_options *opti
         *object = added;
         return 0;
     }
-    error = store_site_blame(&set->site, error);
     store_set_release(set, added);
-    store_slots_tidy(set);
-    return error;
+    CORE_KEEPING_MESSAGE(store_slots_tidy(set));
+    return store_site_blame(&set->site, error);
 }
 
 /* ---- Asking ---- */

@@ -299,13 +299,11 @@ int store_set_drop(struct store_set *set)
 
 int store_set_abandon(struct store_set *set, int error)
 {
-    char message[CORE_MESSAGE_MAX];
-    snprintf(message, sizeof message, "%s", core_message());
     if (set->site.comm == MPI_COMM_NULL)
-        store_set_close(set);
+        CORE_KEEPING_MESSAGE(store_set_close(set));
     else
-        close_together(set, set->is_new);
-    return core_fail(error, "%s", message);
+        CORE_KEEPING_MESSAGE(close_together(set, set->is_new));
+    return error;
 }
 
 int store_set_discard(struct store_set *set)

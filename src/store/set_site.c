@@ -8,8 +8,12 @@
 
 int store_site_least(const struct store_site *site, int64_t *values, int count)
 {
-    return core_from_mpi(
-        PMPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_MIN, site->comm));
+    for (int i = 0; i < count; i++)
+        values[i] = ~values[i];
+    int error = core_greatest(site->comm, values, count);
+    for (int i = 0; i < count; i++)
+        values[i] = ~values[i];
+    return error;
 }
 
 int store_site_blame(const struct store_site *site, int error)

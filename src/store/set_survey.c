@@ -5,6 +5,8 @@
  */
 #include "store/set_internal.h"
 
+#include "core/manager.h"
+
 #include <stdlib.h>
 
 enum condition { UNREADABLE, DAMAGED, SOUND };
@@ -255,9 +257,8 @@ int store_survey(struct store_set *set, const struct store_set_options *options,
     struct survey survey = {.site = &set->site};
     int error = look(&survey);
     if (!error) {
-        int64_t negated = -find_latest(&survey);
-        error = store_site_least(&set->site, &negated, 1);
-        set->opened = -negated;
+        set->opened = find_latest(&survey);
+        error = core_greatest(set->site.comm, &set->opened, 1);
     }
     if (!error) {
         /* The agreements that follow come before any rank sends a part. */
