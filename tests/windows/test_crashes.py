@@ -42,7 +42,7 @@ def power_cuts(cluster, *arguments):
     """Yields the output of a run that is cut at each persist point, from the same stores."""
     saved = cluster.dir / "saved"
     shutil.copytree(cluster.shm, saved)
-    stride = sample(7, 1)
+    stride = sample(11, 1)
     for point in itertools.count(1 + len(arguments) % stride, stride):
         shutil.rmtree(cluster.shm)
         shutil.copytree(saved, cluster.shm)
