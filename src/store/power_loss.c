@@ -1,7 +1,9 @@
 #include "store/power_loss.h"
 
 #include "core/error.h"
+#include "core/hints_table.h"
 #include "core/job.h"
+#include "store/power_loss_cache.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -12,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,7 +24,28 @@ static struct {
     bool on, malformed;
     uint64_t seed, last_point;
     _Atomic uint64_t own_count, *count;
+    struct store_lru *cache;
 } mode;
+
+/* Seeds differ in the share of unflushed lines that survive: none, a half, or nearly all. */
+static const unsigned kept_of_8[] = {4, 0, 4, 7};
+enum { SEED_THAT_KEEPS_NONE = 1 };
+
+/* The bytes of the simulated cache; 0 if there is none. */
+static int read_cache_size(int64_t *bytes)
+{
+    static const struct core_hint setting = {.key = "MPIPMEM_TEST_CACHE",
+                                             .type = CORE_HINT_SIZE,
+                                             .offset = offsetof(struct core_hints, cache_size),
+                                             .least = STORE_LINE,
+                                             .most = 4 * CORE_GIB,
+                                             .accepted = "a size from 64 to 4G"};
+    const char *text = getenv(setting.key);
+    struct core_hints parsed = {0};
+    int error = text && *text ? core_hint_parse(&setting, text, &parsed) : 0;
+    *bytes = error ? 0 : parsed.cache_size;
+    return error;
+}
 
 static void read_mode(void)
 {
@@ -35,6 +59,11 @@ static void read_mode(void)
         mode.malformed = !(mode.last_point = strtoull(end + 1, &end, 10));
     mode.malformed |= *end != '\0';
     mode.on = !mode.malformed;
+    int64_t bytes;
+    if (mode.on && read_cache_size(&bytes) == 0 && bytes) {
+        mode.cache = store_lru_create((size_t)bytes / STORE_LINE);
+        mode.seed = SEED_THAT_KEEPS_NONE;
+    }
 }
 
 bool store_power_loss_is_on(void)
@@ -46,7 +75,12 @@ bool store_power_loss_is_on(void)
 
 int store_power_loss_check(void)
 {
-    if (store_power_loss_is_on() || !mode.malformed)
+    int64_t bytes;
+    if (store_power_loss_is_on() && !mode.cache) {
+        int error = read_cache_size(&bytes);
+        return error || !bytes ? error : core_fail_memory();
+    }
+    if (!mode.malformed)
         return 0;
     return core_fail(MPI_ERR_INFO_VALUE,
                      "MPIPMEM_TEST_POWER_LOSS cannot be \"%s\": it takes SEED or SEED:N, N from 1",
@@ -92,7 +126,13 @@ enum { PIECE = 64 * 1024 };
 
 struct store_shadow {
     int fd;
+    /* For the simulated cache: where the file was mapped at its last flush, if it has had one. */
+    const char *base;
+    size_t size;
+    LIST_ENTRY(store_shadow) link;
 };
+
+static LIST_HEAD(, store_shadow) mapped = LIST_HEAD_INITIALIZER(mapped);
 
 struct shadow_head {
     uint64_t whole, seed;
@@ -156,8 +196,6 @@ void store_power_loss_sweep(const struct store *parent, const char *directory)
 /* Gives the file's lines their fate. One lost in a cut that was itself cut short stays lost. */
 static bool cut_piece(char *live, const char *durable, size_t bytes, off_t offset, uint64_t seed)
 {
-    /* Seeds differ in the share of lines that survive: none, a half, or nearly all. */
-    static const unsigned kept_of_8[] = {4, 0, 4, 7};
     bool changed = false;
     for (size_t at = 0; at < bytes; at += STORE_LINE) {
         size_t length = CORE_MIN(STORE_LINE, bytes - at);
@@ -224,13 +262,65 @@ int store_power_loss_attach(const struct store *store, struct store_map *map, bo
     lock_byte(fd, IN_USE, on ? F_RDLCK : F_UNLCK, F_OFD_SETLK);
     lock_byte(fd, CHANGING, F_UNLCK, F_OFD_SETLK);
 
-    if (on && !error && !(map->shadow = malloc(sizeof *map->shadow)))
+    if (on && !error && !(map->shadow = calloc(1, sizeof *map->shadow)))
         error = core_fail_memory();
     if (map->shadow)
         map->shadow->fd = fd;
     else
         close(fd);
     return error;
+}
+
+/* ---- The simulated cache ---- */
+
+bool store_power_loss_has_cache(void)
+{
+    return store_power_loss_is_on() && mode.cache;
+}
+
+static void note_mapping(const struct store_map *map)
+{
+    pthread_mutex_lock(&changing);
+    if (!map->shadow->base)
+        LIST_INSERT_HEAD(&mapped, map->shadow, link);
+    map->shadow->base = map->base;
+    map->shadow->size = map->size;
+    pthread_mutex_unlock(&changing);
+}
+
+/* Evicted lines reach the medium, if they belong to a store. One that cannot be written is lost. */
+static void write_back(uintptr_t first_line, uintptr_t end_line)
+{
+    const struct store_shadow *shadow;
+    LIST_FOREACH(shadow, &mapped, link)
+    {
+        uintptr_t base = (uintptr_t)shadow->base;
+        uintptr_t from = CORE_MAX(first_line * STORE_LINE, base);
+        uintptr_t to = CORE_MIN(end_line * STORE_LINE, base + shadow->size);
+        if (from < to && pwrite(shadow->fd, (const void *)from, to - from,
+                                (off_t)(STORE_PAGE + from - base)) < 0)
+            core_warn_once("the simulated cache cannot write back: %s", strerror(errno));
+    }
+}
+
+void store_power_loss_access(const void *at, size_t bytes)
+{
+    if (!store_power_loss_has_cache() || !bytes)
+        return;
+    uintptr_t first = 0, end = 0; /* a run of evicted lines */
+    pthread_mutex_lock(&changing);
+    for (uintptr_t line = (uintptr_t)at / STORE_LINE;
+         line <= ((uintptr_t)at + bytes - 1) / STORE_LINE; line++) {
+        uintptr_t evicted = store_lru_use(mode.cache, line);
+        if (evicted && evicted != end) {
+            write_back(first, end);
+            first = evicted;
+        }
+        if (evicted)
+            end = evicted + 1;
+    }
+    write_back(first, end);
+    pthread_mutex_unlock(&changing);
 }
 
 /* ---- Flushes ---- */
@@ -244,7 +334,7 @@ static _Thread_local struct {
     size_t count, room;
 } pending;
 
-void store_power_loss_flush(const struct store_map *map, const void *at, size_t bytes)
+static void add_pending(const struct store_map *map, const void *at, size_t bytes)
 {
     size_t offset = (const char *)at - map->base;
     struct flushed range = {map->shadow, offset - offset % STORE_LINE,
@@ -255,7 +345,7 @@ void store_power_loss_flush(const struct store_map *map, const void *at, size_t 
         last->end = CORE_MAX(last->end, range.end);
         return;
     }
-    if (pending.count == pending.room) {
+    if (!pending.ranges || pending.count == pending.room) {
         void *more = realloc(pending.ranges, (2 * pending.room + 16) * sizeof range);
         if (!more)
             return;
@@ -263,6 +353,13 @@ void store_power_loss_flush(const struct store_map *map, const void *at, size_t 
         pending.room = 2 * pending.room + 16;
     }
     pending.ranges[pending.count++] = range;
+}
+
+void store_power_loss_flush(const struct store_map *map, const void *at, size_t bytes)
+{
+    add_pending(map, at, bytes);
+    if (mode.cache)
+        note_mapping(map);
 }
 
 /* Takes the map's ranges off the list, having copied them to the shadow if `durable`. */
@@ -300,6 +397,11 @@ void store_power_loss_detach(struct store_map *map)
     if (!map->shadow)
         return;
     retire(map, false);
+    if (map->shadow->base) {
+        pthread_mutex_lock(&changing);
+        LIST_REMOVE(map->shadow, link);
+        pthread_mutex_unlock(&changing);
+    }
     close(map->shadow->fd);
     free(map->shadow);
     map->shadow = NULL;

@@ -7,6 +7,9 @@
  * that differs from the shadow keeps its bytes or loses them, as the seed decides.
  *
  * With N, the job dies at its Nth persist point, counted over all its ranks on a host.
+ *
+ * With MPIPMEM_TEST_CACHE=SIZE, no seed decides: a line that was not flushed survives only if a
+ * simulated LRU cache of that size has evicted it. The cache sees the accesses that it is told of.
  */
 #ifndef STORE_POWER_LOSS_H
 #define STORE_POWER_LOSS_H
@@ -15,8 +18,12 @@
 
 bool store_power_loss_is_on(void);
 
-/* Fails if the variable is malformed. */
+/* Fails if a variable is malformed. */
 int store_power_loss_check(void);
+
+/* Whether a cache is simulated, and a read or write of any memory for it to see. */
+bool store_power_loss_has_cache(void);
+void store_power_loss_access(const void *at, size_t bytes);
 
 /* Collective over the job, at its start: makes its ranks count persist points together. */
 void store_power_loss_join_job(void);
