@@ -1,0 +1,149 @@
+"""The command line, compile errors, and which runs count as the same problem."""
+
+import pytest
+from ipv.programs import build, methods, resumed_at
+
+from harness import BUILD, SOURCE, configured
+
+HEAD = """#include <mpi.h>
+#include <stdlib.h>
+void work(double *u, double **rows, int n, MPI_Request *request) {
+"""
+PRAGMA = "#pragma mpipmem persist(u[0:n])\n"
+LOOP = "for (int k = 0; k < n; k++)\n"
+
+# The body of `work`, which starts on line 4; the line of the error; a part of its text.
+ERRORS = [
+    ("#pragma mpipmem keep(u[0:n])\n" + LOOP + ";", 4, "expected 'persist"),
+    ("#pragma mpipmem persist()\n" + LOOP + ";", 4, "expected an array"),
+    ("#pragma mpipmem persist(u[0:])\n" + LOOP + ";", 4, "needs an array and a count"),
+    ("#pragma mpipmem persist(u[n])\n" + LOOP + ";", 4, "is not a section"),
+    ("#pragma mpipmem persist(u[0:n]\n" + LOOP + ";", 4, "in parentheses"),
+    ("#pragma mpipmem persist(u[0:n]) often\n" + LOOP + ";", 4, "unexpected 'often'"),
+    ("#pragma mpipmem persist(w[0:n])\n" + LOOP + ";", 4, "undeclared identifier 'w'"),
+    ("#pragma mpipmem persist(u)\n" + LOOP + ";", 4, "holds pointers"),
+    ("#pragma mpipmem persist(rows[0:n][0:n])\n" + LOOP + ";", 4, "holds pointers"),
+    (PRAGMA + "u[0] = 1;", 4, "must be followed by a for, while or do loop"),
+    (PRAGMA + "do u[0] = 1; while (0);", 4, "never repeats"),
+    (PRAGMA + LOOP + "{\n" + PRAGMA + "while (n--) u[n] = 0; }", 7, "inside another"),
+    (PRAGMA + LOOP + "u[k] = rand();", 6, "rand keeps a state"),
+    (PRAGMA + LOOP + "u = realloc(u, k);", 6, "frees memory"),
+    (PRAGMA + LOOP + "{ *u = 1; u = malloc(8); }", 6, "allocated in one iteration"),
+    (PRAGMA + LOOP + "MPI_Ibarrier(MPI_COMM_WORLD, request);", 6, "still pending"),
+    (PRAGMA + LOOP + "MPI_Wait(request, MPI_STATUS_IGNORE);", 6, "before the iteration"),
+]
+
+MAIN = r"""
+#include <mpi.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#define PERSIST _Pragma("mpipmem persist(u[:SIZE])")
+void scale(double *u, int n, double factor);
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    double *u = calloc(SIZE, sizeof *u);
+    u[0] = 1;
+    if (argc > 0)
+        PERSIST
+        for (int k = 0; k < 9; k++) {
+            scale(u, SIZE, 1.5);
+            printf("step %d\n", k);
+            if (argc > 1 && k == atoi(argv[1]))
+                raise(SIGKILL);
+        }
+    else
+        return 1;
+    printf("%g\n", u[0]);
+    return MPI_Finalize();
+}
+"""
+SCALE = "void scale(double *u, int n, double factor) { while (n--) u[n] *= factor; }\n"
+STEPS = [f"step {k}\n" for k in range(9)]
+
+
+def write_sources(cluster):
+    (cluster.dir / "main.c").write_text(MAIN)
+    (cluster.dir / "scale.c").write_text(SCALE)
+
+
+def check_resumes(cluster, program, method):
+    killed = cluster.run(None, cluster.dir / program, 4, check=False)
+    assert killed.stdout.startswith("".join(STEPS[:4]))
+    result = cluster.run(None, cluster.dir / program, 99, verbose=1)
+    assert result.stdout == "".join(STEPS[4:]) + "38.4434\n"
+    assert methods(result.stderr)["u"][0] == method
+
+
+def test_compile_errors_name_the_file_and_line(cluster):
+    for body, line, text in ERRORS:
+        (cluster.dir / "bad.c").write_text(f"{HEAD}{body}\n}}\n")
+        result = cluster.run(None, "mpipmem-ipv", "-c", "bad.c", check=False)
+        assert result.returncode == 1 and f"bad.c:{line}:" in result.stderr, (body, result)
+        assert text in result.stderr and not (cluster.dir / "bad.o").exists()
+
+
+def test_a_pragma_in_another_language_is_not_dropped(cluster):
+    (cluster.dir / "other.cpp").write_text(f"{HEAD}{PRAGMA}{LOOP};}}")
+    result = cluster.run(None, "mpipmem-ipv", "-c", "other.cpp", check=False)
+    assert result.returncode == 1 and "other.cpp:4: error" in result.stderr
+
+
+def test_the_command_line(cluster):
+    assert "persist(" in cluster.run(None, "mpipmem-ipv", "--help").stdout
+    version = cluster.run(None, "mpipmem-ipv", "--version").stdout
+    assert version == f"mpipmem-ipv {configured('VERSION')}\n"
+    assert cluster.run(None, "mpipmem-ipv", check=False).returncode == 2
+    assert cluster.run(None, "mpipmem-ipv", "absent.c", check=False).returncode == 1
+
+    # Compiled together, without optimization, the array is followed into the other file.
+    write_sources(cluster)
+    flags = ["-D", "SIZE=1000", "-Wall", "-Wextra", "-Werror"]
+    report = cluster.run(None, "mpipmem-ipv", *flags, "main.c", "scale.c").stderr
+    assert "u: in place: its first update, at scale.c:1, covers all of it" in report
+    check_resumes(cluster, "a.out", "in place")
+
+    # Compiled apart, it is out of sight there.
+    report = cluster.run(
+        None, "mpipmem-ipv", *flags, "-O3", "-g", "-MMD", "-c", "main.c", "scale.c"
+    )
+    assert "u: copied: the loop calls scale at main.c:15" in report.stderr
+    assert (cluster.dir / "main.d").read_text().startswith("main.o: main.c")
+    assert cluster.run(None, "mpipmem-ipv", "main.o", "scale.o", "-oapart").stderr == ""
+    check_resumes(cluster, "apart", "copied")
+    assert cluster.run(None, "mpipmem-ipv", "--quiet", *flags, "-S", "main.c").stderr == ""
+    assert "mpipmem_ipv_commit" in (cluster.dir / "main.s").read_text()
+
+
+def test_it_works_installed(cluster):
+    root = cluster.dir / "root"
+    targets = ["install-libLTLIBRARIES", "install-libLIBRARIES", "install-binPROGRAMS"]
+    only = [f"DESTDIR={root}", "bin_PROGRAMS=mpipmem-ipv"]
+    cluster.run(None, "make", "-s", "-C", BUILD, *targets, *only, env={"MAKEFLAGS": ""})
+    write_sources(cluster)
+    compiler = f"{root}{configured('prefix')}/bin/mpipmem-ipv"
+    cluster.run(None, compiler, "-O2", "-DSIZE=1000", "main.c", "scale.c")
+    assert str(root) in cluster.run(None, "ldd", "a.out").stdout
+    check_resumes(cluster, "a.out", "in place")
+
+
+@pytest.mark.parametrize("ranks, size, parameter", [(1, 3000, 3), (1, 3001, 2), (2, 3000, 2)])
+def test_another_problem_ignores_the_state(workshop, cluster, ranks, size, parameter):
+    program = build(workshop, SOURCE / "tests/ipv/patterns.c", "-O1")
+    cluster.env["MPIPMEM_NAMESPACE"] = "same"
+    cluster.run(1, program.transformed, "basic", 3000, 5, 2, check=False)
+    assert cluster.stored()
+    plain = cluster.run(ranks, program.plain, "basic", size, -1, parameter)
+    result = cluster.run(ranks, program.transformed, "basic", size, -1, parameter, verbose=1)
+    assert result.stdout == plain.stdout
+    assert resumed_at(result, ranks - 1) == [0]
+
+
+def test_a_lost_store_comes_back_from_its_neighbour(cluster):
+    program = build(cluster, SOURCE / "tests/ipv/messages.c", "-O2")
+    cluster.spread().env["MPIPMEM_FAILSAFE"] = "log"
+    plain = cluster.run(3, program.plain, "overlapped", 3000, -1, 0)
+    cluster.run(3, program.transformed, "overlapped", 3000, 7, 0, check=False)
+    cluster.lose(1)
+    result = cluster.run(3, program.transformed, "overlapped", 3000, -1, 0, verbose=1)
+    assert result.stdout == plain.stdout and resumed_at(result) == [7]
