@@ -8,6 +8,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -67,6 +68,22 @@ void core_job_at_finish(void (*finish)(void))
     pthread_mutex_unlock(&mutex);
 }
 
+/*
+ * Over TCP, MPICH 4.0's MPI_Finalize hangs if a rank begins to close its connections while another
+ * is still in the collective before. Programs pause to avoid that, and so must we after our own.
+ */
+static void let_connections_rest(void)
+{
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
+    const char *transports = getenv("UCX_TLS");
+    bool remote = transports && strstr(transports, "tcp");
+    for (int rank = 1; rank < core_job.size; rank++)
+        remote |= core_job.places[rank].host != core_job.places[0].host;
+    if (remote && core_job.size > 1)
+        core_sleep(100 * CORE_MILLISECOND);
+#endif
+}
+
 void core_job_leave(void)
 {
     if (core_job.forked || !core_job.started)
@@ -76,6 +93,7 @@ void core_job_leave(void)
             finishers[i]();
     }
     core_manager_stop();
+    let_connections_rest();
     core_job.started = false;
 }
 

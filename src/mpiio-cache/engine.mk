@@ -45,9 +45,15 @@ libinternal_la_SOURCES += \
 	src/mpiio-cache/transfer.c \
 	src/mpiio-cache/usage.c \
 	src/mpiio-cache/usage.h \
+	src/mpiio-cache/verdict.c \
 	src/mpiio-cache/visit.c \
 	src/mpiio-cache/visit.h \
 	src/mpiio-cache/witness.c \
 	src/mpiio-cache/wreck.c \
 	src/mpiio-cache/write.c \
 	src/mpiio-cache/writeback.c
+
+check_PROGRAMS += tests/cache/scribe tests/cache/script examples/records
+check_LTLIBRARIES += tests/cache/libcoarse.la
+tests_cache_libcoarse_la_SOURCES = tests/cache/coarse.c
+tests_cache_libcoarse_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)

@@ -100,8 +100,12 @@ struct cache_stamp {
 struct cache_status {
     cache_word phase;
     cache_word extent; /* a part's slots; the bytes of a journal's entries */
-    cache_word floor;  /* a journal's entries of earlier epochs are written back */
+    union {
+        cache_word floor;    /* a journal's entries of earlier epochs are written back */
+        cache_word stranger; /* 1: others have changed the file since a part last forgot it */
+    };
     struct cache_stamp stamp;
+    uint64_t stamp_checksum;
 };
 
 /*
@@ -157,8 +161,9 @@ struct cache_marker_head {
     struct store_record head;
     uint64_t id;
     struct cache_disk_id file;
-    uint32_t parts, unused;
-    char padding[192];
+    uint32_t parts;
+    uint32_t name_hash;
+    char name[192]; /* the file's then, or its end; for messages */
 };
 
 struct cache_marker_entry {

@@ -165,28 +165,66 @@ int cache_journal_check(const struct cache_piece *journal, int64_t *bytes)
     return 0;
 }
 
-static int replay_entry(const struct cache_entry *entry, struct cache_disk *disk)
+/* Takes one piece of a write that still counts, and gives a negative errno. */
+typedef int piece_visitor(struct cache_disk *disk, int64_t offset, const char *data, int64_t length,
+                          void *context);
+
+static int walk(const struct cache_piece *journal, struct cache_disk *disk, piece_visitor *visit,
+                void *context)
 {
-    const struct cache_run *runs = (const struct cache_run *)(entry + 1);
-    const char *data = (const char *)(runs + entry->runs);
+    uint64_t end = cache_piece_get(&journal->status->extent);
     int error = 0;
-    store_persist_point();
-    for (const struct cache_run *run = runs; run < runs + entry->runs; run++) {
-        for (int64_t i = 0; i < run->count && !error; i++, data += run->length)
-            error = cache_disk_write(disk, data, run->length, run->offset + i * run->stride);
+    for (uint64_t at = 0; at < end; at += size_of(entry_at(journal, at))) {
+        const struct cache_entry *entry = entry_at(journal, at);
+        const struct cache_run *runs = (const struct cache_run *)(entry + 1);
+        const char *data = (const char *)(runs + entry->runs);
+        if (entry->epoch < cache_piece_get(&journal->status->floor))
+            continue;
+        store_persist_point();
+        for (const struct cache_run *run = runs; run < runs + entry->runs; run++) {
+            for (int64_t i = 0; i < run->count && !error; i++, data += run->length)
+                error = visit(disk, run->offset + i * run->stride, data, run->length, context);
+        }
     }
     return error;
+}
+
+static int examine_piece(struct cache_disk *disk, int64_t offset, const char *data, int64_t length,
+                         void *context)
+{
+    struct cache_evidence *evidence = context;
+    if (evidence->landed)
+        return 0;
+    bool exists;
+    evidence->landed = cache_witness_finds(disk, offset, data, length, false, &exists);
+    evidence->unknown += exists;
+    return 0;
+}
+
+int cache_journal_examine(const struct cache_piece *journal, struct cache_evidence *evidence)
+{
+    struct cache_disk *disk = NULL;
+    *evidence = (struct cache_evidence){0};
+    int error = cache_disk_open(journal->plan->name, CACHE_DISK_READ, 0, &disk);
+    if (!error)
+        error = walk(journal, disk, examine_piece, evidence);
+    cache_disk_close(disk);
+    return error ? cache_fail_disk(error, "read", journal->plan->name) : 0;
+}
+
+static int replay_piece(struct cache_disk *disk, int64_t offset, const char *data, int64_t length,
+                        void *unused)
+{
+    (void)unused;
+    return cache_disk_write(disk, data, length, offset);
 }
 
 int cache_journal_replay(const struct cache_piece *journal)
 {
     struct cache_disk *disk = NULL;
-    uint64_t end = cache_piece_get(&journal->status->extent);
     int error = cache_disk_open(journal->plan->name, CACHE_DISK_WRITE, 0, &disk);
-    for (uint64_t at = 0; at < end && !error; at += size_of(entry_at(journal, at))) {
-        if (entry_at(journal, at)->epoch >= cache_piece_get(&journal->status->floor))
-            error = replay_entry(entry_at(journal, at), disk);
-    }
+    if (!error)
+        error = walk(journal, disk, replay_piece, NULL);
     if (!error)
         error = cache_disk_flush(disk);
     cache_disk_close(disk);

@@ -7,8 +7,7 @@
 #ifndef CACHE_JOURNAL_H
 #define CACHE_JOURNAL_H
 
-#include "mpiio-cache/cache.h"
-#include "mpiio-cache/piece.h"
+#include "mpiio-cache/part.h"
 
 /* What pmem_log_size defaults to in a store. */
 static inline int64_t cache_journal_share(const struct store *store)
@@ -36,6 +35,9 @@ int cache_journal_trim(struct cache_piece *journal, uint64_t floor);
 
 /* Checks every entry of a journal that is merely open, and gives the bytes that still count. */
 int cache_journal_check(const struct cache_piece *journal, int64_t *bytes);
+
+/* Compares those with the real file. Having no witnesses, a journal finds no block contrary. */
+int cache_journal_examine(const struct cache_piece *journal, struct cache_evidence *evidence);
 
 /* Writes those to the real file, in order, and flushes it. The journal has been checked. */
 int cache_journal_replay(const struct cache_piece *journal);

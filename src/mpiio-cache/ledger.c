@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-/* An intent vouches for a minute (wreck.c), so a long write-back renews it. */
+/* An intent vouches for a minute (verdict.c), so a long write-back renews it. */
 #define RENEWAL (10 * CORE_SECOND)
 
 int cache_fail_disk(int error, const char *verb, const char *name)
@@ -24,22 +24,38 @@ int cache_ledger_stamp(struct cache_part *part, struct cache_stamp *stamp)
     return error ? cache_fail_disk(error, "examine", part->piece.plan->name) : 0;
 }
 
-static int record_in_part(const struct cache_piece *piece, struct cache_stamp stamp)
-{
-    /* One line: the intent goes last, so that it is never over before the stamp is there. */
-    piece->status->stamp.ctime = stamp.ctime;
-    piece->status->stamp.size = stamp.size;
-    atomic_thread_fence(memory_order_release);
-    piece->status->stamp.intent = stamp.intent;
-    return store_persist(&piece->map, piece->status, sizeof *piece->status);
-}
-
 int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp)
 {
+    struct cache_piece *piece = &part->piece;
     pthread_mutex_lock(&part->control->ledger);
-    int error = part->control->writers ? 0 : record_in_part(&part->piece, stamp);
+    int error = part->control->writers ? 0 : cache_piece_set_stamp(piece, stamp);
+    if (!error && cache_piece_get(&piece->status->stranger))
+        error = cache_piece_set(piece, &piece->status->stranger, false);
     pthread_mutex_unlock(&part->control->ledger);
     return error;
+}
+
+static int open_marker(struct cache_part *part)
+{
+    return part->marker ? 0 : cache_marker_open(part->piece.plan, true, &part->marker);
+}
+
+/*
+ * Takes a new stamp. That would hide a change which this cache did not make, and which may have
+ * left clean blocks stale, so such a change is recorded first. The caller holds `ledger`.
+ */
+static int look_again(struct cache_part *part, struct cache_stamp *stamp)
+{
+    struct cache_piece *piece = &part->piece;
+    int error = cache_ledger_stamp(part, stamp);
+    stamp->intent = piece->status->stamp.intent;
+    if (error || !part->usage || part->control->writers ||
+        stamp->ctime == piece->status->stamp.ctime || cache_piece_get(&piece->status->stranger))
+        return error;
+    if (piece->plan->parts > 1 && piece->plan->flags & CACHE_MARKED && !open_marker(part) &&
+        cache_marker_explains(part->marker, piece->plan->parts, stamp->ctime))
+        return 0;
+    return cache_piece_set(piece, &piece->status->stranger, true);
 }
 
 /* Records the stamp in the part and in the marker. The caller holds `ledger`. */
@@ -48,7 +64,7 @@ static int record(struct cache_part *part, struct cache_stamp stamp, bool unsync
     const struct cache_piece *piece = &part->piece;
     if (!cache_part_is_kept(part))
         return 0;
-    int error = record_in_part(piece, stamp);
+    int error = cache_piece_set_stamp(piece, stamp);
     /* A revived part has no usage, and leaves the marker to whoever leads the recovery. */
     if (error || !(piece->plan->flags & CACHE_MARKED) || !part->usage)
         return error;
@@ -57,8 +73,7 @@ static int record(struct cache_part *part, struct cache_stamp stamp, bool unsync
     char store[PATH_MAX];
     cache_piece_store_path(piece, store);
     snprintf(entry.where, sizeof entry.where, "%.48s:%.150s", core_host_name(), store);
-    if (!part->marker)
-        error = cache_marker_open(piece->plan, true, &part->marker);
+    error = open_marker(part);
     if (!error && flush && !part->control->marker_named)
         part->control->marker_named = !(error = cache_marker_flush_name(piece->plan));
     /* A marker that the user has deleted, with the directory perhaps, has no reader left. */
@@ -79,8 +94,7 @@ int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool
     pthread_mutex_lock(&part->control->ledger);
     if (cache_piece_get(&status->phase) != phase) {
         struct cache_stamp stamp;
-        error = cache_ledger_stamp(part, &stamp);
-        stamp.intent = status->stamp.intent;
+        error = look_again(part, &stamp);
         /* The marker comes first: it warns before there is data, and never of a synced part. */
         if (!error)
             error = record(part, stamp, phase == CACHE_UNSYNCED, flush);
@@ -105,7 +119,9 @@ static int intend(struct cache_part *part)
 int cache_ledger_begin(struct cache_part *part)
 {
     pthread_mutex_lock(&part->control->ledger);
-    int error = intend(part);
+    int error = look_again(part, &(struct cache_stamp){0});
+    if (!error)
+        error = intend(part);
     part->control->writers += !error;
     pthread_mutex_unlock(&part->control->ledger);
     return error;

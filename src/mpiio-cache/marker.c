@@ -69,6 +69,10 @@ static int write_blank(struct cache_disk *marker, const struct cache_plan *plan,
     if (!entries)
         return -ENOMEM;
     struct cache_marker_head head = {.id = plan->id, .file = plan->file, .parts = plan->parts};
+    size_t length = strlen(plan->name);
+    head.name_hash = (uint32_t)core_hash_text(plan->name, 0);
+    snprintf(head.name, sizeof head.name, "%.191s",
+             plan->name + length - CORE_MIN(length, sizeof head.name - 1));
     store_record_seal(&head.head, CACHE_MARKER_MAGIC, CACHE_FORMAT, sizeof head);
     memcpy(entries, &head, sizeof head);
     for (uint32_t i = 1; i < plan->parts + 2; i++) {
@@ -98,8 +102,12 @@ int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_s
         if (!error)
             break;
     }
-    if (error == -EACCES || error == -EPERM || error == -EROFS || error == -ENAMETOOLONG)
+    if (error == -EACCES || error == -EPERM || error == -EROFS || error == -ENAMETOOLONG) {
+        core_warn_once("cannot create %s (%s): after a crash, only a job that reaches this one's "
+                       "stores will know of unsynced data",
+                       place.directory, cache_disk_strerror(error));
         return 0;
+    }
     if (!error) {
         /* It is held before it is whole, so one that is whole and not held is dead. */
         cache_disk_hold(*marker);
@@ -262,7 +270,7 @@ static int read_entries(struct cache_disk *disk, struct cache_marker *marker)
     return error;
 }
 
-static int read_marker(struct cache_disk *disk, struct cache_marker *marker)
+static int read_marker(struct cache_disk *disk, const char *file, struct cache_marker *marker)
 {
     struct cache_marker_head head;
     struct cache_disk_stat status;
@@ -270,7 +278,9 @@ static int read_marker(struct cache_disk *disk, struct cache_marker *marker)
     int error = cache_disk_read(disk, &head, sizeof head, 0, &got);
     if (error || (error = cache_disk_fstat(disk, &status)))
         return error;
-    marker->live = cache_disk_held(disk) == 1;
+    int held = cache_disk_held(disk);
+    marker->live = held == 1;
+    marker->unsure = held < 0;
     marker->blank = got == 0;
     /* Its maker may be between creating and holding it. */
     marker->live |= marker->blank && core_date() - status.mtime_ns < 10 * CORE_SECOND;
@@ -280,11 +290,23 @@ static int read_marker(struct cache_disk *disk, struct cache_marker *marker)
         return 0;
     marker->parts = head.parts;
     marker->file = head.file;
+    if (head.name_hash != (uint32_t)core_hash_text(file, 0))
+        snprintf(marker->old_name, sizeof marker->old_name, "%.191s", head.name);
     return read_entries(disk, marker);
 }
 
+bool cache_marker_explains(struct cache_disk *disk, uint32_t parts, int64_t ctime)
+{
+    struct cache_marker marker = {.parts = parts};
+    bool explained = false;
+    for (uint32_t i = read_entries(disk, &marker) ? parts : 0; i < parts; i++)
+        explained |= marker.entries[i].stamp.ctime == ctime || marker.entries[i].stamp.intent;
+    free(marker.entries);
+    return explained;
+}
+
 struct reading {
-    const char *directory;
+    const char *file, *directory;
     struct cache_markers *markers;
 };
 
@@ -304,7 +326,7 @@ static int add_marker(const char *entry, void *context)
     int error = open_entry(reading->directory, entry, &disk);
     if (error)
         return error == -ENOENT ? 0 : error;
-    error = read_marker(disk, &marker);
+    error = read_marker(disk, reading->file, &marker);
     list[markers->count++] = marker;
     cache_disk_close(disk);
     return error;
@@ -316,7 +338,7 @@ int cache_markers_read(const char *file, struct cache_markers *markers)
     memset(markers, 0, sizeof *markers);
     if (name_directory(file, directory))
         return 0;
-    int error = cache_disk_list(directory, add_marker, &(struct reading){directory, markers});
+    int error = cache_disk_list(directory, add_marker, &(struct reading){file, directory, markers});
     return error && error != -ENOENT && error != -ENOTDIR
                ? cache_fail_disk(error, "read", directory)
                : 0;

@@ -22,6 +22,9 @@ int cache_marker_open(const struct cache_plan *plan, bool holds, struct cache_di
 int cache_marker_write(struct cache_disk *marker, const char *file, uint32_t index,
                        struct cache_marker_entry *entry, bool flush);
 
+/* Whether some part left the file with this ctime, or is writing to it. */
+bool cache_marker_explains(struct cache_disk *marker, uint32_t parts, int64_t ctime);
+
 /* Makes the marker's name durable. */
 int cache_marker_flush_name(const struct cache_plan *plan);
 
@@ -40,7 +43,9 @@ bool cache_marker_calls_for_recovery(const char *file);
 struct cache_marker {
     uint64_t job, id;
     bool live;
-    bool blank; /* its maker got no further than creating it */
+    bool unsure;        /* locks do not reach here, so it may be live on other hosts */
+    char old_name[192]; /* if the file had another when the marker was made */
+    bool blank;         /* its maker got no further than creating it */
     struct cache_disk_id file;
     uint32_t parts;                     /* 0 if the head is damaged */
     struct cache_marker_entry *entries; /* parts + 1; a damaged one reads as unsynced */

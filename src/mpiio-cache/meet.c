@@ -64,7 +64,10 @@ static int see_piece(const struct cache_finding *finding, struct cache_part *par
                !is_of_file(meeting->opening, part->piece.plan)) {
         return 0;
     } else if (finding->job != core_job.id) {
-        sights[FOREIGN] |= finding->flags & CACHE_WRITABLE;
+        /* A reader misses nothing of what is synced. */
+        bool reading = meeting->opening->amode & MPI_MODE_RDONLY;
+        sights[FOREIGN] |=
+            reading ? finding->phase == CACHE_UNSYNCED : finding->flags & CACHE_WRITABLE;
     } else {
         sights[BUSY] |= finding->phase == CACHE_IDLE;
         see_cache(meeting, part->piece.plan);

@@ -5,7 +5,9 @@
 #include "mpiio-cache/ledger.h"
 #include "mpiio-cache/usage.h"
 
+#include <linux/magic.h>
 #include <string.h>
+#include <sys/statfs.h>
 
 /* ---- Where things lie. The scratch area holds the control block, the routes and the buckets. ----
  */
@@ -96,6 +98,16 @@ static int open_planned_disk(struct cache_part *part, const struct cache_plan *p
     return error;
 }
 
+/* Other file systems may refuse a write, for a quota say, only when it is flushed. */
+static bool is_on_local_disk(const char *file)
+{
+    struct statfs status;
+    if (statfs(file, &status))
+        return false;
+    return status.f_type == EXT4_SUPER_MAGIC || status.f_type == XFS_SUPER_MAGIC ||
+           status.f_type == TMPFS_MAGIC || status.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
 /* ---- Making ---- */
 
 struct adoption {
@@ -109,15 +121,16 @@ static bool fits(const struct cache_piece *piece, const struct adoption *adoptio
 {
     const struct cache_plan *old = piece->plan;
     struct cache_plan plan = *adoption->plan;
-    const struct cache_stamp *stamp = &piece->status->stamp;
+    struct cache_stamp stamp = cache_piece_stamp(piece);
     plan.capacity = old->capacity;
     plan.lanes_at = old->lanes_at;
     return old->parts == plan.parts && old->index == plan.index && scratch_fits(&plan) &&
            cache_piece_get(&piece->status->extent) <= adoption->plan->capacity &&
            old->capacity >= adoption->plan->capacity / 2 &&
            !cache_disk_id_differs(&old->file, &plan.file) &&
-           stamp->ctime == adoption->file->ctime_ns && stamp->size == adoption->file->size &&
-           !stamp->intent && cache_piece_is_sound(piece);
+           stamp.ctime == adoption->file->ctime_ns && stamp.size == adoption->file->size &&
+           !stamp.intent && !cache_piece_get(&piece->status->stranger) &&
+           cache_piece_is_sound(piece);
 }
 
 /* Takes over the first leftover that fits, and removes the other clean ones. */
@@ -188,7 +201,7 @@ int cache_part_create(const struct cache_gate *gate, const struct cache_plan *wa
     struct cache_control *control = part->control;
     control->policy = *policy;
     control->policy.limit = limit;
-    control->careful = plan.levels & CORE_LEVEL_LOG ||
+    control->careful = plan.levels & CORE_LEVEL_LOG || !is_on_local_disk(plan.name) ||
                        (cache_part_is_kept(part) && piece->plan->flags & CACHE_DURABLE);
     control->size = control->disk_size = (int64_t)file.size;
     control->fresh_ctime = cache_ledger_settled_ctime(file.ctime_ns);

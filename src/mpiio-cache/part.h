@@ -41,6 +41,8 @@ struct cache_control {
 
     _Alignas(STORE_LINE) pthread_mutex_t pass;
     int64_t fresh_ctime;    /* a ctime at which the clean blocks are known to be right, or 0 */
+    bool unflushed;         /* blocks have become clean that the real file has yet to flush */
+    bool spoilt;            /* and then a flush failed, so they may be lost */
     atomic_bool changed;    /* the real file, since the last version */
     atomic_bool unreported; /* a change that the host's history was not told of */
 
@@ -162,12 +164,19 @@ int cache_part_bypass(struct cache_part *part, uint64_t *epoch);
 /* The witness of a block's contents; NULL stands for zeros. */
 uint64_t cache_witness(const void *block);
 
+/*
+ * Whether the file has some page's worth of a write, where zeros count only if `zeros`. *exists
+ * tells whether the write starts within the file.
+ */
+bool cache_witness_finds(struct cache_disk *file, int64_t offset, const char *data, int64_t length,
+                         bool zeros, bool *exists);
+
 /* What the real file's contents say about a dead part's blocks. */
 struct cache_evidence {
-    int64_t matching; /* blocks within the file that are as expected */
     int64_t contrary; /* blocks that are neither as the part found nor as it wrote them */
-    int64_t torn;     /* blocks that look like a write-back cut short */
-    int64_t unknown;  /* dirty blocks with no witness */
+    int64_t landed;  /* blocks of which the file has dirty bytes: it has not been rewritten since */
+    int64_t torn;    /* blocks that look like a write-back cut short */
+    int64_t unknown; /* writes over the file's contents that have no witness */
 };
 int cache_part_examine(struct cache_part *part, struct cache_evidence *evidence);
 

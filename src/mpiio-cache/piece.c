@@ -144,8 +144,8 @@ int cache_piece_create(const struct store *folder, const struct cache_plan *plan
         return error;
     locate(piece);
     piece->status->phase = piece->status->extent = piece->status->floor = cache_word_make(0, 0);
-    store_flush(&piece->map, piece->status, sizeof *piece->status);
-    return write_plan(piece, plan);
+    error = cache_piece_set_stamp(piece, (struct cache_stamp){0});
+    return error ? error : write_plan(piece, plan);
 }
 
 int cache_piece_replan(struct cache_piece *piece, const struct cache_plan *plan)
@@ -249,6 +249,22 @@ int cache_piece_set(const struct cache_piece *piece, cache_word *word, uint64_t 
 {
     *word = cache_word_make(value, 0);
     return store_persist(&piece->map, word, sizeof *word);
+}
+
+int cache_piece_set_stamp(const struct cache_piece *piece, struct cache_stamp stamp)
+{
+    piece->status->stamp = stamp;
+    piece->status->stamp_checksum = core_hash(&stamp, sizeof stamp, 0);
+    return store_persist(&piece->map, piece->status, sizeof *piece->status);
+}
+
+struct cache_stamp cache_piece_stamp(const struct cache_piece *piece)
+{
+    struct cache_stamp stamp = piece->status->stamp;
+    if (piece->status->stamp_checksum == core_hash(&stamp, sizeof stamp, 0))
+        return stamp;
+    /* A write may have been under way, at a time that explains nothing. */
+    return (struct cache_stamp){.intent = 1};
 }
 
 void cache_piece_init_mutex(pthread_mutex_t *mutex)

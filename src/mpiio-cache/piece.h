@@ -96,6 +96,10 @@ static inline uint64_t cache_piece_get(const cache_word *word)
 /* Sets a word of the status durably. The fence covers this thread's earlier flushes too. */
 int cache_piece_set(const struct cache_piece *piece, cache_word *word, uint64_t value);
 
+/* Sets the stamp durably. One that a crash tears, or that is damaged, reads as knowing nothing. */
+int cache_piece_set_stamp(const struct cache_piece *piece, struct cache_stamp stamp);
+struct cache_stamp cache_piece_stamp(const struct cache_piece *piece);
+
 /* Sets up a mutex in a piece's scratch area, for all processes that map it. */
 void cache_piece_init_mutex(pthread_mutex_t *mutex);
 

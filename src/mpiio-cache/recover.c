@@ -64,21 +64,6 @@ static int record(const struct application *application, int64_t intent)
     return error;
 }
 
-/* Whether the file has any page's worth of a write. If not, the write is absent, and may stay so.
- */
-static bool has_begun(struct cache_disk *file, int64_t offset, const char *data, int64_t length)
-{
-    char page[STORE_PAGE];
-    for (int64_t at = 0, bytes; at < length; at += bytes) {
-        size_t got;
-        bytes = CORE_MIN(length - at, STORE_PAGE - (offset + at) % STORE_PAGE);
-        if (!cache_disk_read(file, page, bytes, offset + at, &got) && got == (size_t)bytes &&
-            memcmp(page, data + at, bytes) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* Writes the bytes that follow `task`, within one chunk: through their part, if there is one. */
 static int put(const struct application *application, struct cache_task *task, size_t bytes)
 {
@@ -106,10 +91,13 @@ static int apply_lane(const struct application *application, const struct cache_
     int error = cache_scene_ask(application->scene, item, CACHE_GET_LANE, task, 0, &got);
     int64_t left = (int64_t)got.in_size;
     task->offset = got.result[0];
-    /* With nothing unsynced, no witness has vouched for the file. */
-    if (!error && !application->wreck->unsynced &&
-        !has_begun(application->file, task->offset, data, left))
+    /* With no other data, no witness has vouched for the file: a write that is absent stays so. */
+    const struct cache_wreck *wreck = application->wreck;
+    if (!error && !wreck->bytes && wreck->verdict != CACHE_UNTOUCHED &&
+        !cache_witness_finds(application->file, task->offset, data, left, wreck->explained,
+                             &(bool){0}))
         left = 0;
+    application->scene->recovery->applied += error ? 0 : left;
     while (left && !error) {
         int64_t bytes = CORE_MIN(left, CACHE_CHUNK - task->offset % CACHE_CHUNK);
         error = put(application, task, bytes);
@@ -149,6 +137,9 @@ static int apply_in_order(const struct application *application)
     int failed = error ? 0 : cache_disk_flush(application->file);
     if (failed)
         error = cache_fail_disk(failed, "flush", scene->recovery->file);
+    /* An intent that outlived a failure would vouch for the next stranger's writes. */
+    if (error)
+        CORE_KEEPING_MESSAGE(record(application, 0));
     return error ? error : record(application, 0);
 }
 
@@ -264,6 +255,15 @@ static int check(const struct cache_scene *scene, const struct cache_wreck *wrec
         if (wreck->items[i].finding.condition == CACHE_NEWER)
             return core_fail(MPI_ERR_IO, "%s", wreck->items[i].finding.problem);
     }
+    const struct cache_marker *marker = wreck->marker;
+    if (marker && *marker->old_name && wreck->missing &&
+        !cache_disk_id_differs(&marker->file, &scene->file.id))
+        return core_fail(
+            MPI_ERR_IO, "%s has unsynced data under its former name %s: move it back to recover it",
+            recovery->file, marker->old_name);
+    if (recovery->aim == CACHE_FORCE && wreck->missing && !wreck->count)
+        return core_fail(MPI_ERR_IO, "there is no data to force into %s: %s", recovery->file,
+                         wreck->loss);
     if (recovery->aim != CACHE_RECOVER || recovery->hints->recover != CORE_RECOVER_STRICT ||
         wreck->aside || !has_data(wreck) || is_unprotected(wreck) ||
         wreck->verdict > CACHE_IN_DOUBT)
@@ -307,7 +307,10 @@ static int settle(struct cache_scene *scene, const struct cache_wreck *wreck)
     if (wreck->aside && recovery->aim != CACHE_FORCE)
         return wreck->finished ? drop(scene, wreck, none) : set_aside(scene, wreck);
     if (wreck->finished)
-        return drop(scene, wreck, stamp);
+        return drop(scene, wreck, wreck->stranger ? none : stamp);
+    /* It may be a live job's on other hosts, and is in nobody's way. */
+    if (!wreck->count && wreck->marker->unsure && !wreck->missing)
+        return 0;
     if (is_unprotected(wreck) && recovery->aim != CACHE_FORCE) {
         for (size_t i = 0; i < wreck->count && !recovery->incomplete; i++)
             recovery->incomplete = wreck->items[i].finding.unsynced;
@@ -334,7 +337,7 @@ static int settle(struct cache_scene *scene, const struct cache_wreck *wreck)
                   wreck->missing > 1 ? ", and more" : "");
         recovery->incomplete = true;
     }
-    bool alone = scene->wreck_count == 1 && !scene->markers.left_ctime;
+    bool alone = scene->wreck_count == 1 && !scene->markers.left_ctime && !wreck->stranger;
     bool reusable =
         alone && wreck->verdict == CACHE_UNTOUCHED && !wreck->missing && !wreck->journalled;
     return error ? error : drop(scene, wreck, reusable ? stamp : none);

@@ -276,8 +276,8 @@ int cache_scene_tell(const struct cache_scene *scene, const struct cache_wreck *
     int error =
         cache_fan_out(&(struct cache_fan){start_telling, pass_error, &telling}, wreck->count);
     for (size_t i = 0; i < wreck->count; i++) {
-        bidding->evidence.matching += telling.evidence[i].matching;
         bidding->evidence.contrary += telling.evidence[i].contrary;
+        bidding->evidence.landed += telling.evidence[i].landed;
         bidding->evidence.torn += telling.evidence[i].torn;
         bidding->evidence.unknown += telling.evidence[i].unknown;
     }

@@ -36,6 +36,7 @@ struct cache_wreck {
     uint32_t parts;
 
     bool live, aside;
+    bool stranger;    /* some part saw others change the file */
     bool finished;    /* nothing of it matters */
     bool unsynced;    /* a chosen piece may hold what the file lacks */
     bool buffered;    /* a lane holds a write */
@@ -44,6 +45,7 @@ struct cache_wreck {
     uint32_t missing; /* parts that had unsynced data, and have no source */
     char loss[512];   /* the first of them, in words */
     enum cache_verdict verdict;
+    bool explained; /* a write of the caches' own may account for the file's ctime */
 };
 
 struct cache_scene {
@@ -58,6 +60,8 @@ struct cache_scene {
     size_t wreck_count;
     bool exists;
     struct cache_disk_stat file;
+    size_t searched; /* wrecks, for a write-back that has... */
+    bool landed;     /* ...reached the file */
 };
 
 /* ---- scene.c ---- */
@@ -85,9 +89,11 @@ int cache_scene_tell(const struct cache_scene *scene, const struct cache_wreck *
 /* Groups items and markers into wrecks, and chooses the source of each part. */
 int cache_wrecks_assess(struct cache_scene *scene);
 
-/* Decides whether the file is still the one that the wreck's data belongs in. */
-int cache_wreck_judge(const struct cache_scene *scene, struct cache_wreck *wreck);
-
 bool cache_item_is_chosen_part(const struct cache_scene *scene, const struct cache_item *item);
+
+/* ---- verdict.c ---- */
+
+/* Decides whether the file is still the one that the wreck's data belongs in. */
+int cache_wreck_judge(struct cache_scene *scene, struct cache_wreck *wreck);
 
 #endif

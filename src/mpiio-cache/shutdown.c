@@ -51,9 +51,9 @@ static int save_part(struct cache_held *held, void *unused)
 {
     uint64_t epoch;
     (void)unused;
-    /* Without managers, the host may be gone by now. */
-    if ((held->hosted || !core_manager_runs()) && held->part.piece.plan->flags & CACHE_WRITABLE &&
-        cache_piece_get(&held->part.piece.status->phase) != CACHE_IDLE &&
+    /* The host may be dead, so every rank of the store sees to it. All but the first find it
+     * synced. */
+    if (cache_piece_get(&held->part.piece.status->phase) == CACHE_UNSYNCED &&
         cache_part_write_back(&held->part, CACHE_PASS_FLUSH | CACHE_PASS_SETTLE, &epoch))
         core_warn("%s", core_message());
     return 0;

@@ -19,9 +19,10 @@ static void describe(const struct cache_part *part, struct cache_finding *findin
     finding->levels = plan->levels;
     finding->flags = plan->flags;
     finding->phase = CORE_MIN(cache_piece_get(&status->phase), CACHE_UNSYNCED);
-    finding->stamp = status->stamp;
+    finding->stamp = cache_piece_stamp(&part->piece);
     if (plan->copy)
         return;
+    finding->stranger = cache_piece_get(&status->stranger);
     finding->slots = cache_slots_count(part);
     struct cache_buffered head;
     for (int lane = 0; lane < CACHE_LANES_MAX && finding->condition != CACHE_LIVE; lane++)

@@ -27,6 +27,7 @@ struct cache_finding {
     uint32_t parts, copies, levels, flags;
     enum cache_phase phase;
     struct cache_stamp stamp;
+    bool stranger;
     uint32_t slots;
     uint32_t lanes;   /* a bit for each that holds a write */
     int64_t unsynced; /* bytes; counted only by a thorough survey */

@@ -127,17 +127,19 @@ static int get_lane(const struct cache_part *part, int lane, struct core_request
 static int finish(struct cache_part *part, struct cache_stamp stamp)
 {
     struct cache_piece *piece = &part->piece;
-    /* A later open may take the part over, and must find no write waiting in it. */
-    piece->status->stamp = (struct cache_stamp){0};
-    int error = cache_piece_set(piece, &piece->status->phase, CACHE_IDLE);
+    /* A later open takes over an idle part whose stamp fits, and must find no write waiting in it.
+     */
+    struct cache_stamp blurred = cache_piece_stamp(piece);
+    blurred.intent = CORE_MAX(blurred.intent, 1);
+    int error = cache_piece_set_stamp(piece, blurred);
+    if (!error)
+        error = cache_piece_set(piece, &piece->status->phase, CACHE_IDLE);
     if (error || piece->label.copy || !stamp.ctime)
         return error;
     cache_lanes_wipe(part);
-    /* The stamp that lets it do so comes after. */
-    if ((error = store_fence(&piece->map)))
-        return error;
-    piece->status->stamp = stamp;
-    return store_persist(&piece->map, piece->status, sizeof *piece->status);
+    /* The lanes are empty before the stamp fits. */
+    error = store_fence(&piece->map);
+    return error ? error : cache_piece_set_stamp(piece, stamp);
 }
 
 static int work_on_part(const struct work *work, struct cache_part *part)
@@ -176,7 +178,11 @@ static int work_on(const struct cache_finding *finding, struct cache_part *part,
             return core_fail(MPI_ERR_IO, "%s changed during its recovery", part->piece.map.path);
         if (work->order->verb == CACHE_GET_LANE)
             return get_lane(part, work->task.lane, work->request);
-        return finding->label.copy ? cache_journal_replay(&part->piece) : work_on_part(work, part);
+        if (!finding->label.copy)
+            return work_on_part(work, part);
+        return work->order->verb == CACHE_EXAMINE
+                   ? cache_journal_examine(&part->piece, work->request->in)
+                   : cache_journal_replay(&part->piece);
     }
 }
 

@@ -17,7 +17,7 @@ enum cache_visit_verb {
     CACHE_EXIT,
 
     /* `out` is a cache_task, which for CACHE_PUT is followed by the data. */
-    CACHE_EXAMINE,  /* `in` gets a part's cache_evidence */
+    CACHE_EXAMINE,  /* `in` gets its cache_evidence */
     CACHE_GET_LANE, /* `in` gets its data, and r0 its offset */
     CACHE_PUT,      /* writes to a part, within one chunk */
     CACHE_APPLY,    /* writes a part or a journal to the real file */

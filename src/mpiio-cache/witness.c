@@ -26,43 +26,74 @@ uint64_t cache_witness(const void *block)
     return of_zeros;
 }
 
+bool cache_witness_finds(struct cache_disk *file, int64_t offset, const char *data, int64_t length,
+                         bool zeros, bool *exists)
+{
+    static const char blank[STORE_PAGE];
+    char page[STORE_PAGE];
+    *exists = false;
+    for (int64_t at = 0, bytes; at < length; at += bytes) {
+        size_t got = 0;
+        bytes = CORE_MIN(length - at, STORE_PAGE - (offset + at) % STORE_PAGE);
+        *exists |= cache_disk_read(file, page, bytes, offset + at, &got) || got;
+        if (got < (size_t)bytes)
+            break;
+        if (memcmp(page, data + at, bytes) == 0 && (zeros || memcmp(page, blank, bytes) != 0))
+            return true;
+    }
+    return false;
+}
+
+/* Whether a write-back of the slot has reached the file. A kill cuts one short only between pages.
+ */
+static bool has_landed(const struct cache_slot *slot, const char *found)
+{
+    uint32_t start, end = 0;
+    if (!(cache_slot_state(slot).flags & CACHE_WRITTEN) || !cache_dirty_next(slot, &start, &end))
+        return false;
+    end = CORE_MIN(end, (start | (STORE_PAGE - 1)) + 1);
+    return memcmp(found + start, cache_slot_data(slot) + start, end - start) == 0;
+}
+
 enum progress { NOT_OURS, BEGUN, COMPLETE };
 
 /* How far a write-back of the slot got, going by the file's block. It writes in ascending order. */
 static enum progress progress_in(const struct cache_slot *slot, const char *found)
 {
     const char *data = cache_slot_data(slot);
-    bool filled = cache_slot_state(slot).flags & CACHE_FILLED, begun = false, complete = true;
+    bool filled = cache_slot_state(slot).flags & CACHE_FILLED, complete = true;
     uint32_t clean = 0, start, end = 0;
     for (; cache_dirty_next(slot, &start, &end); clean = end) {
         if (filled && memcmp(found + clean, data + clean, start - clean) != 0)
             return NOT_OURS;
-        /* A kill cuts a write short only between pages. */
-        uint32_t first_page = CORE_MIN(end, (start | (STORE_PAGE - 1)) + 1) - start;
-        begun |= clean == 0 && memcmp(found + start, data + start, first_page) == 0;
         complete = complete && memcmp(found + start, data + start, end - start) == 0;
     }
     if (filled && memcmp(found + clean, data + clean, CACHE_BLOCK - clean) != 0)
         return NOT_OURS;
-    return complete ? COMPLETE : begun ? BEGUN : NOT_OURS;
+    return complete ? COMPLETE : BEGUN;
 }
 
-/* The count that the slot adds to. */
-static int64_t *weigh(const struct cache_slot *slot, const char *found,
-                      struct cache_evidence *evidence)
+static void weigh(const struct cache_slot *slot, const char *found, bool exists,
+                  struct cache_evidence *evidence)
 {
     struct cache_state state = cache_slot_state(slot);
-    if (!cache_state_is_dirty(state))
-        return memcmp(found, cache_slot_data(slot), CACHE_BLOCK) == 0 ? &evidence->matching
-                                                                      : &evidence->contrary;
+    if (!cache_state_is_dirty(state)) {
+        evidence->contrary += memcmp(found, cache_slot_data(slot), CACHE_BLOCK) != 0;
+        return;
+    }
     if (state.flags & CACHE_WITNESSED && cache_witness(found) == slot->witness)
-        return &evidence->matching;
-    enum progress progress = state.flags & CACHE_WRITTEN ? progress_in(slot, found) : NOT_OURS;
+        return;
+    bool landed = has_landed(slot, found);
+    enum progress progress = landed ? progress_in(slot, found) : NOT_OURS;
+    evidence->landed += landed && exists;
     if (progress == COMPLETE)
-        return &evidence->matching;
+        return;
     if (!(state.flags & CACHE_WITNESSED))
-        return &evidence->unknown;
-    return progress == BEGUN ? &evidence->torn : &evidence->contrary;
+        evidence->unknown += exists;
+    else if (progress == BEGUN)
+        evidence->torn++;
+    else
+        evidence->contrary++;
 }
 
 int cache_part_examine(struct cache_part *part, struct cache_evidence *evidence)
@@ -70,17 +101,15 @@ int cache_part_examine(struct cache_part *part, struct cache_evidence *evidence)
     *evidence = (struct cache_evidence){0};
     char *found = malloc(CACHE_BLOCK);
     int error = found ? 0 : core_fail_memory();
-    for (uint32_t i = 0, clean = 0; i < cache_slots_count(part) && !error; i++) {
+    uint32_t clean = cache_piece_get(&part->piece.status->stranger) ? CLEAN_MAX : 0;
+    for (uint32_t i = 0; i < cache_slots_count(part) && !error; i++) {
         const struct cache_slot *slot = cache_slot_at(part, i);
         struct cache_state state = cache_slot_state(slot);
         if (!cache_state_is_dirty(state) && (!(state.flags & CACHE_FILLED) || clean++ >= CLEAN_MAX))
             continue;
         int64_t offset = (int64_t)slot->block * CACHE_BLOCK;
-        if ((error = cache_fetch_bytes(part, found, CACHE_BLOCK, offset)))
-            break;
-        int64_t *count = weigh(slot, found, evidence);
-        /* That nothing lies beyond the file's end says nothing about its contents. */
-        *count += count != &evidence->matching || offset < part->control->disk_size;
+        if (!(error = cache_fetch_bytes(part, found, CACHE_BLOCK, offset)))
+            weigh(slot, found, offset < part->control->disk_size, evidence);
     }
     free(found);
     return error;

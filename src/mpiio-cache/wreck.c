@@ -1,17 +1,10 @@
-/* Assessing what dead caches left: where each part's data is, and whether the file still wants it.
- */
+/* Assessing what dead caches left: where the data of each part is. */
 #include "core/error.h"
 #include "core/job.h"
 #include "mpiio-cache/scene.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* For how long after an intent a change to the file may be that write. It allows for skewed clocks.
- */
-#define INTENT_LASTS (60 * CORE_SECOND)
-
-/* ---- Sources ---- */
 
 static bool is_usable(const struct cache_scene *scene, const struct cache_finding *finding)
 {
@@ -39,7 +32,8 @@ static void note_loss(struct cache_wreck *wreck, uint32_t index, const char *pro
     if (problem)
         snprintf(wreck->loss, sizeof wreck->loss, "%s", problem);
     else if (*where)
-        snprintf(wreck->loss, sizeof wreck->loss, "the store %s is lost or out of reach", where);
+        snprintf(wreck->loss, sizeof wreck->loss, "the store %s is lost or out of reach%s", where,
+                 wreck->marker->unsure && !wreck->count ? ", or its job is still running" : "");
     else
         snprintf(wreck->loss, sizeof wreck->loss, "store %u of %u is lost or out of reach",
                  index + 1, wreck->parts);
@@ -77,6 +71,7 @@ static void assess(const struct cache_scene *scene, struct cache_wreck *wreck)
     for (const struct cache_item *item = wreck->items; item < wreck->items + wreck->count; item++) {
         const struct cache_finding *finding = &item->finding;
         wreck->live |= finding->condition == CACHE_LIVE;
+        wreck->stranger |= finding->stranger;
         wreck->aside |= finding->shelf == CACHE_ASIDE;
         wreck->finished |=
             finding->planned && finding->phase == CACHE_IDLE && finding->shelf != CACHE_ASIDE;
@@ -145,96 +140,8 @@ int cache_wrecks_assess(struct cache_scene *scene)
     return 0;
 }
 
-/* ---- The verdict ---- */
-
-/* The file as the wreck and its friends last knew it, and whether there are any friends. */
-struct memory {
-    struct cache_stamp stamp;
-    bool friends, rebooted;
-};
-
-static void remember(struct memory *memory, struct cache_stamp stamp)
-{
-    struct cache_stamp *known = &memory->stamp;
-    if (stamp.ctime > known->ctime || (stamp.ctime == known->ctime && stamp.size > known->size)) {
-        known->ctime = stamp.ctime;
-        known->size = stamp.size;
-    }
-    known->intent = CORE_MAX(known->intent, stamp.intent);
-}
-
-static struct memory recall(const struct cache_scene *scene, const struct cache_wreck *wreck)
-{
-    const struct cache_markers *markers = &scene->markers;
-    struct memory memory = {.friends = markers->left_ctime};
-    for (size_t i = 0; i < wreck->count; i++) {
-        remember(&memory, wreck->items[i].finding.stamp);
-        memory.rebooted |= wreck->items[i].finding.rebooted && wreck->items[i].finding.stamp.intent;
-    }
-    for (const struct cache_marker *marker = markers->list; marker < markers->list + markers->count;
-         marker++) {
-        memory.friends |= marker != wreck->marker;
-        for (uint32_t i = 0; marker->parts && i <= marker->parts; i++)
-            remember(&memory, marker->entries[i].stamp);
-    }
-    if (markers->left_ctime == scene->file.ctime_ns)
-        remember(&memory, (struct cache_stamp){scene->file.ctime_ns, scene->file.size, 0});
-    return memory;
-}
-
 bool cache_item_is_chosen_part(const struct cache_scene *scene, const struct cache_item *item)
 {
     (void)scene;
     return item->chosen && !item->finding.label.copy;
-}
-
-static enum cache_verdict weigh(const struct cache_scene *scene, const struct cache_wreck *wreck,
-                                const struct memory *memory, const struct cache_evidence *evidence)
-{
-    const struct cache_disk_stat *file = &scene->file;
-    struct cache_stamp known = memory->stamp;
-    bool explained = file->ctime_ns == known.ctime ||
-                     (known.intent && file->ctime_ns <= known.intent + INTENT_LASTS);
-    /* A power cut during a write-back leaves any mixture of old and new, and any size. */
-    if (explained && memory->rebooted)
-        return CACHE_OURS;
-    bool may_grow = known.intent || memory->friends;
-    bool resized = known.ctime && (may_grow ? file->size < known.size : file->size != known.size);
-    if (resized || evidence->contrary || evidence->torn > (known.intent ? wreck->parts : 0))
-        return memory->friends ? CACHE_IN_DOUBT : CACHE_REWRITTEN;
-    /* A journal has no witnesses, and relies on those of the parts that are left. */
-    bool unwitnessed =
-        evidence->unknown || (wreck->journalled && !evidence->matching && file->size);
-    return unwitnessed && !explained ? CACHE_IN_DOUBT : CACHE_OURS;
-}
-
-int cache_wreck_judge(const struct cache_scene *scene, struct cache_wreck *wreck)
-{
-    static const struct cache_disk_id unknown;
-    const struct cache_disk_stat *file = &scene->file;
-    const struct cache_disk_id *id = wreck->sample   ? &wreck->sample->file
-                                     : wreck->marker ? &wreck->marker->file
-                                                     : &unknown;
-    wreck->verdict = CACHE_REPLACED;
-    if (!scene->exists || cache_disk_id_differs(id, &file->id))
-        return 0;
-
-    /* A clock that counts whole seconds cannot show that nothing has happened. */
-    struct memory memory = recall(scene, wreck);
-    bool still = file->ctime_ns == memory.stamp.ctime && file->size == memory.stamp.size;
-    wreck->verdict =
-        still && file->ctime_ns % CORE_SECOND && !memory.rebooted ? CACHE_UNTOUCHED : CACHE_OURS;
-    if (wreck->verdict == CACHE_UNTOUCHED ||
-        !(wreck->unsynced || wreck->buffered || wreck->missing))
-        return 0;
-
-    /* Its marker went when a recovery gave this cache up, and the file has moved on since. */
-    if (wreck->sample && wreck->sample->flags & CACHE_MARKED && !wreck->marker && !still) {
-        wreck->verdict = CACHE_REWRITTEN;
-        return 0;
-    }
-    struct cache_bidding examine = {.verb = CACHE_EXAMINE, .wanted = cache_item_is_chosen_part};
-    int error = cache_scene_tell(scene, wreck, &examine);
-    wreck->verdict = weigh(scene, wreck, &memory, &examine.evidence);
-    return error;
 }

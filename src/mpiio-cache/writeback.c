@@ -183,6 +183,10 @@ static int run_pass(struct cache_part *part, int flags, uint64_t *epoch)
     bool flush = flags & CACHE_PASS_FLUSH || (control->careful && chunks.count);
     if (!error)
         error = write_chunks(part, &chunks, flush);
+    /* The kernel reports a lost write once, perhaps to the background thread, so we remember it. */
+    control->spoilt |= error == MPI_ERR_IO && control->unflushed;
+    if (!error)
+        control->unflushed = !flush && (control->unflushed || chunks.count);
 
     cache_stripes_lock_all(part);
     if (!error)
@@ -203,6 +207,10 @@ int cache_part_write_back(struct cache_part *part, int flags, uint64_t *epoch)
 {
     pthread_mutex_lock(&part->control->pass);
     int error = run_pass(part, flags, epoch);
+    if (!error && part->control->spoilt && flags & CACHE_PASS_SETTLE)
+        error = core_fail(MPI_ERR_IO,
+                          "earlier writes to %s may be lost: its disk has reported an error since",
+                          part->piece.plan->name);
     pthread_mutex_unlock(&part->control->pass);
     return error;
 }

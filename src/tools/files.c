@@ -21,11 +21,36 @@ static int recover(const struct tool_options *options, enum cache_aim aim,
     return error;
 }
 
+static int match_piece(const struct cache_finding *finding, struct cache_part *part, void *file)
+{
+    if (finding->condition != CACHE_DEAD || finding->shelf != CACHE_IN_USE ||
+        finding->phase != CACHE_UNSYNCED || !cache_disk_id_matches(&finding->file, file))
+        return 0;
+    return core_fail(
+        MPI_ERR_IO,
+        "this file has unsynced data under its former name %s: move it back to recover it",
+        part->piece.plan->name);
+}
+
+static int match_store(const struct store *store, void *file)
+{
+    return cache_survey(store, NULL, false, match_piece, file);
+}
+
+/* Caches go by name, so one of a file that was renamed after the crash has to be searched for. */
+static int check_former_names(const struct tool_options *options)
+{
+    struct cache_disk_stat file;
+    if (cache_disk_stat(options->target, &file))
+        return 0;
+    return store_each(options->hints.path, options->hints.flush, match_store, &file.id);
+}
+
 enum tool_exit tool_recover(const struct tool_options *options)
 {
     struct cache_recovery recovery;
     int error = recover(options, options->force ? CACHE_FORCE : CACHE_RECOVER, &recovery);
-    if (error)
+    if (error || (error = check_former_names(options)))
         return tool_report(error);
     core_print_name(stdout, options->target);
     if (recovery.applied)
@@ -100,7 +125,9 @@ static int verify_piece(const struct cache_finding *finding, struct cache_part *
         core_print_name(stdout, part->piece.plan->name);
         printf(": the %s in ", finding->label.copy ? "journal" : "cache");
         core_print_name(stdout, verification->store->path);
-        puts(finding->condition == CACHE_LIVE ? " is open" : " is sound");
+        puts(finding->condition == CACHE_LIVE ? " is open"
+             : finding->label.copy            ? " is sound"
+                                              : " has sound records (its data has no checksums)");
     }
     return verification->error;
 }
