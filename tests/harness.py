@@ -21,7 +21,7 @@ SOURCE = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("MPIPMEM_TEST_BUILD", SOURCE / "build")).resolve()
 SHARED = SOURCE.parent / "shared"
 FULL = os.environ.get("MPIPMEM_TEST_FULL") == "1"
-TIMEOUT = 120
+TIMEOUT = int(os.environ.get("MPIPMEM_TEST_TIMEOUT", 120))
 
 
 @functools.cache
@@ -125,9 +125,9 @@ class Job:
 
         wait_until(printed, repr(text), self.deadline - time.monotonic())
 
-    def signal(self, number, ranks=None):
-        """Sends a signal to some ranks, or to all."""
-        for rank, pid in self.ranks().items():
+    def signal(self, number, ranks=None, known=None):
+        """Sends a signal to some ranks, or to all; at once, if ranks() is `known` already."""
+        for rank, pid in (known or self.ranks()).items():
             if ranks is None or rank in ranks:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, number)
@@ -172,6 +172,7 @@ class Cluster:
         self.dir = Path(tempfile.mkdtemp(prefix="mpipmem-test-")).resolve()
         self.shm = Path(tempfile.mkdtemp(prefix="mpipmem-test-", dir="/dev/shm"))
         self.jobs = []
+        self.mpiexec = [configured("MPIEXEC")]
         self.env = {
             key: value
             for key, value in os.environ.items()
@@ -221,7 +222,7 @@ class Cluster:
         path = BUILD / program
         command = [path if path.exists() else program, *args]
         if ranks is not None:
-            command = [configured("MPIEXEC"), *launcher, "-n", ranks, *command]
+            command = [*self.mpiexec, *launcher, "-n", ranks, *command]
         variables = {f"MPIPMEM_{key.upper()}": str(value) for key, value in hints.items()}
         job = Job(command, {**self.env, **variables, **(env or {})}, self.dir, timeout)
         self.jobs = [*(j for j in self.jobs if j.process.returncode is None), job]
