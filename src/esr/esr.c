@@ -10,7 +10,7 @@ void *esr_alloc(size_t count, size_t size)
     if (__builtin_mul_overflow(count, size, &bytes))
         return NULL;
     void *memory = NULL;
-    if (posix_memalign(&memory, ESR_LINE, bytes ? bytes : ESR_LINE) != 0)
+    if (posix_memalign(&memory, ESR_PAGE, bytes ? bytes : 1) != 0)
         return NULL;
     return memset(memory, 0, bytes);
 }

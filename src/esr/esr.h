@@ -22,9 +22,10 @@ enum {
             return esr_outcome;                                                                    \
     } while (0)
 
-enum { ESR_LINE = 64 };
+enum { ESR_PAGE = 4096 };
 
-/* Zeroed memory that starts on a cache line, for free(). NULL only if there is none. */
+/* Zeroed memory that starts on a page (see store/stream.h), for free(). NULL only if there is none.
+ */
 void *esr_alloc(size_t count, size_t size);
 
 /* Rows `first` to `first + count - 1` of a matrix, as the user gives them. */

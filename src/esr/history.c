@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-enum { PIECE = 256 }; /* doubles that are computed in the nearest cache and then streamed out */
-
 int esr_history_open(struct esr_history *history, const struct esr_vault_ops *ops, const char *name,
                      const struct core_hints *hints)
 {
@@ -43,50 +41,33 @@ double *esr_history_p(const struct esr_history *history, int64_t j)
     return slot == ESR_NO_SLOT ? NULL : slot_at(history, history->x_slots + slot);
 }
 
-/* Where lines must be flushed, it is cheaper never to bring them into the caches. */
-static void advance_streaming(struct esr_history *history, const struct esr_step *step,
-                              double *x_slot, double *p_slot)
-{
-    _Alignas(ESR_LINE) double x[PIECE];
-    _Alignas(ESR_LINE) double p[PIECE];
-    for (size_t first = 0; first < history->rows; first += PIECE) {
-        size_t n = CORE_MIN(history->rows - first, PIECE);
-        esr_vector_advance(step, first, n, x_slot ? x : history->x + first,
-                           p_slot ? p : history->p + first);
-        if (x_slot)
-            history->vault.ops->copy(&history->vault, x_slot + first, x, n);
-        if (p_slot)
-            history->vault.ops->copy(&history->vault, p_slot + first, p, n);
-    }
-}
-
-static void flush(struct esr_history *history, const double *slot)
+/* Flushes a slot, which may be NULL, from row `first` on. */
+static void flush(struct esr_history *history, const double *slot, size_t first)
 {
     if (slot && history->vault.ops->flush)
-        history->vault.ops->flush(&history->vault, slot, history->rows);
+        history->vault.ops->flush(&history->vault, slot + first, history->rows - first);
 }
 
-void esr_history_advance(struct esr_history *history, int64_t j, const struct esr_step *step,
-                         double **x, double **p)
+void esr_history_advance(struct esr_history *history, int64_t j, struct esr_step *step)
 {
     double *x_slot = esr_history_x(history, j);
     double *p_slot = esr_history_p(history, j);
-    *x = x_slot ? x_slot : history->x;
-    *p = p_slot ? p_slot : history->p;
-    if (history->vault.streams) {
-        advance_streaming(history, step, x_slot, p_slot);
-    } else {
-        esr_vector_advance(step, 0, history->rows, *x, *p);
-        flush(history, x_slot);
-        flush(history, p_slot);
-    }
+    bool streams = history->vault.streams;
+    step->x_next = x_slot ? x_slot : history->x;
+    step->p_next = p_slot ? p_slot : history->p;
+    step->stream_x = x_slot && streams;
+    step->stream_p = p_slot && streams;
+    esr_vector_advance(step, history->rows);
+    size_t streamed = streams ? esr_whole_lines(history->rows) : 0;
+    flush(history, x_slot, streamed);
+    flush(history, p_slot, streamed);
 }
 
 void esr_history_put(struct esr_history *history, double *slot, const double *vector)
 {
     if (slot)
         memcpy(slot, vector, history->rows * sizeof *slot);
-    flush(history, slot);
+    flush(history, slot, 0);
 }
 
 int esr_history_keep(struct esr_history *history, struct esr_mark mark)

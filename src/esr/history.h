@@ -23,9 +23,8 @@ void esr_history_close(struct esr_history *history, bool drop);
 double *esr_history_x(const struct esr_history *history, int64_t j);
 double *esr_history_p(const struct esr_history *history, int64_t j);
 
-/* Takes the step that makes x(j) and p(j), and says where they are. */
-void esr_history_advance(struct esr_history *history, int64_t j, const struct esr_step *step,
-                         double **x, double **p);
+/* Takes the step that makes x(j) and p(j), and leaves in it where they went. */
+void esr_history_advance(struct esr_history *history, int64_t j, struct esr_step *step);
 
 /* Writes a whole vector to a slot, which may be NULL. */
 void esr_history_put(struct esr_history *history, double *slot, const double *vector);

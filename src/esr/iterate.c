@@ -26,7 +26,9 @@ static double relative(const esr_solver *solver, double squared)
 static void advance(esr_solver *solver, double alpha)
 {
     struct esr_step step = esr_cg_step(&solver->cg, alpha);
-    esr_history_advance(&solver->history, solver->iteration, &step, &solver->cg.x, &solver->cg.p);
+    esr_history_advance(&solver->history, solver->iteration, &step);
+    solver->cg.x = step.x_next;
+    solver->cg.p = step.p_next;
 }
 
 /* Rounding lets r drift from b - A x, so only the latter can end the solve. If that is still too

@@ -12,7 +12,7 @@ libinternal_la_SOURCES += \
 	src/esr/system.c src/esr/system.h src/esr/team.c src/esr/team.h src/esr/team_reduce.c \
 	src/esr/vault.h src/esr/vault_file.c src/esr/vault_memory.c src/esr/vault_pmemobj.c \
 	src/esr/vector.c src/esr/vector.h src/esr/watch.h src/esr/watch_ulfm.c \
-	src/esr/watch_warden.c src/esr/window.c src/esr/window.h
+	src/esr/watch_warden.c src/esr/window.c src/esr/window.h src/store/stream.h
 EXPORTS += src/esr/exports.sym
 
 bin_PROGRAMS += mpipmem-pcg
@@ -29,3 +29,4 @@ mpipmem_bench_SOURCES += bench/solver.c bench/solver_petsc.c bench/solver_proble
 mpipmem_bench_LDADD += $(PETSC_LIBS)
 AM_CPPFLAGS += $(PETSC_CFLAGS)
 LINT_FLAGS += $(patsubst -I%,-isystem%,$(PETSC_CFLAGS))
+EXTRA_DIST += bench/solver_deaths.py

@@ -73,10 +73,10 @@ static inline int esr_p_slots(int64_t period)
 /* The slot of p(j), for j from -1 on, or ESR_NO_SLOT if no state needs it. */
 int esr_p_slot(int64_t j, int64_t period);
 
-/* The doubles from one slot to the next: whole cache lines. */
+/* The doubles from one slot to the next: whole pages. */
 static inline size_t esr_slot_stride(int64_t rows)
 {
-    return ((size_t)rows + 7) / 8 * 8;
+    return (size_t)core_round_up(rows, ESR_PAGE / sizeof(double));
 }
 
 #endif

@@ -155,8 +155,11 @@ static int refuse(esr_solver *solver, struct esr_plan *plan, int64_t newest)
     if (solver->started)
         return core_fail(MPI_ERR_OTHER,
                          "more failures than the protection covers: cannot recover the state of "
-                         "rank %d, as %s",
-                         part, cause);
+                         "rank %d, as %s%s",
+                         part, cause,
+                         solver->options.protect >= ESR_PROTECT_LOCAL
+                             ? "; if the store is intact, running the same command again resumes"
+                             : "");
     return core_fail(MPI_ERR_IO,
                      "cannot resume from iteration %" PRId64 ": the state of rank %d is lost, as "
                      "%s. Bring it back, or start afresh with --fresh (pmem_version=none)",

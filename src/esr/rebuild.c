@@ -25,7 +25,7 @@ int esr_build_first(esr_solver *solver)
     memcpy(cg->r, cg->q, bytes); /* r = b - A x */
     ESR_TRY(esr_cg_restart(cg));
     struct esr_step step = esr_cg_step(cg, 0); /* p = z */
-    esr_vector_advance(&step, 0, solver->system.rows, cg->x, cg->p);
+    esr_vector_advance(&step, solver->system.rows);
     return MPI_SUCCESS;
 }
 
@@ -37,7 +37,7 @@ static int solve_among_lost(esr_solver *solver, struct esr_cg *cg)
     double alpha = 0;
     for (int64_t left = esr_default_max_iter(solver); left > 0; left--) {
         struct esr_step step = esr_cg_step(cg, alpha);
-        esr_vector_advance(&step, 0, solver->system.rows, cg->x, cg->p);
+        esr_vector_advance(&step, solver->system.rows);
         if (cg->rr <= goal)
             return MPI_SUCCESS;
         double pq = 0;

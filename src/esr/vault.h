@@ -11,9 +11,8 @@ struct esr_vault_ops {
     /* Finds or makes the vault `name` with vault->bytes of slots, and reads its note. Talks to no
      * other rank. Close the vault whether or not this succeeds. */
     int (*open)(struct esr_vault *vault, const char *name, const struct core_hints *hints);
-    /* Start slots on their way to the medium. NULL if the commit finds what has changed. */
+    /* Starts doubles on their way to the medium. NULL if the commit finds what has changed. */
     void (*flush)(struct esr_vault *vault, const double *at, size_t count);
-    void (*copy)(struct esr_vault *vault, double *to, const double *from, size_t count);
     /* Makes what was flushed durable, and then the note, whole or not at all. */
     int (*commit)(struct esr_vault *vault);
     /* With `drop`, deletes it too. */
@@ -23,9 +22,9 @@ struct esr_vault_ops {
 struct esr_vault {
     const struct esr_vault_ops *ops; /* NULL while it is closed */
     size_t bytes;
-    double *slots;
+    double *slots; /* they start on a page */
     struct esr_note note;
-    bool streams; /* its flushes empty cache lines, so `copy` is cheaper than writing and `flush` */
+    bool streams; /* see store_can_stream */
     uint64_t ram_bytes, persistent_bytes;
     void *self; /* the back end's */
 };

@@ -2,6 +2,7 @@
 #include "esr/vault.h"
 
 #include "store/set.h"
+#include "store/stream.h"
 
 #include <stdlib.h>
 
@@ -34,7 +35,7 @@ static int open_file(struct esr_vault *vault, const char *name, const struct cor
         return error;
     }
     vault->slots = store_object_last(file->slots);
-    vault->streams = store_set_hints(file->set)->flush == CORE_FLUSH_CPU;
+    vault->streams = store_can_stream(store_set_hints(file->set)->flush);
     vault->persistent_bytes = store_set_footprint(file->set);
     return MPI_SUCCESS;
 }
@@ -43,13 +44,6 @@ static void flush_file(struct esr_vault *vault, const double *at, size_t count)
 {
     const struct file *file = vault->self;
     store_object_flush(file->slots, (size_t)(at - vault->slots) * sizeof *at, count * sizeof *at);
-}
-
-static void copy_file(struct esr_vault *vault, double *to, const double *from, size_t count)
-{
-    const struct file *file = vault->self;
-    store_object_copy(file->slots, (size_t)(to - vault->slots) * sizeof *to, from,
-                      count * sizeof *to);
 }
 
 static int commit_file(struct esr_vault *vault)
@@ -69,5 +63,4 @@ static void close_file(struct esr_vault *vault, bool drop)
     free(file);
 }
 
-const struct esr_vault_ops esr_vault_file = {open_file, flush_file, copy_file, commit_file,
-                                             close_file};
+const struct esr_vault_ops esr_vault_file = {open_file, flush_file, commit_file, close_file};

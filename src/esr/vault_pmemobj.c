@@ -2,7 +2,7 @@
  * note changes in a transaction. The slots are flushed as pmem_flush says, like any store file. */
 #include "esr/vault.h"
 
-#include "store/map.h"
+#include "store/stream.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,7 +13,7 @@
 static const char DIRECTORY[] = "pools";
 static const char LAYOUT[] = "mpipmem-pcg";
 
-enum { SLOTS_OFFSET = 256, NAME_ROOM = CORE_NAME_MAX + 32 };
+enum { NAME_ROOM = CORE_NAME_MAX + 32 };
 
 struct pool {
     struct store *store, *directory;
@@ -40,7 +40,7 @@ static int fail(const struct pool *pool, const char *action)
 
 static size_t root_bytes(const struct esr_vault *vault)
 {
-    return SLOTS_OFFSET + ESR_LINE + vault->bytes;
+    return sizeof(struct esr_note) + STORE_PAGE + vault->bytes;
 }
 
 /* A pool whose making was cut short cannot be opened, so it gets its name only when it is whole. */
@@ -95,19 +95,15 @@ static int open_pool(struct esr_vault *vault, const char *name, const struct cor
         .base = (char *)pool->handle, .flush = pool->store->flush, .path = pool->name};
     if (hints->version != CORE_VERSION_NONE)
         vault->note = *pool->note;
-    vault->slots = (double *)(root + SLOTS_OFFSET + -(uintptr_t)root % ESR_LINE);
-    vault->streams = pool->view.flush == CORE_FLUSH_CPU;
+    char *after = root + sizeof *pool->note;
+    vault->slots = (double *)(after + -(uintptr_t)after % STORE_PAGE);
+    vault->streams = store_can_stream(pool->view.flush);
     return MPI_SUCCESS;
 }
 
 static void flush_pool(struct esr_vault *vault, const double *at, size_t count)
 {
     store_flush(&((struct pool *)vault->self)->view, at, count * sizeof *at);
-}
-
-static void copy_pool(struct esr_vault *vault, double *to, const double *from, size_t count)
-{
-    store_copy(&((struct pool *)vault->self)->view, to, from, count * sizeof *to);
 }
 
 static int commit_pool(struct esr_vault *vault)
@@ -137,5 +133,4 @@ static void close_pool(struct esr_vault *vault, bool drop)
     free(pool);
 }
 
-const struct esr_vault_ops esr_vault_pmemobj = {open_pool, flush_pool, copy_pool, commit_pool,
-                                                close_pool};
+const struct esr_vault_ops esr_vault_pmemobj = {open_pool, flush_pool, commit_pool, close_pool};

@@ -1,6 +1,7 @@
 #include "esr/vector.h"
 
 #include "esr/simd.h"
+#include "store/stream.h"
 
 ESR_SIMD static double dot(size_t n, const double *u, const double *v)
 {
@@ -49,31 +50,47 @@ void esr_vector_descend(size_t n, double *r, double alpha, const double *q, cons
     descend(n, r, alpha, q, scale, sums);
 }
 
-ESR_SIMD static void advance(struct esr_step s, size_t n, double *x_next, double *p_next)
+ESR_INLINE void next_quads(const struct esr_step *s, size_t i, esr_quad *x, esr_quad *p)
 {
-    size_t i = 0;
-    for (; i + 4 <= n; i += 4) {
-        esr_quad p = ESR_LOAD(s.p + i);
-        esr_quad z = ESR_LOAD(s.z + i);
-        if (s.scale)
-            z *= ESR_LOAD(s.scale + i);
-        ESR_STORE(x_next + i, ESR_LOAD(s.x + i) + s.alpha * p);
-        ESR_STORE(p_next + i, z + s.beta * p);
-    }
-    for (; i < n; i++) {
-        x_next[i] = s.x[i] + s.alpha * s.p[i];
-        p_next[i] = (s.scale ? s.scale[i] * s.z[i] : s.z[i]) + s.beta * s.p[i];
+    esr_quad z = ESR_LOAD(s->z + i);
+    if (s->scale)
+        z *= ESR_LOAD(s->scale + i);
+    *x = ESR_LOAD(s->x + i) + s->alpha * ESR_LOAD(s->p + i);
+    *p = z + s->beta * ESR_LOAD(s->p + i);
+}
+
+ESR_INLINE void write_line(double *to, const esr_quad *low, const esr_quad *high, bool stream)
+{
+    if (stream) {
+        store_stream_doubles(to, (*low)[0], (*low)[1]);
+        store_stream_doubles(to + 2, (*low)[2], (*low)[3]);
+        store_stream_doubles(to + 4, (*high)[0], (*high)[1]);
+        store_stream_doubles(to + 6, (*high)[2], (*high)[3]);
+    } else {
+        ESR_STORE(to, *low);
+        ESR_STORE(to + 4, *high);
     }
 }
 
-void esr_vector_advance(const struct esr_step *step, size_t first, size_t n, double *x_next,
-                        double *p_next)
+ESR_SIMD static void advance(struct esr_step s, size_t n)
 {
-    struct esr_step part = *step;
-    part.x += first;
-    part.p += first;
-    part.z += first;
-    if (part.scale)
-        part.scale += first;
-    advance(part, n, x_next, p_next);
+    size_t i = 0;
+    for (; i < esr_whole_lines(n); i += 8) {
+        esr_quad x_low, x_high, p_low, p_high;
+        next_quads(&s, i, &x_low, &p_low);
+        next_quads(&s, i + 4, &x_high, &p_high);
+        write_line(s.x_next + i, &x_low, &x_high, s.stream_x);
+        write_line(s.p_next + i, &p_low, &p_high, s.stream_p);
+    }
+    for (; i < n; i++) {
+        s.x_next[i] = s.x[i] + s.alpha * s.p[i];
+        s.p_next[i] = (s.scale ? s.scale[i] * s.z[i] : s.z[i]) + s.beta * s.p[i];
+    }
+    if (s.stream_x || s.stream_p)
+        store_stream_end();
+}
+
+void esr_vector_advance(const struct esr_step *step, size_t n)
+{
+    advance(*step, n);
 }

@@ -4,6 +4,7 @@
 #ifndef ESR_VECTOR_H
 #define ESR_VECTOR_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 double esr_vector_dot(size_t n, const double *u, const double *v);
@@ -12,15 +13,21 @@ double esr_vector_dot(size_t n, const double *u, const double *v);
 void esr_vector_descend(size_t n, double *r, double alpha, const double *q, const double *scale,
                         double sums[2]);
 
-/* One step along p, and the next direction. */
+/* One step along p, and the next direction. The results may overwrite x and p. */
 struct esr_step {
     double alpha, beta;
     const double *x, *p, *z, *scale;
+    double *x_next, *p_next;
+    bool stream_x, stream_p; /* the result's whole lines go past the caches, to its medium */
 };
 
-/* For the n rows from `first`: x_next = x + alpha p and p_next = scale z + beta p. The results
- * start at index 0, and may overwrite x and p. */
-void esr_vector_advance(const struct esr_step *step, size_t first, size_t n, double *x_next,
-                        double *p_next);
+/* How many of n doubles fill whole cache lines. */
+static inline size_t esr_whole_lines(size_t n)
+{
+    return n / 8 * 8;
+}
+
+/* x_next = x + alpha p and p_next = scale z + beta p. */
+void esr_vector_advance(const struct esr_step *step, size_t n);
 
 #endif
