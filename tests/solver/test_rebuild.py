@@ -6,7 +6,7 @@ import pytest
 import scipy.io
 from solver.solving import MODES, fail, poisson, recovered, solve
 
-from harness import FULL, SHARED
+from harness import FULL, SHARED, is_open_mpi
 
 PRECONDITIONERS = ["none", "jacobi", "ic0"]
 
@@ -81,6 +81,15 @@ def test_copies_lie_on_other_stores(cluster):
     flags = "--poisson 8 --protect memory --simulate-failure"
     solve(cluster, 4, f"{flags} 0,1@5", poisson(8), wrapper=[script])
     fail(cluster, 4, f"{flags} 0,2@5", "more failures than", wrapper=[script])
+
+
+def test_prd_across_hosts(cluster):
+    if is_open_mpi():
+        pytest.skip("makes hosts with MPICH's launcher")
+    flags = "--poisson 10 --protect prd --simulate-failure 0,1@7"
+    hosts = "-launcher fork -hosts a:2,b:1".split()
+    report = solve(cluster.spread(), 3, flags, poisson(10), launcher=hosts)
+    assert report["recoveries"][0]["deviation"] < 1e-10
 
 
 def test_too_many_failures_are_an_error(cluster):

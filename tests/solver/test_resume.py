@@ -2,11 +2,12 @@
 
 import random
 import signal
+import subprocess
 
 import pytest
 from solver.solving import MODES, attempt, check, fail, last_iteration, poisson, solve, start
 
-from harness import sample, wait_until
+from harness import SOURCE, sample, wait_until
 
 
 def crash(cluster, ranks, flags):
@@ -95,6 +96,18 @@ def test_damaged_and_busy_state(cluster):
             fail(cluster, 1, flags, "in use")
         first.signal(signal.SIGCONT)
         check(cluster, first.wait(), poisson(60))
+
+
+def test_resumes_states_of_format_1(cluster):
+    """The fixture holds the stores that these commands left in release 1.0, with `--kill 1@6`."""
+    subprocess.run(
+        ["tar", "-xzof", SOURCE / "tests/fixtures/solver-1.tar.gz", "-C", cluster.shm], check=True
+    )
+    cluster.spread().env["MPIPMEM_NAMESPACE"] = "fixture"
+    for mode in "file", "pmemobj", "window", "prd":
+        protect, extra = MODES[mode]
+        report = solve(cluster, 2 + extra, f"--poisson 6 {protect} --period 2", poisson(6))
+        assert (report["resumed_at"], report["iterations"]) == (4, 10), mode
 
 
 def test_kills_at_random_moments(cluster):

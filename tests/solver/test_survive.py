@@ -3,7 +3,9 @@
 import itertools
 import os
 import random
+import shutil
 import signal
+import subprocess
 import time
 
 import pytest
@@ -18,7 +20,7 @@ from solver.solving import (
     start,
 )
 
-from harness import is_open_mpi, sample, wait_until
+from harness import BUILD, is_open_mpi, sample, wait_until
 
 
 def wait_for_iteration(job, iteration):
@@ -85,6 +87,39 @@ def test_a_death_before_the_solve_ends_the_job(cluster):
     script.write_text('#!/bin/sh\n[ "${PMI_RANK:-$PMIX_RANK}" != 1 ] || kill -9 $$\nexec "$@"\n')
     script.chmod(0o700)
     fail(cluster, 3, "--poisson 8 --spares 1", status=None, survive=True, wrapper=[script])
+
+
+@pytest.fixture
+def two_hosts():
+    """Two network namespaces, joined to each other and to nothing else."""
+    names = [f"mpipmem-solver-{os.getpid()}-{host}" for host in range(2)]
+    steps = [f"netns add {name}" for name in names]
+    steps.append(f"-n {names[0]} link add eth0 type veth peer name eth0 netns {names[1]}")
+    for host, name in enumerate(names):
+        steps.append(f"-n {name} address add 192.0.2.{host + 1}/24 dev eth0")
+        steps += [f"-n {name} link set {link} up" for link in ("lo", "eth0")]
+    if not shutil.which("ip") or is_open_mpi():
+        pytest.skip("needs iproute2 and MPICH")
+    try:
+        if any(subprocess.run(["ip", *step.split()]).returncode for step in steps):
+            pytest.skip("cannot make network namespaces")
+        shows = [["ip", "-n", name, "link", "show", "eth0"] for name in names]
+        wait_until(lambda: all(b"state UP" in subprocess.check_output(s) for s in shows), "links")
+        yield names[0][:-1]
+    finally:
+        for name in names:
+            subprocess.run(["ip", "netns", "delete", name])
+
+
+def test_deaths_are_seen_across_hosts(cluster, two_hosts):
+    script = cluster.dir / "host"
+    script.write_text(f'#!/bin/sh\nexec ip netns exec {two_hosts}$((PMI_RANK % 2)) "$@"\n')
+    script.chmod(0o700)
+    flags = "--poisson 14 --protect prd --spares 2 --kill 0@9 --kill 1@20 --json --out x.mtx"
+    command = [script, BUILD / "mpipmem", "run", "--survive", "--", BUILD / "mpipmem-pcg"]
+    launcher = "-disable-auto-cleanup -launcher fork -hosts a:1,b:1".split()
+    result = cluster.spread().run(5, *command, *flags.split(), launcher=launcher)
+    assert recovered(check(cluster, result, poisson(14))) == [([0], 9), ([1], 20)]
 
 
 def test_a_slow_rank_is_not_dead(cluster):
