@@ -36,8 +36,10 @@ static void hear(int milliseconds)
     struct esr_notice notice;
     while (poll(&(struct pollfd){warden.socket, POLLIN, 0}, 1, milliseconds) > 0 &&
            esr_notice_receive(warden.socket, &notice, NULL)) {
-        warden.deaths += notice.kind == ESR_NOTICE_GONE;
-        warden.vote[notice.rank] = notice.kind == ESR_NOTICE_GONE ? GONE : notice.value;
+        uint64_t vote = notice.kind == ESR_NOTICE_GONE ? GONE : notice.value;
+        warden.deaths += vote == GONE;
+        /* This rank's own votes come back too, and may be older than its last. */
+        warden.vote[notice.rank] = CORE_MAX(warden.vote[notice.rank], vote);
         milliseconds = 0;
     }
 }

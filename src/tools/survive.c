@@ -132,6 +132,20 @@ static void stand_watch(struct warden *warden)
     }
 }
 
+/* Closing a link that has unread notices would reset it, and lose those that are still on their way
+ * out. The other end would then take this rank for one that died before it had finished. */
+static void take_leave(struct warden *warden)
+{
+    char unread[1024];
+    for (int i = FIRST_LINK; i < warden->sockets; i++)
+        shutdown(warden->socket[i].fd, SHUT_WR);
+    for (struct pollfd *link = warden->socket + FIRST_LINK; link < warden->socket + warden->sockets;
+         link++)
+        while (link->fd >= 0 && poll(link, 1, FAREWELL_MS) > 0 &&
+               recv(link->fd, unread, sizeof unread, 0) > 0)
+            continue;
+}
+
 /* Speaks for the rank in MPICH's launcher's protocol, PMI-1, and waits for its answer. */
 static void tell_launcher(const char *command)
 {
@@ -159,6 +173,7 @@ static int conclude(struct warden *warden, const char *program)
                       "mpipmem: %s was killed by signal %d, and the job could not go on without "
                       "it. Run it again to resume from what it has persisted.\n",
                       program, WTERMSIG(warden->status));
+    take_leave(warden);
     if (warden->ranks && !warden->doomed)
         tell_launcher("cmd=finalize\n");
     else if (killed || warden->doomed)

@@ -40,7 +40,7 @@ def test_spares_replace_killed_ranks(cluster):
         (MODES["file"], [([1], 5), ([1], 12)]),
         (MODES["pmemobj"], [([0, 2], 9)]),
         (MODES["window"], [([0], 9), ([1], 10)]),
-        (MODES["prd"], [([0], 9), ([2], 20)]),
+        (MODES["prd-pmemobj"], [([0], 9), ([2], 20)]),
         (MODES["prd-twice"], [([1, 2], 9)]),
     ]:
         words = "".join(f" --kill {','.join(map(str, ranks))}@{at}" for ranks, at in kills)
