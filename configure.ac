@@ -26,6 +26,11 @@ AM_PROG_AR
 LT_INIT([pic-only])
 AC_PROG_LN_S
 
+dnl Some wrappers give no run path for their MPI, and our programs must run with no LD_LIBRARY_PATH.
+for flag in `$MPICC -show 2>/dev/null`; do
+  AS_CASE([$flag], [-L/usr/lib*|-L/lib*], [], [-L/*], [LDFLAGS="$LDFLAGS -Wl,-rpath,${flag@%:@-L}"])
+done
+
 AC_CHECK_HEADER([mpi.h], [], [MPIPMEM_MISSING([mpi.h], [libmpich-dev])])
 AC_SEARCH_LIBS([dlsym], [dl])
 AC_SEARCH_LIBS([pthread_create], [pthread])
@@ -58,6 +63,7 @@ AS_IF([test -z "$PYTHON"], [MPIPMEM_MISSING([Python 3], [python3])])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [untestable="$untestable libcmocka-dev"])
 AC_PATH_PROG([CTEST], [ctest])
 AS_IF([test -z "$CTEST"], [untestable="$untestable cmake"])
+AC_ARG_VAR([TEST_PATTERN], [a regular expression for the tests that `make check' runs])
 AC_SUBST([UNTESTABLE], [$untestable])
 AS_IF([test -z "$untestable"], [MPIPMEM_OPTIONAL([tests], [yes])],
       [MPIPMEM_OPTIONAL([tests], [left out (Debian:$untestable)])])

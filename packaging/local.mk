@@ -1,3 +1,12 @@
+dist_man_MANS += man/mpipmem.7
+
+# The tests take minutes and have run in the tree already, so distcheck runs those that show the
+# tarball to be whole.
+AM_DISTCHECK_CONFIGURE_FLAGS = --without-llvm MPICC='$(MPICC)' CFLAGS=-O0 TEST_PATTERN=^project
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = mpipmem.pc
 cmakedir = $(libdir)/cmake/mpipmem

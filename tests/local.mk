@@ -14,7 +14,7 @@ tests_libyield_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhere -Wl,-
 # `make check TESTS=regex` runs some of the tests.
 check-local:
 	@test -z "$(UNTESTABLE)" || { echo "The tests need these packages: $(UNTESTABLE)"; exit 1; }
-	$(CTEST) --output-on-failure --no-tests=error -j "$$(nproc)" -R '$(or $(TESTS),.)'
+	$(CTEST) --output-on-failure --no-tests=error -j "$$(nproc)" -R '$(or $(TESTS),$(TEST_PATTERN),.)'
 
 clean-local:
 	rm -rf Testing
