@@ -35,9 +35,38 @@ int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp)
     return error;
 }
 
-static int open_marker(struct cache_part *part)
+/*
+ * Only the marker's maker keeps it open, and closes it before it goes: NFS and FUSE cannot remove
+ * the directory of a file that someone has open.
+ */
+static int borrow_marker(const struct cache_part *part, struct cache_disk **marker)
 {
-    return part->marker ? 0 : cache_marker_open(part->piece.plan, true, &part->marker);
+    return (*marker = part->marker) ? 0 : cache_marker_open(part->piece.plan, marker);
+}
+
+static void return_marker(const struct cache_part *part, struct cache_disk *marker)
+{
+    if (marker != part->marker)
+        cache_disk_close(marker);
+}
+
+void cache_ledger_close_marker(struct cache_part *part)
+{
+    pthread_mutex_lock(&part->control->ledger);
+    cache_disk_close(part->marker);
+    part->marker = NULL;
+    pthread_mutex_unlock(&part->control->ledger);
+}
+
+static bool is_explained(const struct cache_part *part, int64_t ctime)
+{
+    const struct cache_plan *plan = part->piece.plan;
+    struct cache_disk *marker;
+    if (plan->parts == 1 || !(plan->flags & CACHE_MARKED) || borrow_marker(part, &marker))
+        return false;
+    bool explained = cache_marker_explains(marker, plan->parts, ctime);
+    return_marker(part, marker);
+    return explained;
 }
 
 /*
@@ -52,8 +81,7 @@ static int look_again(struct cache_part *part, struct cache_stamp *stamp)
     if (error || !part->usage || part->control->writers ||
         stamp->ctime == piece->status->stamp.ctime || cache_piece_get(&piece->status->stranger))
         return error;
-    if (piece->plan->parts > 1 && piece->plan->flags & CACHE_MARKED && !open_marker(part) &&
-        cache_marker_explains(part->marker, piece->plan->parts, stamp->ctime))
+    if (is_explained(part, stamp->ctime))
         return 0;
     return cache_piece_set(piece, &piece->status->stranger, true);
 }
@@ -73,13 +101,16 @@ static int record(struct cache_part *part, struct cache_stamp stamp, bool unsync
     char store[PATH_MAX];
     cache_piece_store_path(piece, store);
     snprintf(entry.where, sizeof entry.where, "%.48s:%.150s", core_host_name(), store);
-    error = open_marker(part);
-    if (!error && flush && !part->control->marker_named)
-        part->control->marker_named = !(error = cache_marker_flush_name(piece->plan));
+    struct cache_disk *marker;
     /* A marker that the user has deleted, with the directory perhaps, has no reader left. */
-    if (error)
+    if ((error = borrow_marker(part, &marker)))
         return error == MPI_ERR_NO_SUCH_FILE ? 0 : error;
-    return cache_marker_write(part->marker, piece->plan->name, piece->plan->index, &entry, flush);
+    if (flush && !part->control->marker_named)
+        part->control->marker_named = !(error = cache_marker_flush_name(piece->plan));
+    if (!error || error == MPI_ERR_NO_SUCH_FILE)
+        error = cache_marker_write(marker, piece->plan->name, piece->plan->index, &entry, flush);
+    return_marker(part, marker);
+    return error;
 }
 
 static bool is_unsynced(const struct cache_part *part)

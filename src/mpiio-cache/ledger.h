@@ -25,6 +25,9 @@ int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp);
 /* Moves between CACHE_SYNCED and CACHE_UNSYNCED. With `flush`, the marker is flushed. */
 int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool flush);
 
+/* Lets go of the marker, which is about to be removed. */
+void cache_ledger_close_marker(struct cache_part *part);
+
 /* Every write to the real file lies between these. The end flushes the file if asked. */
 int cache_ledger_begin(struct cache_part *part);
 int cache_ledger_end(struct cache_part *part, bool flush);

@@ -121,12 +121,12 @@ int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_s
     return error ? cache_fail_disk(error, "create", place.path) : 0;
 }
 
-int cache_marker_open(const struct cache_plan *plan, bool holds, struct cache_disk **marker)
+int cache_marker_open(const struct cache_plan *plan, struct cache_disk **marker)
 {
     struct place place;
     int error = locate(plan, &place);
-    if (!error && !(error = cache_disk_open(place.path, CACHE_DISK_WRITE, 0, marker)) && holds)
-        cache_disk_hold(*marker);
+    if (!error)
+        error = cache_disk_open(place.path, CACHE_DISK_WRITE, 0, marker);
     return error ? cache_fail_disk(error, "open", place.path) : 0;
 }
 

@@ -15,8 +15,8 @@
 int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_stat *file,
                         struct cache_disk **marker);
 
-/* Opens the marker of plan->name, job and id. Whoever `holds` it shows that the cache is live. */
-int cache_marker_open(const struct cache_plan *plan, bool holds, struct cache_disk **marker);
+/* Opens the marker of plan->name, job and id.  */
+int cache_marker_open(const struct cache_plan *plan, struct cache_disk **marker);
 
 /* Seals and writes an entry: that of a part, or the one after the last, which is recovery's. */
 int cache_marker_write(struct cache_disk *marker, const char *file, uint32_t index,

@@ -108,8 +108,8 @@ static int start_telling(void *context, size_t i, struct cache_order *order,
     if (telling->floors && order->label.copy &&
         !(order->value = telling->floors[order->label.index - telling->first]))
         return -1;
-    /* Only its host can let go of a part at once. */
-    if (order->verb == CACHE_END && core_manager_runs())
+    /* Only its host can let go of a part, and of its marker, at once. */
+    if ((order->verb == CACHE_END || order->verb == CACHE_SET_PHASE) && core_manager_runs())
         return part->routes[telling->first + i];
     return cache_route(part, order->label);
 }

@@ -74,7 +74,7 @@ struct cache_part {
     char *groups;
     uint32_t levels;
     struct cache_disk *disk;
-    struct cache_disk *marker;     /* opened when first needed */
+    struct cache_disk *marker;     /* held, by the process that made it */
     struct cache_usage *usage;     /* NULL in a revived part, which does not grow */
     int64_t next_attempt;          /* of the background thread, after a failure */
     struct cache_history *history; /* told of changes, under `ledger`; may be NULL */

@@ -58,7 +58,7 @@ static int record(const struct application *application, int64_t intent)
     name_marker(application->scene, marker, &plan);
     int error = take_stamp(application, &entry.stamp);
     entry.stamp.intent = intent;
-    if (!error && !(error = cache_marker_open(&plan, false, &disk)))
+    if (!error && !(error = cache_marker_open(&plan, &disk)))
         error = cache_marker_write(disk, plan.name, marker->parts, &entry, true);
     cache_disk_close(disk);
     return error;

@@ -136,6 +136,8 @@ static int serve_held(struct cache_held *held, const struct cache_order *order,
     case CACHE_TRIM:
         return cache_journal_trim(piece, order->value);
     case CACHE_SET_PHASE:
+        if (order->value == CACHE_IDLE && held->part.marker)
+            cache_ledger_close_marker(&held->part);
         return cache_piece_set(piece, &piece->status->phase, order->value);
     case CACHE_END:
         return end_piece(held, order->value);

@@ -124,12 +124,19 @@ static void change(struct cache_part *part, const struct target *target,
 {
     const struct store_map *map = &part->piece.map;
     char *to = cache_slot_data(target->slot) + run->offset % CACHE_BLOCK;
+    /* If another rank made the slot, a fault on reading maps 16 pages, and one on writing just one.
+     */
+    int64_t span = cache_run_end(run) - run->offset;
+    if (span > 4 * STORE_PAGE) {
+        (void)*(volatile char *)to;
+        (void)*(volatile char *)(to + span - 1);
+    }
     if (run->count == 1 || run->stride > 4 * STORE_LINE) {
         for (int64_t i = 0; i < run->count; i++)
             store_copy(map, to + i * run->stride, data + i * run->length, run->length);
     } else {
         cache_copy_pieces(to, run->stride, data, run->length, run->length, run->count);
-        store_flush(map, to, cache_run_end(run) - run->offset);
+        store_flush(map, to, span);
     }
 }
 
