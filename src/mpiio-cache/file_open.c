@@ -17,8 +17,12 @@ static int raise_unopened(int error)
 {
     MPI_File handle = MPI_FILE_NULL;
 #ifdef OPEN_MPI /* which cannot call MPI_FILE_NULL's handler, but a new file inherits that */
-    if (error > 0)
-        MPI_NEXT(File_open)(MPI_COMM_SELF, STAND_IN, MPI_MODE_RDONLY, MPI_INFO_NULL, &handle);
+    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+    if (error > 0 && PMPI_File_get_errhandler(MPI_FILE_NULL, &handler) == MPI_SUCCESS) {
+        if (handler != MPI_ERRORS_RETURN)
+            MPI_NEXT(File_open)(MPI_COMM_SELF, STAND_IN, MPI_MODE_RDONLY, MPI_INFO_NULL, &handle);
+        PMPI_Errhandler_free(&handler);
+    }
 #endif
     int code = cache_file_raise(handle, error);
     if (handle != MPI_FILE_NULL)

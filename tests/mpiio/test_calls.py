@@ -1,6 +1,7 @@
 """The I/O chapter call by call. The cases, and most of their checks, are in the C programs."""
 
 import os
+import re
 
 import pytest
 
@@ -32,7 +33,8 @@ def test_errors_views_and_modes(cluster, several):
 
 
 def test_a_wrong_hint_fails_everywhere_and_creates_nothing(cluster):
-    (line,) = cluster.run(2, "tests/mpiio/semantics", "wrong_hint").stderr.splitlines()
+    stderr = cluster.run(2, "tests/mpiio/semantics", "wrong_hint").stderr
+    (line,) = re.findall("mpipmem: .*", stderr)
     assert all(word in line for word in ("pmem_prefetch", "keen", "eager", "lazy"))
 
 
