@@ -13,6 +13,7 @@ SAFE_TO_PASS_ON = {
     "MPI_File_toint",
     "MPI_File_call_errhandler",
     "MPI_File_create_errhandler",
+    "MPIX_File_create_errhandler_x",
     "MPI_File_get_errhandler",
     "MPI_File_set_errhandler",
     "MPI_File_get_group",
