@@ -3,6 +3,7 @@
  *
  *     KEY=VALUE            a hint for the next open only
  *     open, close, sync
+ *     look                 opens for reading only
  *     write:OFFSET:BYTES:K shared among the ranks; the byte at x is (x + K) mod 251 + 1
  *     size:BYTES
  *     dump:NAME            rank 0 copies the file, as it reads through MPI-IO, to NAME
@@ -63,9 +64,9 @@ static void dump(const char *name)
     free(data);
 }
 
-static bool open_file(const char *name)
+static bool open_file(const char *name, int mode)
 {
-    int code = MPI_File_open(MPI_COMM_WORLD, name, MPI_MODE_RDWR | MPI_MODE_CREATE, info, &file);
+    int code = MPI_File_open(MPI_COMM_WORLD, name, mode, info, &file);
     MPI_Info_free(&info);
     MPI_Info_create(&info);
     return report("open", code);
@@ -87,7 +88,9 @@ static bool take_step(const char *name, char *step)
         *equals = '\0';
         MPI_Info_set(info, step, equals + 1);
     } else if (strcmp(step, "open") == 0) {
-        return open_file(name);
+        return open_file(name, MPI_MODE_RDWR | MPI_MODE_CREATE);
+    } else if (strcmp(step, "look") == 0) {
+        return open_file(name, MPI_MODE_RDONLY);
     } else if (strcmp(step, "close") == 0) {
         report(step, MPI_File_close(&file));
     } else if (strcmp(step, "sync") == 0) {
