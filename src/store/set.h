@@ -87,9 +87,6 @@ int64_t store_set_version(const struct store_set *set);
 /* The highest version that this rank keeps; above store_set_version after a rollback. */
 int64_t store_set_newest(const struct store_set *set);
 
-/* Whether this open made the set. */
-bool store_set_is_new(const struct store_set *set);
-
 /* The bytes that this rank's part takes in its store. */
 uint64_t store_set_footprint(const struct store_set *set);
 
@@ -134,9 +131,6 @@ void store_object_hold(struct store_object *object);
 /* Starts to flush a range of store_object_last. This thread's next commit or store_set_fence
  * completes it. The object outlives the job once a commit has followed its addition. */
 void store_object_flush(struct store_object *object, size_t offset, size_t bytes);
-
-/* FIXED: copies into a range and starts to flush it. */
-void store_object_copy(struct store_object *object, size_t offset, const void *from, size_t bytes);
 
 /* Returns once this thread's store_object_flush calls are durable. */
 int store_set_fence(struct store_set *set);

@@ -332,11 +332,6 @@ int64_t store_set_newest(const struct store_set *set)
     return store_index_newest(&set->part->index);
 }
 
-bool store_set_is_new(const struct store_set *set)
-{
-    return set->is_new;
-}
-
 uint64_t store_set_footprint(const struct store_set *set)
 {
     return store_part_footprint(set->part);

@@ -209,23 +209,11 @@ int store_objects_flush(struct store_set *set)
 
 /* ---- Fixed objects ---- */
 
-static void note_flush(struct store_object *object, size_t offset, size_t bytes)
-{
-    store_pages_add(&object->current->unsent, offset, bytes);
-    object->unfenced |= bytes > 0;
-}
-
 void store_object_flush(struct store_object *object, size_t offset, size_t bytes)
 {
     store_flush(&object->current->map, (char *)store_object_last(object) + offset, bytes);
-    note_flush(object, offset, bytes);
-}
-
-void store_object_copy(struct store_object *object, size_t offset, const void *from, size_t bytes)
-{
-    if (bytes)
-        store_copy(&object->current->map, object->current->map.base + offset, from, bytes);
-    note_flush(object, offset, bytes);
+    store_pages_add(&object->current->unsent, offset, bytes);
+    object->unfenced |= bytes > 0;
 }
 
 int store_set_fence(struct store_set *set)
