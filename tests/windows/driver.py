@@ -15,6 +15,14 @@ def events(text, event):
     return {int(rank): int(version) for rank, version in found}
 
 
+def take_events(cluster):
+    """All that the program has reported since the last call, even if it was killed."""
+    path = cluster.dir / "events"
+    text = path.read_text() if path.exists() else ""
+    path.unlink(missing_ok=True)
+    return text
+
+
 def run(cluster, ranks=2, env=None, **options):
     """Runs epochs that must succeed, and returns the versions that the ranks started from."""
     restored = events(cluster.run(ranks, PROGRAM, *words(options), env=env).stdout, "restored")

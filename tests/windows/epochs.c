@@ -6,6 +6,7 @@
  * "restored RANK VERSION", then "persisted RANK VERSION" whenever a persist has returned.
  * An MPI error prints "error RANK CLASS TEXT" and ends the run with status 3.
  * `size` may be a list with one entry for each rank. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <mpipmem.h>
 #include <signal.h>
@@ -50,8 +51,12 @@ static bool is(const char *key, const char *value)
     return strcmp(option(key, ""), value) == 0;
 }
 
+/* A killed launcher loses the last lines that it was given, so they go to the file `events` too. */
 static void report(const char *event, int who, int64_t version)
 {
+    int fd = open("events", O_WRONLY | O_APPEND | O_CREAT, 0600);
+    dprintf(fd, "%s %d %lld\n", event, who, (long long)version);
+    close(fd);
     dprintf(STDOUT_FILENO, "%s %d %lld\n", event, who, (long long)version);
 }
 

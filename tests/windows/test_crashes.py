@@ -6,7 +6,7 @@ import shutil
 import time
 
 import pytest
-from windows.driver import PROGRAM, check_recovery, events, run, words
+from windows.driver import PROGRAM, check_recovery, events, run, take_events, words
 
 from harness import sample
 
@@ -32,7 +32,8 @@ def test_random_kills(cluster, flavor, sync, failsafe):
         job = cluster.start(2, PROGRAM, *words(options), "steps=100000000")
         job.wait_for(chance.choice(["restored", "persisted", "persisted"]))
         time.sleep(chance.random() * 0.01)
-        output = job.kill().stdout
+        job.kill()
+        output = take_events(cluster)
         if failsafe == "log":
             cluster.lose(chance.randrange(2))
         versions = check_recovery(cluster, 2, versions, output, **options)
@@ -46,10 +47,11 @@ def power_cuts(cluster, *arguments):
     for point in itertools.count(1 + len(arguments) % stride, stride):
         shutil.rmtree(cluster.shm)
         shutil.copytree(saved, cluster.shm)
+        take_events(cluster)
         cut = f"{point}:{point}"
         result = cluster.run(2, PROGRAM, *arguments, flush="cpu", test_power_loss=cut, check=False)
         assert "error" not in result.stdout and "wrong" not in result.stdout, str(result)
-        yield result.stdout
+        yield take_events(cluster)
         if result.returncode == 0:
             assert point > stride, "no cut happened"
             return

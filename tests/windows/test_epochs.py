@@ -1,7 +1,7 @@
 """Persistent windows in runs that end well, or at a moment of their own choosing."""
 
 import pytest
-from windows.driver import PROGRAM, events, refusal, run
+from windows.driver import PROGRAM, events, refusal, run, take_events
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def test_a_store_on_disk(cluster):
 
 
 def test_death_makes_no_version(cluster):
-    result = cluster.run(2, PROGRAM, "steps=3", "end=kill", check=False)
-    assert events(result.stdout, "persisted") == {0: 3, 1: 3}
+    cluster.run(2, PROGRAM, "steps=3", "end=kill", check=False)
+    assert events(take_events(cluster), "persisted") == {0: 3, 1: 3}
     assert run(cluster) == [3, 3]
 
 
