@@ -124,9 +124,10 @@ static int next_line(struct esr_text *text, char **line)
     return MPI_SUCCESS;
 }
 
+/* The last two are a no-break space, which comes with text that was pasted from a web page. */
 static bool is_blank(char c)
 {
-    return c == ' ' || c == '\t' || c == '\f' || c == '\v';
+    return c == ' ' || c == '\t' || c == '\f' || c == '\v' || c == '\302' || c == '\240';
 }
 
 int esr_text_read(struct esr_text *text, bool comments)

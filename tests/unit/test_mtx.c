@@ -15,6 +15,7 @@ static const double EXPECTED[3][3] = {{4, -1, 0}, {-1, 150, 2}, {0, 2, 5}};
 
 static const char *const SPELLINGS[] = {
     SYMMETRIC LOWER "\n",
+    BANNER "coordinate\302\240real symmetric\n" LOWER "\302\240",
     SYMMETRIC "3 3 5\n3 3 5\n1 2 -1\n2 2 150\n2 3 2\n1 1 4",
     BANNER "coordinate integer symmetric\n" LOWER,
     GENERAL "3 3 9\n1 1 4\n2 1 -1\n1 2 -1\n2 2 100\n2 2 50\n3 2 2\n2 3 2\n3 3 5\n1 3 0\n",
