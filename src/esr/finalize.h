@@ -4,8 +4,9 @@
 
 #include <stdbool.h>
 
-/* For MPI_Finalize. Under `mpipmem run --survive`, waits until all living ranks have come here and
- * returns true: PMPI_Finalize, which could hang, must then be left out. */
+/* For MPI_Finalize. After a solve under `mpipmem run --survive`, or one in which ranks died, waits
+ * until all living ranks have come here and returns true. PMPI_Finalize, which could hang or fail,
+ * must then be left out. */
 bool esr_finalize_alone(void);
 
 #endif

@@ -1,5 +1,7 @@
 #include "esr/team.h"
 
+#include "esr/finalize.h"
+
 #include <sched.h>
 #include <stdlib.h>
 
@@ -19,6 +21,15 @@ static bool ranks_have_died;
 
 bool esr_ranks_have_died(void)
 {
+    return ranks_have_died;
+}
+
+bool esr_finalize_alone(void)
+{
+    if (esr_leave_by_warden())
+        return true;
+    if (ranks_have_died)
+        esr_leave_by_ulfm();
     return ranks_have_died;
 }
 

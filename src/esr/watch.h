@@ -32,4 +32,9 @@ struct esr_watch {
 void esr_watch_by_ulfm(struct esr_watch *watch);
 int esr_watch_by_warden(struct esr_watch *watch);
 
+/* For MPI_Finalize: they wait until all living ranks have come there. The first returns false if no
+ * warden watched a solve. */
+bool esr_leave_by_warden(void);
+void esr_leave_by_ulfm(void);
+
 #endif

@@ -72,7 +72,18 @@ void esr_watch_by_ulfm(struct esr_watch *watch)
         watch->ops = &ops;
 }
 
+void esr_leave_by_ulfm(void)
+{
+    int flag = 0;
+    PMPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    PMPIX_Comm_agree(MPI_COMM_WORLD, &flag); /* no rank ends while another is still in its solve */
+}
+
 #else
+
+void esr_leave_by_ulfm(void)
+{
+}
 
 void esr_watch_by_ulfm(struct esr_watch *watch)
 {

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "core/job.h"
-#include "esr/finalize.h"
 #include "esr/mesh.h"
 #include "esr/notice.h"
 #include "esr/watch.h"
@@ -128,23 +127,17 @@ static void remove_shared_memory(void)
         (void)fclose(maps);
 }
 
-bool esr_finalize_alone(void)
+bool esr_leave_by_warden(void)
 {
-    if (find_warden() < 0)
+    if (!warden.vote)
         return false;
-    if (!warden.vote) {
-        /* No rank has died, or the job would have ended. Over TCP, MPICH stalls in PMPI_Finalize
-         * if some ranks close their connections while others still use them. */
-        PMPI_Barrier(MPI_COMM_WORLD);
-        core_sleep(100 * CORE_MILLISECOND);
-        return false;
-    }
     /* A rank that comes here from the middle of a solve must count as dead, so it does not vote. */
     if (!esr_vote_is_dispensable(warden.vote[warden.rank])) {
-        if (warden.deaths == 0) /* closing what is still open takes all ranks */
-            core_job_leave();
+        bool whole = warden.deaths == 0;
         while (!hold_vote(ESR_VOTE_FINAL))
             continue;
+        if (whole) /* closing what is still open takes all ranks */
+            core_job_leave();
     }
     remove_shared_memory();
     return true;
