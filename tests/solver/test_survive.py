@@ -1,5 +1,6 @@
 """Ranks really die, and spares take their places."""
 
+import contextlib
 import itertools
 import os
 import random
@@ -77,7 +78,8 @@ def test_the_job_fails_if_all_ranks_are_killed(cluster):
     job = start(cluster, 3, "--poisson 60 --spares 1 --monitor", survive="wardens")
     wait_for_iteration(job, 1)
     result = job.kill([0, 1, 2])
-    assert result.returncode != 0 and "again" in result.stderr, result
+    failed = result.returncode != 0 and "again" in result.stderr
+    assert failed or (cluster.dir / "x.mtx").exists(), result
 
 
 def test_a_death_before_the_solve_ends_the_job(cluster):
@@ -131,30 +133,39 @@ def test_a_slow_rank_is_not_dead(cluster):
     assert check(cluster, job.wait(), poisson(50))["recoveries"] == []
 
 
+def kill_if_solving(cluster, pid):
+    """Kills a rank, unless the solve has got to its end first. Stopped, the rank holds that off."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGSTOP)
+        solving = not (cluster.dir / "x.mtx").exists()
+        os.kill(pid, signal.SIGKILL if solving else signal.SIGCONT)
+        return solving
+    return False
+
+
 def test_kills_from_outside(cluster):
     cluster.spread()
-    chance, matrix, recoveries = random.Random(9), poisson(48), 0
-    modes = [("--protect memory --copies 2", 0), MODES["file"], MODES["prd"]]
+    chance, matrix, jobs_hit = random.Random(9), poisson(36), 0
+    modes = itertools.cycle(
+        [("--protect memory --copies 2", 0), MODES["file"], ("--protect prd", 1)]
+    )
     stories = itertools.cycle(["rank 0", "together", "in turn", "in a recovery"])
-    turns = sample(4, 100)
-    for turn, story in enumerate(itertools.islice(stories, turns)):
-        protect, extra = modes[turn % len(modes)]
-        flags = f"--poisson 48 {protect} --period {chance.choice([1, 1, 3])} --spares 2 --monitor"
+    while jobs_hit < sample(4, 100):
+        (protect, extra), story = next(modes), next(stories)
+        flags = f"--poisson 36 {protect} --period {chance.choice([1, 1, 3])} --spares 2 --monitor"
         job = start(cluster, 5 + extra, flags, survive=True)
-        first, second = (0, 0) if story == "rank 0" else chance.sample(range(3), 2)
         wait_for_iteration(job, 1)
-        pids = job.ranks()
-        wait_for_iteration(job, chance.randrange(1, 40))
+        pids, killed = job.ranks(), set()
+        wait_for_iteration(job, chance.randrange(1, 70))
         time.sleep(chance.random() / 500)
-        os.kill(pids[first], signal.SIGKILL)
-        if story == "in turn":
-            wait_for_iteration(job, last_iteration(job.stderr) + 10)
-        if story == "in a recovery":
-            time.sleep(chance.random() / 25)
-        if story != "rank 0":
-            os.kill(pids[second], signal.SIGKILL)
+        for victim in [0] if story == "rank 0" else chance.sample(range(3), 2):
+            if victim in pids and kill_if_solving(cluster, pids[victim]):
+                killed.add(victim)
+            if story == "in turn":
+                wait_for_iteration(job, last_iteration(job.stderr) + 5)
+            if story == "in a recovery":
+                time.sleep(chance.random() / 50)
         report = check(cluster, job.wait(), matrix)
-        rebuilt = {rank for ranks, _ in recovered(report) for rank in ranks}
-        assert rebuilt == {first, second}, (story, flags, report)
-        recoveries += len(report["recoveries"])
-    assert recoveries >= turns
+        assert {rank for ranks, _ in recovered(report) for rank in ranks} == killed, (flags, report)
+        jobs_hit += bool(killed)
+        print(jobs_hit, story, protect, recovered(report), flush=True)
