@@ -130,8 +130,7 @@ static void compare(const struct bench *bench, struct pattern pattern)
     pattern.data = cache_bench_buffer(pattern.transfer);
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
         bench_sample(group, "plain", "s", time_pattern(bench, &pattern, PLAIN, false));
-        /* A cached close makes the file durable, as it drops the store's copy. A plain one doesn't.
-         */
+        /* The fair baseline on DAX or a disk, where a cached close flushes the real file. */
         bench_sample(group, "plain, synced", "s", time_pattern(bench, &pattern, PLAIN, true));
         bench_sample(group, "cached", "s", time_pattern(bench, &pattern, "", false));
         bench_sample(group, "cached, default flush", "s",
