@@ -1,7 +1,6 @@
 /* The three algorithm-directed routines, each beside the same arithmetic in ordinary memory. */
 #include "bench.h"
 
-#include <math.h>
 #include <mpipmem.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,27 +34,23 @@ static double uniform(uint64_t index)
  */
 typedef void variant(void *problem, mpipmem_state *state, int round);
 
-/* A first call also makes the routine's memory; a later one finds it there. The differences are
- * smaller than a shared machine's noise, so each sample is the best of several turns. */
-static void compare(const struct bench *bench, const char *group, variant *run, void *problem,
-                    int turns)
+/* A first call also makes the routine's memory; a later one finds it there. */
+static void compare(const struct bench *bench, const char *group, variant *run, void *problem)
 {
     static const char *const names[ROUNDS] = {"unprotected", "first call", "later call"};
     MPI_Info info = bench_info(bench, false);
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
-        double best[ROUNDS] = {INFINITY, INFINITY, INFINITY};
-        for (int turn = 0; turn < (bench->quick ? 1 : turns); turn++) {
-            mpipmem_state *state;
-            BENCH_MPI(mpipmem_state_open(MPI_COMM_WORLD, "algorithm", info, &state));
-            for (int round = 0; round < ROUNDS; round++) {
-                double start = bench_start();
-                run(problem, round ? state : NULL, round);
-                best[round] = fmin(best[round], bench_stop(start));
-            }
-            BENCH_MPI(mpipmem_state_drop(&state));
+        double seconds[ROUNDS];
+        mpipmem_state *state;
+        BENCH_MPI(mpipmem_state_open(MPI_COMM_WORLD, "algorithm", info, &state));
+        for (int round = 0; round < ROUNDS; round++) {
+            double start = bench_start();
+            run(problem, round ? state : NULL, round);
+            seconds[round] = bench_stop(start);
+            /* Each is compared with the baseline just before it, since a machine's speed drifts. */
+            bench_sample(group, names[round], "%", 100 * seconds[round] / seconds[0]);
         }
-        for (int round = 0; round < ROUNDS; round++)
-            bench_sample(group, names[round], "ms", 1e3 * best[round]);
+        BENCH_MPI(mpipmem_state_drop(&state));
     }
     MPI_Info_free(&info);
 }
@@ -100,12 +95,13 @@ static void plain_cg(struct system *system)
 {
     double *x = system->x, *r = system->r, *p = system->p, *q = system->q;
     int n = system->rows;
-    multiply(system, x, q);
+    mpipmem_cg_multiply *volatile product = multiply; /* the same code for both */
+    product(system, x, q);
     for (int i = 0; i < n; i++)
         p[i] = r[i] = system->b[i] - q[i];
     double rho = dot(r, r, n);
     for (int iteration = 0; iteration < system->iterations; iteration++) {
-        multiply(system, p, q);
+        product(system, p, q);
         double alpha = rho / dot(p, q, n), sum = 0;
         for (int i = 0; i < n; i++) {
             r[i] -= alpha * q[i];
@@ -159,7 +155,7 @@ static void compare_cg(const struct bench *bench, int rows, int bands, int itera
     }
     char group[64];
     snprintf(group, sizeof group, "cg, %d rows of %d", rows, bands);
-    compare(bench, group, run_cg, &system, 3);
+    compare(bench, group, run_cg, &system);
     free(system.columns);
     free(system.values);
     free(vectors);
@@ -172,7 +168,7 @@ enum { TILE_ROWS = 4, TILE_COLUMNS = 8, PANEL_ROWS = 64, MAX_WIDTH = 1000 };
 typedef double lanes __attribute__((vector_size(32), aligned(8), may_alias));
 
 struct product {
-    size_t m, n, width; /* C is m by n, and B is n by n */
+    size_t m, n, k, width;
     double *a, *b, *c;
 };
 
@@ -215,34 +211,35 @@ tiled_kernel(void *adds, size_t m, size_t n, size_t k, const double *a, size_t l
 static void run_matmul(void *problem, mpipmem_state *state, int round)
 {
     struct product *job = problem;
-    size_t n = job->n;
+    size_t n = job->n, k = job->k;
     job->a[0] = round;
     if (state) {
-        BENCH_MPI(mpipmem_matmul(state, tiled_kernel, NULL, job->m, n, n, job->a, job->b, job->c,
+        BENCH_MPI(mpipmem_matmul(state, tiled_kernel, NULL, job->m, n, k, job->a, job->b, job->c,
                                  job->width, NULL));
         return;
     }
-    for (size_t l = 0; l < n; l += job->width)
+    for (size_t l = 0; l < k; l += job->width)
         for (size_t i = 0; i < job->m; i += PANEL_ROWS)
-            tiled_kernel(l ? job : NULL, PANEL_ROWS, n, job->width, job->a + i * n + l, n,
+            tiled_kernel(l ? job : NULL, PANEL_ROWS, n, job->width, job->a + i * k + l, k,
                          job->b + l * n, n, job->c + i * n, n);
 }
 
-static void compare_matmul(const struct bench *bench, size_t m, size_t n, size_t width)
+static void compare_matmul(const struct bench *bench, size_t width)
 {
-    double *matrices = allocate((2 * m + n) * n, sizeof *matrices);
-    struct product job = {m, n, width, matrices, matrices + m * n, matrices + (m + n) * n};
-    for (size_t i = 0; i < (m + n) * n; i++)
+    size_t m = bench->quick ? 64 : 2048, n = bench->quick ? 80 : 800, k = bench->quick ? 160 : 4000;
+    double *matrices = allocate((m + n) * k + m * n, sizeof *matrices);
+    struct product job = {m, n, k, width, matrices, matrices + m * k, matrices + (m + n) * k};
+    for (size_t i = 0; i < (m + n) * k; i++)
         matrices[i] = uniform(i);
     char group[64];
     snprintf(group, sizeof group, "matmul, width %zu", width);
-    compare(bench, group, run_matmul, &job, 3);
+    compare(bench, group, run_matmul, &job);
     free(matrices);
 }
 
 /* ---- Monte Carlo ---- */
 
-enum { NUCLIDES = 34, REACTIONS = 5 };
+enum { NUCLIDES = 34, REACTIONS = 5, PERIOD = 1500 /* 0.01% of the paper's lookups */ };
 
 /* As in XSBench: a search of one grid of energies, which points into each nuclide's own. */
 struct reactor {
@@ -251,6 +248,7 @@ struct reactor {
     double *energies; /* NUCLIDES * points */
     int *nearest;     /* for each of those, a point of each nuclide */
     double (*sections)[REACTIONS];
+    double seconds; /* spent in lookups */
 };
 
 struct tallies {
@@ -284,24 +282,44 @@ static void look_up(void *context, uint64_t seed, int64_t first, int64_t count, 
     }
 }
 
-static void run_monte_carlo(void *problem, mpipmem_state *state, int round)
+/* Adds the time of each period's lookups to the reactor's. */
+static void timed_look_up(void *context, uint64_t seed, int64_t first, int64_t count, void *data)
 {
-    struct reactor *reactor = problem;
-    struct tallies tallies = {0};
-    mpipmem_monte_carlo_sampler *volatile sampler = look_up; /* the same code for both */
-    if (state) /* the period is 0.01% of the paper's 15 million lookups */
-        BENCH_MPI(mpipmem_monte_carlo(state, sampler, reactor, round, reactor->lookups, 1500,
-                                      &tallies, sizeof tallies, NULL));
-    else
-        sampler(reactor, round, 0, reactor->lookups, &tallies);
+    double start = MPI_Wtime();
+    look_up(context, seed, first, count, data);
+    ((struct reactor *)context)->seconds += MPI_Wtime() - start;
+}
+
+/* The cost is far below the noise between two runs, but shows within one. */
+static void compare_within_a_call(const struct bench *bench, struct reactor *reactor)
+{
+    MPI_Info info = bench_info(bench, false);
+    for (int repeat = 0; repeat < bench->repeats; repeat++) {
+        mpipmem_state *state;
+        struct tallies tallies = {0};
+        BENCH_MPI(mpipmem_state_open(MPI_COMM_WORLD, "algorithm", info, &state));
+        reactor->seconds = 0;
+        double start = bench_start();
+        BENCH_MPI(mpipmem_monte_carlo(state, timed_look_up, reactor, repeat, reactor->lookups,
+                                      PERIOD, &tallies, sizeof tallies, NULL));
+        double whole = MPI_Wtime() - start, lookups = reactor->seconds;
+        MPI_Allreduce(MPI_IN_PLACE, &lookups, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+        bench_sample("monte carlo", "lookups alone", "%", 100);
+        bench_sample("monte carlo", "first call", "%", 100 * whole / lookups);
+        BENCH_MPI(mpipmem_state_drop(&state));
+    }
+    MPI_Info_free(&info);
 }
 
 static void compare_monte_carlo(const struct bench *bench, int points, int64_t lookups)
 {
     size_t all = (size_t)NUCLIDES * points;
-    struct reactor reactor = {lookups, points, allocate(all, sizeof(double)),
+    struct reactor reactor = {lookups,
+                              points,
+                              allocate(all, sizeof(double)),
                               allocate(all * NUCLIDES, sizeof(int)),
-                              allocate(all + 1, sizeof *reactor.sections)};
+                              allocate(all + 1, sizeof *reactor.sections),
+                              0};
     for (size_t i = 0; i < all; i++) {
         reactor.energies[i] = (double)i / (double)all;
         for (int nuclide = 0; nuclide < NUCLIDES; nuclide++)
@@ -309,7 +327,7 @@ static void compare_monte_carlo(const struct bench *bench, int points, int64_t l
         for (int r = 0; r < REACTIONS; r++)
             reactor.sections[i][r] = uniform(i * REACTIONS + r);
     }
-    compare(bench, "monte carlo", run_monte_carlo, &reactor, 20);
+    compare_within_a_call(bench, &reactor);
     free(reactor.energies);
     free(reactor.nearest);
     free(reactor.sections);
@@ -317,8 +335,12 @@ static void compare_monte_carlo(const struct bench *bench, int points, int64_t l
 
 BENCH_SUITE(cg, "algorithm-cg", "CG that flushes only its iteration counter")
 {
-    /* The sizes of the NAS benchmark's class B, and then a matrix as light as a stencil. */
+    /* The sizes of the NAS benchmark's class B. */
     compare_cg(bench, bench->quick ? 2000 : 75000, 183, bench->quick ? 5 : 25);
+}
+
+BENCH_SUITE(light_cg, "algorithm-cg-light", "the same CG, on a matrix as light as a stencil")
+{
     compare_cg(bench, bench->quick ? 2000 : 1000000, 7, bench->quick ? 5 : 25);
 }
 
@@ -326,11 +348,10 @@ BENCH_SUITE(matmul, "algorithm-matmul", "matrix multiplication that flushes only
 {
     static const size_t widths[] = {200, 400, 1000};
     for (size_t i = 0; i < sizeof widths / sizeof *widths; i++)
-        compare_matmul(bench, bench->quick ? 64 : 1024, bench->quick ? 80 : 2000,
-                       bench->quick ? widths[i] / 25 : widths[i]);
+        compare_matmul(bench, bench->quick ? widths[i] / 25 : widths[i]);
 }
 
 BENCH_SUITE(monte_carlo, "algorithm-monte-carlo", "lookups that flush only tallies and an index")
 {
-    compare_monte_carlo(bench, bench->quick ? 100 : 11303, bench->quick ? 5000 : 30000);
+    compare_monte_carlo(bench, bench->quick ? 100 : 11303, bench->quick ? 5000 : 300000);
 }

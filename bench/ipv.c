@@ -12,11 +12,17 @@ static void compare(const struct bench *bench, const char *group, bench_ipv_loop
 {
     int iterations = bench->quick ? 7 : 25;
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
-        struct bench_ipv_result twin = loop(BENCH_IPV_BY_HAND, size, iterations);
-        struct bench_ipv_result transformed = loop(BENCH_IPV_TRANSFORMED, size, iterations);
+        struct bench_ipv_result results[2];
+        for (int turn = 0; turn < 2; turn++) {
+            enum bench_ipv_way way = (repeat + turn) % 2; /* neither always goes first */
+            results[way] = loop(way, size, iterations);
+        }
+        struct bench_ipv_result twin = results[BENCH_IPV_BY_HAND];
+        struct bench_ipv_result transformed = results[BENCH_IPV_TRANSFORMED];
         bench_require(twin.checksum == transformed.checksum, "the twins' results to be equal");
-        bench_sample(group, "by hand", "ms", 1e3 * twin.seconds);
-        bench_sample(group, "mpipmem-ipv", "ms", 1e3 * transformed.seconds);
+        /* Each is compared with its own twin, since a machine's speed drifts. */
+        bench_sample(group, "by hand", "%", 100);
+        bench_sample(group, "mpipmem-ipv", "%", 100 * transformed.seconds / twin.seconds);
     }
 }
 

@@ -55,8 +55,8 @@ typedef void mpipmem_matmul_kernel(void *context, size_t m, size_t n, size_t k, 
                                    size_t lda, const double *b, size_t ldb, double *c, size_t ldc);
 
 /* Sets C (m by n) to A (m by k) times B (k by n), dense and in row-major order, on each rank by
- * itself. It is the sum of products that each take `width` columns of A; they stay in the store, at
- * the size of C each, and only their checksums are flushed. `kernel` may be NULL for a plain one.
+ * itself. It is the sum of products that each take `width` columns of A; C and 256 rows of each
+ * stay in the store, and only their checksums are flushed. `kernel` may be NULL for a plain one.
  * Steps are blocks of up to 64 rows of a product or of the sum. */
 int mpipmem_matmul(mpipmem_state *state, mpipmem_matmul_kernel *kernel, void *context, size_t m,
                    size_t n, size_t k, const double *a, const double *b, double *c, size_t width,

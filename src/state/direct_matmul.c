@@ -1,15 +1,20 @@
 /* Matrix multiplication that flushes only checksums.
  *
- * C is the sum of partial products, each of which is written once, to a place of its own. So a
- * block's checksum stays true, and after a crash it shows whether the block reached the medium. The
- * checksums are hashes of the bits, where the paper has sums of rows and columns: a sum needs a
- * tolerance for rounding, within which a lost line would go unnoticed. */
+ * Each block of rows of C is the sum of partial products. None is updated once written, so its
+ * checksum stays true, and after a crash shows whether it reached the medium. The paper keeps every
+ * product whole; here only those of the last four blocks stay, since allocating the rest would cost
+ * more than all else together. Its checksums are sums of rows and columns, where these are hashes:
+ * a sum needs a tolerance for rounding, within which a lost line would go unnoticed. */
 #include "state/direct.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-enum { BLOCK_ROWS = 64, DOUBLES_IN_LINE = STORE_LINE / sizeof(double) };
+enum {
+    BLOCK_ROWS = 64,
+    RING_BLOCKS = 4,
+    RING_ROWS = RING_BLOCKS * BLOCK_ROWS,
+    DOUBLES_IN_LINE = STORE_LINE / sizeof(double)
+};
 
 struct matmul {
     struct state_direct direct;
@@ -51,8 +56,10 @@ static void plain_kernel(void *context, size_t m, size_t n, size_t k, const doub
 static struct block block_at(const struct matmul *job, size_t matrix, size_t number)
 {
     size_t first = number * BLOCK_ROWS, rows = CORE_MIN(BLOCK_ROWS, job->m - first);
-    return (struct block){first, rows, job->matrices + (matrix * job->m + first) * job->n,
-                          rows * job->n * sizeof(double),
+    size_t row = matrix == job->products
+                     ? first
+                     : job->m + matrix * CORE_MIN(RING_ROWS, job->m) + first % RING_ROWS;
+    return (struct block){first, rows, job->matrices + row * job->n, rows * job->n * sizeof(double),
                           &job->seals[matrix * job->blocks + number]};
 }
 
@@ -68,24 +75,18 @@ static int seal(const struct matmul *job, struct block block)
     return state_direct_persist(&job->direct, block.seal, sizeof *block.seal);
 }
 
-static bool is_intact(const struct matmul *job, struct block block)
+/* Whether an earlier run has left this block whole. It then stands for `steps` steps. */
+static bool is_kept(const struct matmul *job, struct block block, size_t steps,
+                    mpipmem_progress *found)
 {
-    return block.seal->problem == job->problem && block.seal->checksum == checksum(job, block);
-}
-
-/* Marks the blocks that need no work. A block of the sum makes those of the products needless. */
-static void search(const struct matmul *job, bool *is_done, mpipmem_progress *found)
-{
-    for (size_t number = 0; number < job->blocks; number++) {
-        bool is_summed = is_intact(job, block_at(job, job->products, number));
-        for (size_t matrix = 0; matrix <= job->products; matrix++) {
-            struct block block = block_at(job, matrix, number);
-            bool is_kept = is_summed || is_intact(job, block);
-            is_done[block.seal - job->seals] = is_kept;
-            found->reached += is_kept || block.seal->problem == job->problem;
-            found->kept += is_kept;
-        }
-    }
+    if (block.seal->problem != job->problem)
+        return false;
+    double start = PMPI_Wtime();
+    bool is_intact = block.seal->checksum == checksum(job, block);
+    found->search_seconds += PMPI_Wtime() - start;
+    found->reached += is_intact ? (int64_t)steps : 1;
+    found->kept += is_intact ? (int64_t)steps : 0;
+    return is_intact;
 }
 
 static void multiply_block(const struct matmul *job, size_t product, struct block block)
@@ -121,31 +122,46 @@ static void sum_block(const struct matmul *job, size_t number, struct block bloc
     }
 }
 
-static int multiply(const struct matmul *job, double *c, mpipmem_progress *found)
+/* The blocks of one turn of the ring go together, so that they share each panel of B in the cache.
+ */
+static int finish_blocks(const struct matmul *job, size_t first, size_t count,
+                         mpipmem_progress *found)
 {
-    bool *is_done = calloc((job->products + 1) * job->blocks + 1, sizeof *is_done);
-    if (!is_done)
-        return core_fail_memory();
-    double start = PMPI_Wtime();
-    search(job, is_done, found);
-    found->search_seconds = PMPI_Wtime() - start;
-
+    bool is_summed[RING_BLOCKS];
+    for (size_t i = 0; i < count; i++)
+        is_summed[i] =
+            is_kept(job, block_at(job, job->products, first + i), job->products + 1, found);
     int error = 0;
     for (size_t matrix = 0; matrix <= job->products; matrix++) {
-        for (size_t number = 0; number < job->blocks && !error; number++, found->done++) {
-            struct block block = block_at(job, matrix, number);
-            bool is_sum = matrix == job->products;
-            if (!is_done[block.seal - job->seals]) {
-                is_sum ? sum_block(job, number, block) : multiply_block(job, matrix, block);
-                error = seal(job, block);
-            }
-            if (is_sum)
-                memcpy(c + block.first_row * job->n, block.data, block.bytes);
+        for (size_t i = 0; i < count && !error; i++) {
+            struct block block = block_at(job, matrix, first + i);
+            if (is_summed[i] || (matrix < job->products && is_kept(job, block, 1, found)))
+                continue;
+            if (matrix < job->products)
+                multiply_block(job, matrix, block);
+            else
+                sum_block(job, first + i, block);
+            error = seal(job, block);
         }
     }
-    free(is_done);
-    found->is_complete = !error;
     return error;
+}
+
+static int multiply(const struct matmul *job, double *c, mpipmem_progress *found)
+{
+    for (size_t first = 0; first < job->blocks; first += RING_BLOCKS) {
+        size_t count = CORE_MIN(RING_BLOCKS, job->blocks - first);
+        int error = finish_blocks(job, first, count, found);
+        if (error)
+            return error;
+        for (size_t number = first; number < first + count; number++) {
+            struct block sum = block_at(job, job->products, number);
+            memcpy(c + sum.first_row * job->n, sum.data, sum.bytes);
+            found->done += (int64_t)job->products + 1;
+        }
+    }
+    found->is_complete = true;
+    return 0;
 }
 
 static size_t pieces(size_t whole, size_t piece)
@@ -179,7 +195,8 @@ int mpipmem_matmul(mpipmem_state *state, mpipmem_matmul_kernel *kernel, void *co
     size_t seal_lines =
         pieces(state_direct_size(matrices, job.blocks, 0), STORE_LINE / sizeof *job.seals);
     size_t seal_bytes = state_direct_size(seal_lines, STORE_LINE, 0);
-    size_t numbers = state_direct_size(matrices, state_direct_size(m, n, 0), 0);
+    size_t numbers =
+        state_direct_size(state_direct_size(job.products, CORE_MIN(RING_ROWS, m), m), n, 0);
     mpipmem_progress found = {0};
     error = state_direct_open(state, "matmul", "MPMMATML", (uint64_t[4]){m, n, k, width},
                               state_direct_size(numbers, sizeof *c, seal_bytes), &job.direct);

@@ -93,7 +93,7 @@ static void check_cg(void)
                 mpipmem_cg(state, tridiagonal, &diagonal, ROWS, b, x, 0, 5, HISTORY, NULL));
 }
 
-enum { M = 150, N = 21, K = 25, WIDTH = 10, BLOCKS = 3, MATRICES = 4 };
+enum { M = 300, N = 21, K = 25, WIDTH = 10, BLOCKS = 5, MATRICES = 4 };
 
 /* Whole numbers, whose sums are exact in any order. */
 static mpipmem_progress multiply(int seed)
@@ -118,13 +118,13 @@ static mpipmem_progress multiply(int seed)
 
 static void check_matmul(void)
 {
-    const size_t first = LINE + 3 * LINE, matrix = M * N * sizeof(double);
-    const size_t bytes = first + MATRICES * matrix;
+    const size_t first = LINE + 5 * LINE, row = N * sizeof(double);
+    const size_t bytes = first + (M + (MATRICES - 1) * 256) * row;
     CHECK(multiply(1).kept == 0);
     CHECK(multiply(1).kept == BLOCKS * MATRICES);
-    damage("matmul", bytes, first + matrix, 0); /* a product whose sum is intact */
+    damage("matmul", bytes, first + (M + 256 + 64) * row, 0); /* a product whose sum is intact */
     CHECK(multiply(1).kept == BLOCKS * MATRICES);
-    damage("matmul", bytes, first + 3 * matrix, 0); /* and that sum */
+    damage("matmul", bytes, first + 64 * row, 0); /* and that sum */
     CHECK(multiply(1).kept == BLOCKS * MATRICES - (rank == 0 ? 2 : 0));
     CHECK(multiply(2).kept == 0);
 

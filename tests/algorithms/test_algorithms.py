@@ -130,4 +130,4 @@ def test_the_first_format_stays_readable(cluster):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(fixture.extractfile(member).read())
     result = cluster.run(None, "tests/algorithms/routines", "fixture", namespace="fixture")
-    assert result.stdout == "3 12 100\n"
+    assert result.stdout == "3 20 100\n"

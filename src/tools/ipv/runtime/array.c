@@ -80,10 +80,11 @@ static bool find_shape(const struct ipv_use *use, int64_t bytes, struct shape *s
 static void list_runs(struct ipv_ranges *out, int64_t from, const struct shape *shape)
 {
     int64_t index[IPV_MAX_DEPTH] = {0};
+    int64_t row = shape->depth > 0 ? shape->count[0] : 1;
     out->count = 0;
-    for (int64_t run = 0; run < shape->runs; run++) {
-        ipv_ranges_append(out, from, from + shape->run);
-        for (int d = 0; d < shape->depth; d++) {
+    for (int64_t listed = 0; listed < shape->runs; listed += row) {
+        ipv_ranges_append_evenly(out, from, shape->run, shape->stride[0], row);
+        for (int d = 1; d < shape->depth; d++) {
             from += shape->stride[d];
             if (++index[d] < shape->count[d])
                 break;

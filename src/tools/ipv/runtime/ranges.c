@@ -17,8 +17,20 @@ void ipv_ranges_append(struct ipv_ranges *set, int64_t from, int64_t to)
             set->at[set->count - 1].to = to;
         return;
     }
-    set->at = ipv_reserve(set->at, &set->capacity, set->count + 1, sizeof *set->at);
+    if (!set->at || set->count == set->capacity)
+        set->at = ipv_reserve(set->at, &set->capacity, set->count + 1, sizeof *set->at);
     set->at[set->count++] = (struct ipv_range){from, to};
+}
+
+void ipv_ranges_append_evenly(struct ipv_ranges *set, int64_t from, int64_t bytes, int64_t stride,
+                              int64_t count)
+{
+    ipv_ranges_append(set, from, from + bytes);
+    set->at = ipv_reserve(set->at, &set->capacity, set->count + (size_t)count, sizeof *set->at);
+    struct ipv_range *next = set->at + set->count;
+    for (int64_t i = 1; i < count; i++)
+        *next++ = (struct ipv_range){from + i * stride, from + i * stride + bytes};
+    set->count += (size_t)count - 1;
 }
 
 /* The first range, from `first` on, that ends after `offset`. */
@@ -90,6 +102,11 @@ void ipv_ranges_remove(struct ipv_ranges *set, const struct ipv_ranges *other)
     patch.count = 0;
     for (; i < set->count && set->at[i].from < other->at[other->count - 1].to; i++) {
         int64_t from = set->at[i].from;
+        /* An iteration mostly writes the very rows that the one before it did. */
+        if (j < other->count && other->at[j].from == from && other->at[j].to == set->at[i].to) {
+            j++;
+            continue;
+        }
         j = seek(other, j, from);
         for (size_t k = j; k < other->count && other->at[k].from < set->at[i].to; k++) {
             ipv_ranges_append(&patch, from, other->at[k].from);

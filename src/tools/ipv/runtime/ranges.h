@@ -18,6 +18,9 @@ struct ipv_ranges {
 
 /* Adds a range that starts no earlier than any other in the set. */
 void ipv_ranges_append(struct ipv_ranges *set, int64_t from, int64_t to);
+/* The same for `count` ranges, at least one, with gaps between them. */
+void ipv_ranges_append_evenly(struct ipv_ranges *set, int64_t from, int64_t bytes, int64_t stride,
+                              int64_t count);
 void ipv_ranges_add(struct ipv_ranges *set, const struct ipv_ranges *other);
 void ipv_ranges_remove(struct ipv_ranges *set, const struct ipv_ranges *other);
 /* Replaces `out` with the bytes that are in both. */
