@@ -27,6 +27,7 @@ struct answer {
     char data[INLINE_MAX];
 };
 
+#define GREEDY_TIME (5 * CORE_MICROSECOND) /* before a waiting thread offers its core to others */
 #define SPIN_TIME (200 * CORE_MICROSECOND)
 #define EXPECTANT_SLEEP (2 * CORE_MILLISECOND)
 #define IDLE_SLEEP (20 * CORE_MILLISECOND)
@@ -183,7 +184,7 @@ static bool pause_since(int64_t since)
     int64_t waited = core_now() - since;
     if (waited > 10 * SPIN_TIME)
         core_sleep(CORE_MIN(waited / 32, CORE_MILLISECOND));
-    else if (waited > SPIN_TIME / 40)
+    else if (waited > GREEDY_TIME)
         sched_yield();
     return false;
 }
@@ -334,10 +335,10 @@ static void *manage(void *unused)
         }
         int64_t idle = core_now() - manager.last_served;
         int64_t longest = manager.expected > 0 ? EXPECTANT_SLEEP : IDLE_SLEEP;
-        if (idle < SPIN_TIME)
-            sched_yield();
-        else
+        if (idle >= SPIN_TIME)
             doze(CORE_MIN(idle / 8, longest));
+        else if (idle > GREEDY_TIME)
+            sched_yield();
     }
     return unused;
 }

@@ -278,7 +278,7 @@ int cache_part_revive(struct cache_part *part)
 
 int cache_part_reach(struct cache_part *part, int flags)
 {
-    struct cache_disk_stat file;
+    struct cache_disk_stat file = {0};
     int error = open_disk(part, part->piece.plan, flags, &file);
     if (!error)
         part->control->disk_size = (int64_t)file.size;

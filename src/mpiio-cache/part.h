@@ -84,9 +84,9 @@ struct cache_part {
 
 /*
  * Makes a part in a folder whose gate the caller holds, from a clean leftover if one fits.
- * plan->capacity, lanes and lanes_at are chosen here. `ranks` is the number that will share it.
+ * Its capacity, lanes and lanes_at are chosen here. `ranks` is the number that will share it.
  */
-int cache_part_create(const struct cache_gate *gate, const struct cache_plan *plan,
+int cache_part_create(const struct cache_gate *gate, const struct cache_plan *wanted,
                       const int32_t *routes, const struct cache_policy *policy, int ranks,
                       struct cache_part *part);
 

@@ -67,7 +67,7 @@ static void save_if_asked(void)
     }
 }
 
-enum answer { SILENT, BUSY, OVER };
+enum answer { BUSY, OVER, SILENT };
 
 /* Asks each of `count` ranks that is BUSY. Calls that get no answer are left behind for good. */
 static void ask_ranks(enum step step, enum answer answers[], int count)
@@ -114,12 +114,11 @@ static void run_step(enum step step, enum answer answers[], int count, int64_t p
 
 static void lead(void)
 {
-    enum answer *answers = malloc(core_job.size * sizeof *answers);
-    for (int rank = 0; rank < core_job.size && answers; rank++)
-        answers[rank] = BUSY;
+    int ranks = core_job.size;
+    enum answer *answers = calloc(ranks, sizeof *answers);
     if (answers) {
-        run_step(FREEZE, answers, core_job.size, PATIENCE);
-        run_step(SAVE, answers, core_job.size, INT64_MAX);
+        run_step(FREEZE, answers, ranks, PATIENCE);
+        run_step(SAVE, answers, ranks, INT64_MAX);
     }
     free(answers);
     state.done[LEAD] = true;

@@ -10,7 +10,7 @@
 struct cache_usage;
 
 /* The first user also reclaims what dead jobs left clean a day ago or more. */
-int cache_usage_open(const struct store *store, struct cache_usage **usage);
+int cache_usage_open(const struct store *store, struct cache_usage **opened);
 void cache_usage_close(struct cache_usage *usage);
 
 /* What pmem_cache_size defaults to in this store. */

@@ -38,9 +38,9 @@ static struct memory recall(const struct cache_scene *scene, const struct cache_
         remember(scene, &memory, finding->stamp);
         memory.rebooted |= finding->rebooted && finding->stamp.intent;
     }
-    for (const struct cache_marker *marker = markers->list; marker < markers->list + markers->count;
-         marker++) {
-        memory.shared |= marker != wreck->marker;
+    for (size_t k = 0; k < markers->count; k++) {
+        const struct cache_marker *marker = &markers->list[k];
+        memory.shared |= marker->id != wreck->id;
         for (uint32_t i = 0; marker->parts && i <= marker->parts; i++) {
             remember(scene, &memory, marker->entries[i].stamp);
             memory.busy |= marker->live && marker->entries[i].stamp.intent;

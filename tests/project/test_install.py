@@ -74,3 +74,16 @@ def test_every_way_of_linking_keeps_the_interposer(cluster, prefix):
         shared.unlink()
     cluster.run(None, mpicc, PROGRAM, *flags(cluster, "--static"), "-o", "static")
     assert_cached(cluster, "static")
+
+
+def test_the_readmes_three_uses(cluster, prefix):
+    commands = re.findall("```sh\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)[1]
+    (cluster.dir / "examples").symlink_to(SOURCE / "examples")
+    ours = (
+        f'mpicc() {{ "$MPICC" "$@"; }}; mpiexec() {{ "$MPIEXEC" "$@"; }}; PATH={prefix}/bin:$PATH\n'
+    )
+    script = ours + commands.replace("/dev/shm/try", str(cluster.shm))
+    output = cluster.run(
+        None, "bash", "-e", "-c", script, env={"LD_LIBRARY_PATH": str(prefix / "lib")}
+    )
+    assert "2000 of 2000 records" in output.stdout and re.search(r"\n +1 .* 128000 ", output.stdout)

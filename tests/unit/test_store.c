@@ -24,7 +24,7 @@ static void a_store_is_for_its_owner_only(void **state)
     assert_false(store_survives_power_loss(store));
     assert_int_equal(store_map_create(store, "file", 1, &map), 0);
     store_map_close(&map);
-    struct stat directory, file;
+    struct stat directory = {0}, file = {0};
     assert_int_equal(stat("a/b", &directory) || stat("a/b/file", &file), 0);
     assert_int_equal((directory.st_mode | file.st_mode) & 077, 0);
 
