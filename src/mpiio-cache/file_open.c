@@ -4,6 +4,7 @@
 #include "mpiio-cache/file.h"
 #include "mpiio-cache/file_name.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 /* What the MPI underneath opens in place of a file that it cannot reach. */
@@ -104,8 +105,11 @@ static int open_underneath(struct cache_file *file, MPI_Comm comm, const char *n
     int mine = core_from_mpi(code), error = core_agree(file->comm, mine);
     if (error)
         file->handle = MPI_FILE_NULL; /* closing one would wait for the ranks that have none */
+    bool advised = code && cache_name_kind(name) == CACHE_NAME_FOREIGN;
+    if (advised)
+        core_describe("MPI cannot open %s, and %s", name, cache_disk_strerror(-EPROTONOSUPPORT));
     if (code)
-        return cache_file_raised(mine == error ? code : core_error_code(error));
+        return cache_file_raised(mine == error && !advised ? code : core_error_code(error));
     if (error || !file->stand_in)
         return error;
     return core_agree(file->comm, file->rank == 0 ? cache_name_create(name, file->amode) : 0);
