@@ -187,7 +187,7 @@ static int resize_real_file(struct cache *cache, int64_t size, bool only_grow)
     if (changes && !error)
         error = cache_tell(part, CACHE_TO_PARTS,
                            (struct cache_order){.verb = CACHE_REFRESH, .value = true}, NULL);
-    return failed ? cache_fail_disk(failed, "resize", part->piece.plan->name) : error;
+    return failed ? cache_disk_check(failed, "resize", part->piece.plan->name) : error;
 }
 
 int cache_resize(struct cache *cache, int64_t size, bool only_grow)

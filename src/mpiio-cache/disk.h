@@ -11,6 +11,8 @@
 #ifndef CACHE_DISK_H
 #define CACHE_DISK_H
 
+#include "core/error.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -167,5 +169,15 @@ int cache_disk_flush_parent(const char *name);
 
 /* As strerror(-error), but thread-safe, and with advice where this layer has some. */
 const char *cache_disk_strerror(int error);
+
+/* Turns a result of this layer into 0, or an error class whose message says what could not be done.
+ */
+static inline int cache_disk_check(int result, const char *verb, const char *name)
+{
+    if (result == 0)
+        return 0;
+    int class = core_fail_errno(-result, "%s", name);
+    return core_fail(class, "cannot %s %s: %s", verb, name, cache_disk_strerror(result));
+}
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include "mpiio-cache/dirty.h"
-#include "mpiio-cache/ledger.h"
 #include "mpiio-cache/runs.h"
 
 #include <stdlib.h>
@@ -18,7 +17,7 @@ int cache_fetch_bytes(struct cache_part *part, void *data, size_t bytes, int64_t
         size_t asked = CORE_MIN(bytes, (size_t)(INT64_MAX - offset));
         int error = cache_disk_read(part->disk, data, asked, offset, &got);
         if (error)
-            return cache_fail_disk(error, "read", part->piece.plan->name);
+            return cache_disk_check(error, "read", part->piece.plan->name);
         part->control->fetched += (int64_t)got;
     }
     memset((char *)data + got, 0, bytes - got);

@@ -54,13 +54,5 @@ int cache_name_create(const char *name, int amode)
     struct cache_disk *disk = NULL;
     int result = cache_disk_open(name, flags, 0666, &disk);
     cache_disk_close(disk);
-    return cache_name_error(result, "open", name);
-}
-
-int cache_name_error(int result, const char *verb, const char *name)
-{
-    if (result == 0)
-        return 0;
-    int class = core_fail_errno(-result, "%s", name);
-    return core_fail(class, "cannot %s %s: %s", verb, name, cache_disk_strerror(result));
+    return cache_disk_check(result, "open", name);
 }

@@ -26,7 +26,4 @@ enum cache_name_kind cache_name_kind(const char *name);
 /* For a direct name, what the MPI underneath would do to the file in MPI_File_open. */
 int cache_name_create(const char *name, int amode);
 
-/* The error class for a result of the disk layer. */
-int cache_name_error(int result, const char *verb, const char *name);
-
 #endif

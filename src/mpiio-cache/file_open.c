@@ -34,7 +34,7 @@ static int raise_unopened(int error)
 /* Not collective. */
 static int remove_file(const char *name, bool direct, const struct core_hints *hints)
 {
-    int error = direct ? cache_name_error(cache_disk_remove(name), "delete", name) : 0;
+    int error = direct ? cache_disk_check(cache_disk_remove(name), "delete", name) : 0;
     return error ? error : cache_forget(name, hints);
 }
 

@@ -10,14 +10,6 @@
 
 #define ENTRY_MAX 32 /* room for "/N.manifest" */
 
-int cache_history_check(int result, const char *verb, const char *name)
-{
-    if (result == 0)
-        return 0;
-    int error = core_fail_errno(-result, "cannot %s %s", verb, name);
-    return core_fail(error, "cannot %s %s: %s", verb, name, cache_disk_strerror(result));
-}
-
 int cache_history_damaged(const char *name, const char *problem)
 {
     return core_fail(MPI_ERR_IO, "%s is damaged: it %s", name, problem);
@@ -130,7 +122,7 @@ int cache_history_open(MPI_Comm comm, const char *file, const struct core_hints 
     struct cache_history *self = malloc(sizeof *self + HISTORY_BUFFER_SIZE);
     *history = NULL;
     if (!self)
-        return cache_history_check(-ENOMEM, "keep versions of", file);
+        return cache_disk_check(-ENOMEM, "keep versions of", file);
     *self = (struct cache_history){.comm = comm,
                                    .ranks = 1,
                                    .every = hints->checkpoint_every,
@@ -143,7 +135,7 @@ int cache_history_open(MPI_Comm comm, const char *file, const struct core_hints 
         result = name_directory(self, hints->checkpoint_dir);
     if (result) {
         free(self);
-        return cache_history_check(result, "keep versions of", file);
+        return cache_disk_check(result, "keep versions of", file);
     }
     if (comm != MPI_COMM_NULL) {
         PMPI_Comm_rank(comm, &self->rank);

@@ -88,7 +88,7 @@ static int read_listing(const struct cache_history *history, struct listing *lis
     int result = cache_disk_list(history->directory, add_entry, listing);
     if (listing->count > 0)
         qsort(listing->entries, listing->count, sizeof *listing->entries, by_version);
-    return cache_history_check(result == -ENOENT ? 0 : result, "list", history->directory);
+    return cache_disk_check(result == -ENOENT ? 0 : result, "list", history->directory);
 }
 
 /* The oldest of the `keep` newest whole versions, or INT64_MAX if that is none. */
@@ -108,7 +108,7 @@ static int remove_entry(const struct cache_history *history, const struct entry 
     char name[CACHE_DISK_NAME_MAX];
     int result = cache_disk_remove(cache_history_name(history, entry->version, entry->part, name));
     store_persist_point();
-    return cache_history_check(result == -ENOENT ? 0 : result, "remove", name);
+    return cache_disk_check(result == -ENOENT ? 0 : result, "remove", name);
 }
 
 /* Removes the doomed entries that are marks, or those that are not. */
@@ -128,7 +128,7 @@ static int remove_doomed(const struct cache_history *history, const struct listi
         return error;
     /* No mark outlives its data: the marks are gone for good before any data goes. */
     int result = cache_disk_flush_directory(history->directory);
-    return cache_history_check(result, "flush", history->directory);
+    return cache_disk_check(result, "flush", history->directory);
 }
 
 /* Spares what `version` stands on; if its manifest can't say, that is anything older. */
@@ -238,7 +238,7 @@ static int take_number(const struct cache_history *history, int64_t after,
         result = cache_disk_open(name, HISTORY_CREATE_NEW, 0600, &claim->manifest);
     } while (result == -EEXIST);
     claim->version = after;
-    return cache_history_check(result, "create", name);
+    return cache_disk_check(result, "create", name);
 }
 
 int cache_history_claim(const struct cache_history *history, struct history_claim *claim)
@@ -246,7 +246,7 @@ int cache_history_claim(const struct cache_history *history, struct history_clai
     *claim = (struct history_claim){0};
     int result = make_directory(history->directory);
     if (result)
-        return cache_history_check(result, "create", history->directory);
+        return cache_disk_check(result, "create", history->directory);
     claim->lock = cache_history_lock(history);
 
     struct listing listing;
@@ -281,7 +281,7 @@ int cache_history_commit(const struct cache_history *history, const struct histo
         result = cache_disk_flush_directory(history->directory);
     store_persist_point();
     if (result)
-        return cache_history_check(result, "create", name);
+        return cache_disk_check(result, "create", name);
 
     if (sweep(history, history->keep, false) != 0)
         core_warn("%s", core_message()); /* the version stands; the next one will try again */
@@ -306,7 +306,7 @@ int cache_history_list(const struct cache_history *history, int64_t **versions, 
     *count = 0;
     *versions = !error ? calloc(listing.count + 1, sizeof **versions) : NULL;
     if (!error && !*versions)
-        error = cache_history_check(-ENOMEM, "list", history->directory);
+        error = cache_disk_check(-ENOMEM, "list", history->directory);
     for (size_t i = 0; *versions && i < listing.count; i++)
         if (listing.entries[i].part == HISTORY_MARK)
             (*versions)[(*count)++] = listing.entries[i].version;

@@ -135,9 +135,6 @@ void cache_history_start_progress(struct cache_history *history, uint64_t total)
 void cache_history_advance(struct cache_history *history, uint64_t bytes);
 void cache_history_end_progress(struct cache_history *history);
 
-/* Turns a result of the disk layer into an error: "cannot VERB NAME: why". */
-int cache_history_check(int result, const char *verb, const char *name);
-
 /* Fails with MPI_ERR_IO and "NAME is damaged: it PROBLEM". */
 int cache_history_damaged(const char *name, const char *problem);
 

@@ -49,7 +49,7 @@ static int read_manifest(const struct cache_history *history, int64_t version, v
     cache_disk_close(manifest);
     if (!result && got < bytes)
         return damaged(history, version, "is cut short");
-    return cache_history_check(result, "read", name);
+    return cache_disk_check(result, "read", name);
 }
 
 static bool head_makes_sense(const struct history_head *head, int64_t version)
@@ -154,7 +154,7 @@ int cache_history_read_share(const struct cache_history *history, const struct h
     struct history_extent *items = calloc(count + 1, sizeof *items);
     *share = (struct history_share){.extents = {items, count, count + 1}};
     int error = items ? read_extents(history, head, first, count + more, items)
-                      : cache_history_check(-ENOMEM, "read", history->directory);
+                      : cache_disk_check(-ENOMEM, "read", history->directory);
     error = cache_history_agree(history, error);
     if (error || !items)
         return error;
@@ -211,7 +211,7 @@ int cache_history_write_table(const struct cache_history *history,
 
     cache_history_name(history, head->version, HISTORY_MANIFEST, name);
     int result = extents->count ? write_extents(name, extents, first, history->rank != 0) : 0;
-    return cache_history_agree(history, cache_history_check(result, "write", name));
+    return cache_history_agree(history, cache_disk_check(result, "write", name));
 }
 
 int cache_history_write_head(struct cache_disk *manifest, struct history_head *head)

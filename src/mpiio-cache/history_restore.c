@@ -107,7 +107,7 @@ static int open_data(const struct history_head *head, const char *name, struct c
     if (!result)
         result = cache_disk_fstat(*data, &found);
     if (result || found.size == history_data_size(head))
-        return cache_history_check(result, "read", name);
+        return cache_disk_check(result, "read", name);
     return cache_history_damaged(name, found.size < history_data_size(head) ? "is cut short"
                                                                             : "is too long");
 }
@@ -136,8 +136,8 @@ static int read_data(struct restore *restore, const struct history_head *head,
         return cache_history_damaged(name, problem);
     }
     if (restore->write_failed)
-        return cache_history_check(result, "write", restore->scratch);
-    return result ? cache_history_check(result, "read", name) : error;
+        return cache_disk_check(result, "write", restore->scratch);
+    return result ? cache_disk_check(result, "read", name) : error;
 }
 
 /* Collective. Sizes the new file for a version, and opens it. */
@@ -155,10 +155,10 @@ static int open_scratch(struct restore *restore, const struct history_head *head
         if (!result)
             result = cache_disk_truncate(*disk, head->size);
     }
-    int error = cache_history_agree(history, cache_history_check(result, "create", name));
+    int error = cache_history_agree(history, cache_disk_check(result, "create", name));
     if (error || history->rank == 0)
         return error;
-    return cache_history_check(cache_disk_open(name, CACHE_DISK_WRITE, 0, disk), "open", name);
+    return cache_disk_check(cache_disk_open(name, CACHE_DISK_WRITE, 0, disk), "open", name);
 }
 
 static int close_scratch(struct restore *restore, bool flush)
@@ -185,7 +185,7 @@ static int apply_version(struct restore *restore, const struct history_head *hea
     bool flush = !error && (head == restore->chain.heads || history->ranks > 1);
     int result = close_scratch(restore, flush);
     if (!error)
-        error = cache_history_check(result, "write", restore->scratch);
+        error = cache_disk_check(result, "write", restore->scratch);
     return cache_history_agree(history, error);
 }
 
@@ -226,7 +226,7 @@ static int begin(struct cache_history *history, struct restore **restore)
         (*restore)->writer.address = HISTORY_BY_OFFSET;
     }
     int result = *restore ? 0 : -ENOMEM;
-    return cache_history_agree(history, cache_history_check(result, "read", history->directory));
+    return cache_history_agree(history, cache_disk_check(result, "read", history->directory));
 }
 
 int cache_history_verify(struct cache_history *history, int64_t version)
@@ -296,12 +296,12 @@ static int restore_to(struct restore *restore, int64_t version, const char *targ
     int result = name_files(restore, target);
     if (!result && history->rank == 0)
         result = clear_the_way(restore);
-    int error = cache_history_agree(history, cache_history_check(result, "restore to", target));
+    int error = cache_history_agree(history, cache_disk_check(result, "restore to", target));
     if (error)
         return error;
     error = apply_chain(restore, &version, 0);
     if (!error && history->rank == 0)
-        error = cache_history_check(move_into_place(restore), "restore to", target);
+        error = cache_disk_check(move_into_place(restore), "restore to", target);
     if (error && history->rank == 0)
         (void)cache_disk_remove(restore->scratch);
     return cache_history_agree(history, error);

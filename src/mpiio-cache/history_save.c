@@ -112,7 +112,7 @@ static int make_plan(struct save *save)
     struct cache_disk_stat file;
     int error = cache_history_claim(history, &save->claim);
     if (!error)
-        error = cache_history_check(cache_disk_fstat(save->file, &file), "stat", history->file);
+        error = cache_disk_check(cache_disk_fstat(save->file, &file), "stat", history->file);
     if (error)
         return error;
     store_persist_point();
@@ -253,7 +253,7 @@ static int copy_share(struct save *save, const char *name)
     struct cache_history *history = save->history;
     int result = save->data.disk ? 0 : cache_disk_open(name, CACHE_DISK_WRITE, 0, &save->data.disk);
     if (result)
-        return cache_history_check(result, "open", name);
+        return cache_disk_check(result, "open", name);
     if (history_is_full(&save->plan.head))
         result =
             cache_history_scan(history, save->file, full_share_start(save, history->rank),
@@ -262,14 +262,14 @@ static int copy_share(struct save *save, const char *name)
         result = cache_history_read_extents(history, save->file, &save->extents, HISTORY_BY_OFFSET,
                                             store_extents, save);
     if (result && !save->write_failed)
-        return cache_history_check(result, "read", history->file);
+        return cache_disk_check(result, "read", history->file);
     store_persist_point();
     /* This host's share of the data is durable before rank 0 lists the version. */
     if (!result && (save->extents.count > 0 || history->rank == 0))
         result = cache_disk_flush(save->data.disk);
     int closed = cache_disk_close(save->data.disk);
     save->data.disk = NULL;
-    return cache_history_check(result ? result : closed, "write", name);
+    return cache_disk_check(result ? result : closed, "write", name);
 }
 
 static int copy_data(struct save *save)
@@ -283,7 +283,7 @@ static int copy_data(struct save *save)
         if (!result)
             result = cache_disk_truncate(save->data.disk, history_data_size(&save->plan.head));
     }
-    int error = cache_history_agree(history, cache_history_check(result, "create", name));
+    int error = cache_history_agree(history, cache_disk_check(result, "create", name));
     if (error)
         return error;
     return cache_history_agree(history, copy_share(save, name));
@@ -298,13 +298,13 @@ static int finish(struct save *save)
     struct cache_disk_stat data;
     int result = cache_disk_stat(cache_history_data_name(history, head, name), &data);
     if (result)
-        return cache_history_check(result, "stat", name);
+        return cache_disk_check(result, "stat", name);
     head->data_mtime_ns = data.mtime_ns;
     store_persist_point();
     result = cache_history_write_head(save->claim.manifest, head);
     if (result)
-        return cache_history_check(
-            result, "write", cache_history_name(history, head->version, HISTORY_MANIFEST, name));
+        return cache_disk_check(result, "write",
+                                cache_history_name(history, head->version, HISTORY_MANIFEST, name));
     store_persist_point();
     return cache_history_commit(history, head);
 }
@@ -315,7 +315,7 @@ int cache_history_save(struct cache_history *history, struct history_changes *ch
     struct history_head *head = &save.plan.head;
     save.data.address = HISTORY_BY_POSITION;
     int result = cache_disk_open(history->file, CACHE_DISK_READ, 0, &save.file);
-    int error = cache_history_check(result, "make a version of", history->file);
+    int error = cache_disk_check(result, "make a version of", history->file);
     if (!error && history->rank == 0)
         error = make_plan(&save);
     error = cache_history_agree(history, error);

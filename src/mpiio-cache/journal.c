@@ -1,7 +1,6 @@
 #include "mpiio-cache/journal.h"
 
 #include "core/error.h"
-#include "mpiio-cache/ledger.h"
 #include "mpiio-cache/runs.h"
 
 #include <string.h>
@@ -209,7 +208,7 @@ int cache_journal_examine(const struct cache_piece *journal, struct cache_eviden
     if (!error)
         error = walk(journal, disk, examine_piece, evidence);
     cache_disk_close(disk);
-    return error ? cache_fail_disk(error, "read", journal->plan->name) : 0;
+    return cache_disk_check(error, "read", journal->plan->name);
 }
 
 static int replay_piece(struct cache_disk *disk, int64_t offset, const char *data, int64_t length,
@@ -228,5 +227,5 @@ int cache_journal_replay(const struct cache_piece *journal)
     if (!error)
         error = cache_disk_flush(disk);
     cache_disk_close(disk);
-    return error ? cache_fail_disk(error, "write", journal->plan->name) : 0;
+    return cache_disk_check(error, "write", journal->plan->name);
 }

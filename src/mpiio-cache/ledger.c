@@ -10,18 +10,12 @@
 /* An intent vouches for a minute (verdict.c), so a long write-back renews it. */
 #define RENEWAL (10 * CORE_SECOND)
 
-int cache_fail_disk(int error, const char *verb, const char *name)
-{
-    int class = core_fail_errno(-error, "%s", name);
-    return core_fail(class, "cannot %s %s: %s", verb, name, cache_disk_strerror(error));
-}
-
 int cache_ledger_stamp(struct cache_part *part, struct cache_stamp *stamp)
 {
     struct cache_disk_stat status = {0};
     int error = cache_disk_fstat(part->disk, &status);
     *stamp = (struct cache_stamp){status.ctime_ns, status.size, 0};
-    return error ? cache_fail_disk(error, "examine", part->piece.plan->name) : 0;
+    return cache_disk_check(error, "examine", part->piece.plan->name);
 }
 
 int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp)
@@ -183,7 +177,7 @@ static int write_pieces(struct cache_part *part, const struct cache_disk_piece *
                 (int64_t)(pieces[count - 1].offset + pieces[count - 1].length));
     error = cache_disk_write_list(part->disk, pieces, count);
     if (error)
-        return cache_fail_disk(error, "write", part->piece.plan->name);
+        return cache_disk_check(error, "write", part->piece.plan->name);
     control->written_back += bytes;
     return 0;
 }
@@ -197,7 +191,7 @@ int cache_ledger_end(struct cache_part *part, bool flush)
     if (--part->control->writers == 0 && !(error = cache_ledger_stamp(part, &stamp)))
         error = record(part, stamp, is_unsynced(part), false);
     pthread_mutex_unlock(&part->control->ledger);
-    return flushed ? cache_fail_disk(flushed, "flush", part->piece.plan->name) : error;
+    return flushed ? cache_disk_check(flushed, "flush", part->piece.plan->name) : error;
 }
 
 void cache_batch_start(struct cache_batch *batch, struct cache_part *part)

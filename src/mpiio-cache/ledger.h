@@ -7,9 +7,6 @@
 
 #include "mpiio-cache/part.h"
 
-/* Describes the failure of the disk layer to `verb` the file, and gives its error class. */
-int cache_fail_disk(int error, const char *verb, const char *name);
-
 /* The real file as it is now, with no intent. */
 int cache_ledger_stamp(struct cache_part *part, struct cache_stamp *stamp);
 

@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include "core/job.h"
-#include "mpiio-cache/ledger.h"
 #include "store/map.h"
 
 #include <errno.h>
@@ -118,7 +117,7 @@ int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_s
         *marker = NULL;
         cache_marker_remove(plan, false);
     }
-    return error ? cache_fail_disk(error, "create", place.path) : 0;
+    return cache_disk_check(error, "create", place.path);
 }
 
 int cache_marker_open(const struct cache_plan *plan, struct cache_disk **marker)
@@ -127,7 +126,7 @@ int cache_marker_open(const struct cache_plan *plan, struct cache_disk **marker)
     int error = locate(plan, &place);
     if (!error)
         error = cache_disk_open(place.path, CACHE_DISK_WRITE, 0, marker);
-    return error ? cache_fail_disk(error, "open", place.path) : 0;
+    return cache_disk_check(error, "open", place.path);
 }
 
 int cache_marker_write(struct cache_disk *marker, const char *file, uint32_t index,
@@ -138,7 +137,7 @@ int cache_marker_write(struct cache_disk *marker, const char *file, uint32_t ind
     int error = cache_disk_write(marker, entry, sizeof *entry, (index + 1) * sizeof *entry);
     if (!error && flush)
         error = cache_disk_flush(marker);
-    return error ? cache_fail_disk(error, "write the marker of", file) : 0;
+    return cache_disk_check(error, "write the marker of", file);
 }
 
 int cache_marker_flush_name(const struct cache_plan *plan)
@@ -149,7 +148,7 @@ int cache_marker_flush_name(const struct cache_plan *plan)
         error = cache_disk_flush_directory(place.directory);
     if (!error)
         error = cache_disk_flush_parent(place.directory);
-    return error ? cache_fail_disk(error, "flush the marker of", plan->name) : 0;
+    return cache_disk_check(error, "flush the marker of", plan->name);
 }
 
 struct tally {
@@ -208,7 +207,7 @@ int cache_marker_remove(const struct cache_plan *plan, bool vouch)
         count_entries(&place, INT64_MAX);
         cache_disk_rmdir(place.directory);
     }
-    return error && error != -ENOENT ? cache_fail_disk(error, "remove", place.path) : 0;
+    return error && error != -ENOENT ? cache_disk_check(error, "remove", place.path) : 0;
 }
 
 bool cache_marker_has_friends(const struct cache_plan *plan)
@@ -340,7 +339,7 @@ int cache_markers_read(const char *file, struct cache_markers *markers)
         return 0;
     int error = cache_disk_list(directory, add_marker, &(struct reading){file, directory, markers});
     return error && error != -ENOENT && error != -ENOTDIR
-               ? cache_fail_disk(error, "read", directory)
+               ? cache_disk_check(error, "read", directory)
                : 0;
 }
 

@@ -3,7 +3,6 @@
 #include "mpiio-cache/handle.h"
 #include "mpiio-cache/history.h"
 #include "mpiio-cache/journal.h"
-#include "mpiio-cache/ledger.h"
 #include "mpiio-cache/service.h"
 #include "mpiio-cache/survey.h"
 
@@ -48,7 +47,7 @@ static int check_servable(struct cache_opening *opening, const char *name)
         int failed = cache_disk_canonical(name, opening->name);
         if (failed || (failed = cache_disk_open(opening->name, flags, 0, &disk)) ||
             (failed = cache_disk_fstat(disk, &opening->file)))
-            error = cache_fail_disk(failed, "open", name);
+            error = cache_disk_check(failed, "open", name);
     }
     cache_disk_close(disk);
     return core_agree(opening->comm, error);

@@ -85,7 +85,7 @@ static int open_disk(struct cache_part *part, const struct cache_plan *plan, int
     int error = cache_disk_open(plan->name, flags, 0666, &part->disk);
     if (!error)
         error = cache_disk_fstat(part->disk, status);
-    return error ? cache_fail_disk(error, "open", plan->name) : 0;
+    return cache_disk_check(error, "open", plan->name);
 }
 
 static int open_planned_disk(struct cache_part *part, const struct cache_plan *plan,

@@ -3,7 +3,6 @@
 #include "core/manager.h"
 #include "mpiio-cache/handle.h"
 #include "mpiio-cache/history.h"
-#include "mpiio-cache/ledger.h"
 #include "mpiio-cache/marker.h"
 #include "mpiio-cache/recover.h"
 #include "mpiio-cache/survey.h"
@@ -216,7 +215,7 @@ int cache_copy_version(MPI_Comm comm, const char *name, int amode, const struct 
     char file[CACHE_DISK_NAME_MAX];
     uint64_t unique = core_unique();
     int failed = cache_disk_canonical(name, file);
-    int error = core_agree(comm, failed ? cache_fail_disk(failed, "open", name) : 0);
+    int error = core_agree(comm, cache_disk_check(failed, "open", name));
     if (error || (error = core_broadcast(&unique, sizeof unique, 0, comm)))
         return error;
     snprintf(copy, CACHE_DISK_NAME_MAX, "%.*s/.mpipmem-version-%016" PRIx64,

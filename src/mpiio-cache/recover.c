@@ -3,7 +3,6 @@
 #include "mpiio-cache/recover.h"
 
 #include "core/error.h"
-#include "mpiio-cache/ledger.h"
 #include "mpiio-cache/scene.h"
 
 #include <inttypes.h>
@@ -43,7 +42,7 @@ static int take_stamp(const struct application *application, struct cache_stamp 
     struct cache_disk_stat status = {0};
     int error = cache_disk_fstat(application->file, &status);
     *stamp = (struct cache_stamp){status.ctime_ns, status.size, 0};
-    return error ? cache_fail_disk(error, "examine", application->scene->recovery->file) : 0;
+    return cache_disk_check(error, "examine", application->scene->recovery->file);
 }
 
 /* Parts record their own writes to the file. Those of journals and lanes go in the marker. */
@@ -76,7 +75,7 @@ static int put(const struct application *application, struct cache_task *task, s
     }
     store_persist_point();
     int error = cache_disk_write(application->file, task + 1, bytes, task->offset);
-    return error ? cache_fail_disk(error, "write", application->scene->recovery->file) : 0;
+    return cache_disk_check(error, "write", application->scene->recovery->file);
 }
 
 static int apply_lane(const struct application *application, const struct cache_item *item,
@@ -136,7 +135,7 @@ static int apply_in_order(const struct application *application)
             &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = cache_item_is_chosen_part});
     int failed = error ? 0 : cache_disk_flush(application->file);
     if (failed)
-        error = cache_fail_disk(failed, "flush", scene->recovery->file);
+        error = cache_disk_check(failed, "flush", scene->recovery->file);
     /* An intent that outlived a failure would vouch for the next stranger's writes. */
     if (error)
         CORE_KEEPING_MESSAGE(record(application, 0));
@@ -154,7 +153,7 @@ static int apply(const struct cache_scene *scene, const struct cache_wreck *wrec
     if (!failed && !scene->exists)
         failed = cache_disk_flush_parent(recovery->file);
     int error =
-        failed ? cache_fail_disk(failed, "write", recovery->file) : apply_in_order(&application);
+        failed ? cache_disk_check(failed, "write", recovery->file) : apply_in_order(&application);
     if (!error)
         error = take_stamp(&application, stamp);
     cache_disk_close(application.file);

@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include "core/stores.h"
-#include "mpiio-cache/ledger.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -206,7 +205,7 @@ int cache_scene_enter(struct cache_scene *scene, struct cache_recovery *recovery
     int failed = cache_disk_stat(recovery->file, &scene->file);
     scene->exists = !failed;
     return failed && failed != -ENOENT && failed != -ENOTDIR
-               ? cache_fail_disk(failed, "examine", recovery->file)
+               ? cache_disk_check(failed, "examine", recovery->file)
                : 0;
 }
 

@@ -161,7 +161,7 @@ static int write_chunks(struct cache_part *part, const struct chunks *chunks, bo
         /* An earlier pass, or a write that found no slot, may have left data unflushed. */
         bool writable = part->piece.plan->flags & CACHE_WRITABLE;
         int error = flush && writable ? cache_disk_flush(part->disk) : 0;
-        return error ? cache_fail_disk(error, "flush", part->piece.plan->name) : 0;
+        return cache_disk_check(error, "flush", part->piece.plan->name);
     }
     int error = cache_ledger_begin(part);
     if (error)

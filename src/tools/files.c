@@ -1,6 +1,5 @@
 /* What the `mpipmem` command does with files' cached data. */
 #include "core/error.h"
-#include "mpiio-cache/ledger.h"
 #include "mpiio-cache/recover.h"
 #include "mpiio-cache/survey.h"
 #include "tools/tool.h"
@@ -14,7 +13,7 @@ static int recover(const struct tool_options *options, enum cache_aim aim,
     *recovery = (struct cache_recovery){.file = file, .hints = &options->hints, .aim = aim};
     int error = cache_disk_canonical(options->target, file);
     if (error)
-        return cache_fail_disk(error, "find", options->target);
+        return cache_disk_check(error, "find", options->target);
     error = cache_recover(recovery);
     if (!error && recovery->live)
         error = core_fail(MPI_ERR_FILE_IN_USE, "%s is open in a job that is still running", file);
