@@ -13,7 +13,7 @@ enum { LINE = 64, LINES = 64 };
 
 static void check_errors(mpipmem_state *state, char *memory)
 {
-    char outside, *other;
+    char outside = 0, *other;
     CHECK_FAILS(MPI_ERR_ARG, mpipmem_state_persist(state, &outside, 1));
     CHECK_FAILS(MPI_ERR_ARG, mpipmem_state_persist(state, memory + 1, LINES * LINE));
     CHECK_FAILS(MPI_ERR_ARG, mpipmem_state_persist(state, memory + 1, SIZE_MAX));
