@@ -220,6 +220,8 @@ void hook(Instruction &instruction)
                     {operand, builder.CreateGlobalStringPtr(
                                   name.empty() ? instruction.getOpcodeName() : name)});
     }
+    if (!call)
+        return;
     for (Message message : messages)
         redirectMessage(*call, message);
 }
