@@ -16,6 +16,7 @@
 static struct {
     int socket;
     int rank, size;
+    MPI_Comm progress; /* to probe: on MPI_COMM_SELF, MPICH would leave the network alone */
     uint32_t solves;
     int deaths;
     uint64_t *vote; /* the last one of each rank; NULL until the links are made */
@@ -55,7 +56,7 @@ static bool hold_vote(uint64_t vote)
             continue;
         }
         int found = 0; /* others may still be receiving what this rank has sent */
-        PMPI_Iprobe(0, 0, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
+        PMPI_Iprobe(warden.rank, 0, warden.progress, &found, MPI_STATUS_IGNORE);
         hear(1);
     }
     return warden.deaths == deaths;
@@ -106,6 +107,8 @@ int esr_watch_by_warden(struct esr_watch *watch)
             free(vote);
             return error;
         }
+        PMPI_Comm_dup(watch->comm, &warden.progress);
+        PMPI_Comm_set_errhandler(warden.progress, MPI_ERRORS_RETURN);
         warden.vote = vote;
         warden.rank = watch->rank;
         warden.size = watch->size;

@@ -143,6 +143,21 @@ def kill_if_solving(cluster, pid):
     return False
 
 
+def test_a_death_while_the_solution_is_written(cluster):
+    """The leader is then in the middle of a long message from a rank that has given it up."""
+    cluster.spread()
+    flags, matrix = "--poisson 36 --protect local --spares 2 --monitor", poisson(36)
+    last = check(cluster, start(cluster, 5, flags, survive=True).wait(), matrix)["iterations"]
+    for _ in range(sample(3, 30)):
+        job = start(cluster, 5, flags, survive=True)
+        wait_for_iteration(job, 1)
+        pids = job.ranks()
+        wait_for_iteration(job, last)
+        if 2 in pids:
+            kill_if_solving(cluster, pids[2])
+        check(cluster, job.wait(), matrix)
+
+
 def test_kills_from_outside(cluster):
     cluster.spread()
     chance, matrix, jobs_hit = random.Random(9), poisson(36), 0
