@@ -20,8 +20,11 @@ check_LTLIBRARIES =
 dist_man_MANS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = README.md docs examples scripts tests packaging .ci .clang-format .clang-tidy \
-	pyproject.toml $(EXPORTS) $(CALLS)
+EXTRA_DIST = README.md docs scripts packaging tests/fixtures .ci .clang-format .clang-tidy \
+	pyproject.toml $(EXPORTS) $(CALLS) $(call sources_in,examples) $(call sources_in,tests)
+# Naming a whole directory would ship what has been built in it too.
+sources_in = $(wildcard $(foreach kind,c h cpp f90 F90 py sbatch,\
+	$(srcdir)/$1/*.$(kind) $(srcdir)/$1/*/*.$(kind)))
 include_HEADERS = include/mpipmem.h
 pkginclude_HEADERS = include/mpipmem/algorithms.h include/mpipmem/pcg.h include/mpipmem/state.h \
 	include/mpipmem/win.h

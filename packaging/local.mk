@@ -7,6 +7,9 @@ AM_DISTCHECK_CONFIGURE_FLAGS = --without-llvm MPICC='$(MPICC)' CFLAGS=-O0 TEST_P
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
 
+distcheck-hook:
+	! find $(distdir) -name '*.o' -o -name '*.lo' -o -name .dirstamp | grep .
+
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = mpipmem.pc
 cmakedir = $(libdir)/cmake/mpipmem

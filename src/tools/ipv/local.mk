@@ -12,7 +12,7 @@ LINT_FLAGS += $(LLVM_CPPFLAGS) \
 	$(foreach name,MPICC CLANG LLVM_LIBDIR LIBS SRCDIR BINDIR LIBDIR INCLUDEDIR,-DIPV_$(name)="$(name)")
 
 mpipmem_bench_SOURCES += bench/ipv.c bench/ipv_loops.h
-EXTRA_DIST += bench/ipv_loops.c
+EXTRA_DIST += bench/ipv_loops.c man/mpipmem-ipv.1 src/tools/ipv/compiler/.clang-tidy
 
 if HAVE_LLVM
 dist_man_MANS += man/mpipmem-ipv.1
