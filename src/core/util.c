@@ -5,11 +5,18 @@
 #include <ctype.h>
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
+
+void *core_grow(void *array, size_t count, size_t each)
+{
+    bool full = (count & (count - 1)) == 0;
+    return full ? reallocarray(array, count ? 2 * count : 1, each) : array;
+}
 
 static int64_t read_clock(clockid_t clock)
 {

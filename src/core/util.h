@@ -27,6 +27,12 @@ static inline int64_t core_round_up(int64_t value, int64_t unit)
     return (value + unit - 1) / unit * unit;
 }
 
+/*
+ * Gives `array`, which holds `count` items of `each` bytes, room for one more. Room doubles, so only
+ * this function may have allocated it. Returns NULL, and leaves it as it was, if memory is short.
+ */
+void *core_grow(void *array, size_t count, size_t each);
+
 int64_t core_now(void);  /* monotonic */
 int64_t core_date(void); /* since 1970 */
 void core_sleep(int64_t time);
