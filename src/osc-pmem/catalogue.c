@@ -14,20 +14,16 @@ struct catalogue {
         mpipmem_win_entry shown;
         char name[CORE_NAME_MAX];
     } * entries;
-    size_t count, room;
+    size_t count;
 };
 
 static int add_entry(struct catalogue *catalogue, const struct store_part *part,
                      const struct store_version *version)
 {
-    if (catalogue->count == catalogue->room) {
-        size_t room = 2 * catalogue->room + 8;
-        struct entry *more = realloc(catalogue->entries, room * sizeof *more);
-        if (!more)
-            return core_fail_memory();
-        catalogue->entries = more;
-        catalogue->room = room;
-    }
+    struct entry *more = core_grow(catalogue->entries, catalogue->count, sizeof *more);
+    if (!more)
+        return core_fail_memory();
+    catalogue->entries = more;
     struct entry *entry = &catalogue->entries[catalogue->count++];
     memcpy(entry->name, part->id.name, sizeof entry->name);
     entry->shown = (mpipmem_win_entry){

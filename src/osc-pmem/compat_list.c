@@ -27,7 +27,7 @@ struct search {
 
 static void *grow(struct search *search, void *array, int count, size_t each)
 {
-    void *more = realloc(array, (count + 1) * each);
+    void *more = core_grow(array, count, each);
     if (!more)
         search->error = core_fail_memory();
     return more;
@@ -73,8 +73,8 @@ static void note_entry(const mpipmem_win_entry *entry, void *context)
 static int find(const char *name, MPI_Win_pmem_windows *windows, MPI_Win_pmem_versions *versions)
 {
     struct search search = {.name = name,
-                            .windows.windows = malloc(sizeof(MPI_Win_pmem_window)),
-                            .versions.versions = malloc(sizeof(MPI_Win_pmem_version))};
+                            .windows.windows = core_grow(NULL, 0, sizeof(MPI_Win_pmem_window)),
+                            .versions.versions = core_grow(NULL, 0, sizeof(MPI_Win_pmem_version))};
     MPI_Info info = osc_compat_info();
     int error = search.windows.windows && search.versions.versions
                     ? osc_catalogue_list(info, note_entry, &search)

@@ -1,5 +1,4 @@
-/* The persistence epochs of <mpipmem/win.h>: each ends an epoch as MPI does, then makes a version.
- */
+/* The persists of <mpipmem/win.h>: each ends an epoch as MPI does, then makes a version. */
 #include <mpipmem/win.h>
 
 #include "core/error.h"
@@ -44,8 +43,7 @@ int mpipmem_win_test_persist(MPI_Win win, int *flag)
     return code || !*flag ? code : persist(win, STORE_COMMIT_OWN);
 }
 
-/* No rank leaves the commit, and starts the next epoch's RMA, before all have copied their memory.
- */
+/* The commit keeps each rank from the next epoch's RMA until all have copied their memory. */
 int mpipmem_win_fence_persist(int assertion, MPI_Win win)
 {
     int code = PMPI_Win_fence(assertion, win);

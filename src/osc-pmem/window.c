@@ -45,7 +45,7 @@ static int add_region(struct osc_window *window, void *base, size_t size)
     while (position < window->region_count && window->regions[position].object)
         position++;
     if (position == window->region_count) {
-        struct osc_region *more = realloc(window->regions, (position + 1) * sizeof *more);
+        struct osc_region *more = core_grow(window->regions, position, sizeof *more);
         if (!more)
             return core_fail_memory();
         window->regions = more;
@@ -61,7 +61,7 @@ static int add_region(struct osc_window *window, void *base, size_t size)
         .track = store_set_tracking(window->set),
     };
     options.track.foreign_stores = window->flavor == MPI_WIN_FLAVOR_SHARED;
-    window->regions[position].base = base;
+    window->regions[position] = (struct osc_region){.base = base};
     return store_set_add(window->set, &options, &window->regions[position].object);
 }
 
