@@ -15,7 +15,7 @@
 struct progress {
     const char *verb;
     bool terminal;
-    bool shown;
+    bool drawn; /* the terminal has a line to be erased */
     int64_t last;
 };
 
@@ -32,14 +32,16 @@ static void show_progress(void *context, uint64_t done, uint64_t total)
 {
     struct progress *progress = context;
     int64_t now = core_now();
-    if (done == total && progress->shown && progress->terminal)
+    if (done == total && progress->drawn) {
         fputs("\r\033[K", stderr);
+        progress->drawn = false;
+    }
     if (done == total || now - progress->last < (progress->terminal ? TERMINAL_PERIOD : LOG_PERIOD))
         return;
     fprintf(stderr, "%s%s: %.0f%% of %.1f MiB%s", progress->terminal ? "\r" : "", progress->verb,
             100.0 * (double)done / (double)total, (double)total / CORE_MIB,
             progress->terminal ? "\033[K" : "\n");
-    progress->shown = true;
+    progress->drawn = progress->terminal;
     progress->last = now;
 }
 

@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include "core/error.h"
+#include "core/hints_table.h"
 #include "core/job.h"
 #include "core/manager.h"
 #include "mpiio-cache/service.h"
@@ -90,18 +91,13 @@ enum tool_exit tool_report(int error)
     return error == MPI_ERR_INFO_VALUE || error == MPI_ERR_ARG ? TOOL_USAGE : TOOL_FAILED;
 }
 
-static int64_t parse_number(const char *text, int64_t least, const char *word, int64_t meaning)
+/* An option that is also a hint takes the same values. */
+static struct core_hints parse_as_hint(const char *key, const char *text, const char *complaint)
 {
-    char *end;
-    errno = 0;
-    int64_t number = strtoll(text, &end, 10);
-    if (strcmp(text, word) == 0)
-        return meaning;
-    if (errno || end == text || *end || number < least)
-        refuse(least ? "--keep takes a number from 1, or all: "
-                     : "--version takes a number, or latest: ",
-               text);
-    return number;
+    struct core_hints hints = {.kind = CORE_FILE};
+    if (core_hint_parse(core_hint_find(key), text, &hints))
+        refuse(complaint, text);
+    return hints;
 }
 
 static void parse(const struct command *command, int argc, char **argv,
@@ -120,9 +116,12 @@ static void parse(const struct command *command, int argc, char **argv,
         if (letter == 't')
             options->to = optarg;
         if (letter == 'V')
-            options->version = parse_number(optarg, 0, "latest", CORE_VERSION_LATEST);
+            options->version =
+                parse_as_hint("pmem_version", optarg, "--version takes a number, or latest: ")
+                    .version;
         if (letter == 'k')
-            options->keep = parse_number(optarg, 1, "all", CORE_KEEP_ALL);
+            options->keep =
+                parse_as_hint("pmem_keep", optarg, "--keep takes a number from 1, or all: ").keep;
     }
     if (optind < argc && command->target != NO_TARGET)
         options->target = argv[optind++];
