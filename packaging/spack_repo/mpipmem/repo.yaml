@@ -1,2 +1,3 @@
 repo:
   namespace: mpipmem
+  api: v2.0

@@ -1,4 +1,5 @@
-from spack.package import AutotoolsPackage, depends_on, variant, version
+from spack.package import depends_on, variant, version
+from spack_repo.builtin.build_systems.autotools import AutotoolsPackage
 
 
 class Mpipmem(AutotoolsPackage):  # type: ignore[misc]
