@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Draws the output of `mpipmem-bench --json`: one chart a suite, one panel a group."""
 
 import argparse
