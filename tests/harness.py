@@ -46,6 +46,15 @@ def relink_flags():
     return shlex.split(subprocess.check_output(command, text=True))
 
 
+def pages():
+    """The README and the manual."""
+    return [SOURCE / "README.md", *sorted((SOURCE / "docs").rglob("*.md"))]
+
+
+def variables(hints):
+    return {f"MPIPMEM_{key.upper()}": str(value) for key, value in hints.items()}
+
+
 def wait_until(condition, what, timeout=TIMEOUT):
     deadline = time.monotonic() + timeout
     while not condition():
@@ -114,11 +123,14 @@ class Job:
                 found[int(rank[1])] = pid
         return found
 
+    def has_ended(self):
+        return self.process.poll() is not None
+
     def wait_for(self, text):
         """Returns once the job has printed `text`."""
 
         def printed():
-            ended = self.process.poll() is not None
+            ended = self.has_ended()
             found = text in self.stdout or text in self.stderr
             assert found or not ended, f"ended before {text!r}: {self.wait()}"
             return found
@@ -199,10 +211,23 @@ class Cluster:
         shutil.rmtree(self.dir, ignore_errors=True)
         shutil.rmtree(self.shm, ignore_errors=True)
 
+    def hint(self, **hints):
+        """Gives every later command these hints, as the keywords of start() do for one."""
+        self.env.update(variables(hints))
+        return self
+
     def spread(self):
         """Makes every rank a node, with the store `shm/RANK`."""
-        self.env["MPIPMEM_PATH"] = str(self.shm / "%r")
-        return self
+        return self.hint(path=self.shm / "%r")
+
+    def stand_in(self, name, script):
+        """Puts a shell script first on the PATH of later commands."""
+        path = self.dir / "bin" / name
+        if not path.parent.exists():
+            path.parent.mkdir()
+            self.env["PATH"] = f"{path.parent}:{self.env['PATH']}"
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o700)
 
     def lose(self, *stores):
         """Deletes stores, named by rank after spread()."""
@@ -223,8 +248,7 @@ class Cluster:
         command = [path if path.exists() else program, *args]
         if ranks is not None:
             command = [*self.mpiexec, *launcher, "-n", ranks, *command]
-        variables = {f"MPIPMEM_{key.upper()}": str(value) for key, value in hints.items()}
-        job = Job(command, {**self.env, **variables, **(env or {})}, self.dir, timeout)
+        job = Job(command, {**self.env, **variables(hints), **(env or {})}, self.dir, timeout)
         self.jobs = [*(j for j in self.jobs if j.process.returncode is None), job]
         return job
 

@@ -1,6 +1,7 @@
 """Runs tests/windows/epochs and reads what it prints."""
 
 import re
+import time
 
 PROGRAM = "tests/windows/epochs"
 
@@ -35,6 +36,16 @@ def refusal(cluster, ranks=2, env=None, **options):
     errors = re.findall(r"^error \d+ (.*)$", result.stdout, re.MULTILINE)
     assert len(errors) == ranks and len(set(errors)) == 1, str(result)
     return errors[0]
+
+
+def kill_at_random(cluster, chance, ranks, **options):
+    """Kills all ranks in a run of endless epochs, and returns what they had reported."""
+    job = cluster.start(ranks, PROGRAM, *words(options), "steps=100000000")
+    job.wait_for(chance.choice(["restored", "persisted", "persisted"]))
+    time.sleep(chance.random() * 0.01)
+    assert not job.has_ended(), job.wait()
+    job.kill()
+    return take_events(cluster)
 
 
 def check_recovery(cluster, ranks, before, output, **options):

@@ -3,10 +3,9 @@
 import itertools
 import random
 import shutil
-import time
 
 import pytest
-from windows.driver import PROGRAM, check_recovery, events, run, take_events, words
+from windows.driver import PROGRAM, check_recovery, events, kill_at_random, run, take_events, words
 
 from harness import sample
 
@@ -29,11 +28,7 @@ def test_random_kills(cluster, flavor, sync, failsafe):
     options = {"flavor": flavor, "sync": sync, "pmem_failsafe": failsafe}
     versions = [0, 0]
     for _ in range(sample(2, 40)):
-        job = cluster.start(2, PROGRAM, *words(options), "steps=100000000")
-        job.wait_for(chance.choice(["restored", "persisted", "persisted"]))
-        time.sleep(chance.random() * 0.01)
-        job.kill()
-        output = take_events(cluster)
+        output = kill_at_random(cluster, chance, 2, **options)
         if failsafe == "log":
             cluster.lose(chance.randrange(2))
         versions = check_recovery(cluster, 2, versions, output, **options)

@@ -1,7 +1,10 @@
 """pmem_failsafe=log: versions on ring neighbours, and ranks that land on other stores."""
 
+import random
+
 import pytest
-from windows.driver import refusal, run
+from cache.hosts import separate_hosts
+from windows.driver import check_recovery, kill_at_random, refusal, run
 
 
 @pytest.mark.parametrize("sync", ["fence", "wait", "unlock"])
@@ -13,6 +16,20 @@ def test_a_store_may_be_lost_again_and_again(cluster, sync):
     assert run(cluster, 3, **options) == [3] * 3
     cluster.lose(0)
     assert run(cluster, 3, **options) == [3] * 3
+
+
+def test_hosts_that_see_only_their_own_stores(cluster):
+    chance = random.Random(1)
+    with separate_hosts(cluster, 3):
+        run(cluster, 3, steps=2, pmem_failsafe="log")
+        versions = [2] * 3
+        for host, sync in enumerate(["fence", "wait", "unlock"]):
+            options = {"sync": sync, "pmem_failsafe": "log"}
+            output = kill_at_random(cluster, chance, 3, **options)
+            cluster.lose(host)
+            versions = check_recovery(cluster, 3, versions, output, **options)
+        cluster.lose(0, 1)
+        assert "are missing" in refusal(cluster, 3, pmem_failsafe="log")
 
 
 def test_two_copies_cover_two_stores_and_one_does_not(cluster):
