@@ -4,7 +4,7 @@ AC_CONFIG_SRCDIR([include/mpipmem.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
 AC_CONFIG_HEADERS([config.h])
-AM_INIT_AUTOMAKE([foreign subdir-objects tar-pax -Wall -Wno-portability])
+AM_INIT_AUTOMAKE([foreign std-options subdir-objects tar-pax -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 dnl MPIPMEM_MISSING(what, Debian's package): notes a dependency, so that one run names them all.
@@ -39,6 +39,7 @@ AC_SEARCH_LIBS([sqrt], [m])
 
 m4_ifndef([PKG_CHECK_MODULES], [m4_fatal([pkg-config is missing (Debian: pkg-config)])])
 PKG_PROG_PKG_CONFIG
+AS_IF([test -z "$PKG_CONFIG"], [MPIPMEM_MISSING([pkg-config], [pkg-config])])
 PKG_CHECK_MODULES([PMEM], [libpmem], [], [MPIPMEM_MISSING([libpmem], [libpmem-dev])])
 PKG_CHECK_MODULES([PMEMOBJ], [libpmemobj], [], [MPIPMEM_MISSING([libpmemobj], [libpmemobj-dev])])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8], [], [MPIPMEM_MISSING([xxHash], [libxxhash-dev])])

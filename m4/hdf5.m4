@@ -9,6 +9,6 @@ AS_IF([test "$with_hdf5" = yes], [with_hdf5=hdf5-mpich])
 AS_IF([test "$with_hdf5" != no], [
     PKG_CHECK_MODULES([HDF5], [$with_hdf5])
     AC_DEFINE([HAVE_HDF5], [1], [Define to benchmark parallel HDF5.])
-])
-MPIPMEM_OPTIONAL([HDF5 benchmark], [$with_hdf5])
+    MPIPMEM_OPTIONAL([HDF5 benchmark], [yes])
+], [MPIPMEM_OPTIONAL([HDF5 benchmark], [left out (needs --with-hdf5; Debian: libhdf5-mpich-dev)])])
 ])

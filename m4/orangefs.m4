@@ -27,7 +27,8 @@ AS_IF([test "$with_orangefs" != no], [
     CPPFLAGS=$saved_CPPFLAGS LIBS=$saved_LIBS
     AC_DEFINE([HAVE_ORANGEFS], [1], [Define to reach pvfs2: names through libpvfs2.])
 ])
-MPIPMEM_OPTIONAL([OrangeFS], [$with_orangefs])
+AS_IF([test "$with_orangefs" != no], [MPIPMEM_OPTIONAL([OrangeFS], [yes])],
+      [MPIPMEM_OPTIONAL([OrangeFS], [left out (needs --with-orangefs; a mounted volume does not)])])
 AC_SUBST([ORANGEFS_CPPFLAGS])
 AC_SUBST([ORANGEFS_LIBS])
 ])

@@ -11,10 +11,20 @@ check_LTLIBRARIES += tests/libyield.la
 tests_libyield_la_SOURCES = tests/yield.c
 tests_libyield_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhere -Wl,--as-needed
 
+check_LTLIBRARIES += tests/project/libhaste.la
+tests_project_libhaste_la_SOURCES = tests/project/haste.c
+tests_project_libhaste_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
+
 # `make check TESTS=regex` runs some of the tests.
 check-local:
 	@test -z "$(UNTESTABLE)" || { echo "The tests need these packages: $(UNTESTABLE)"; exit 1; }
 	$(CTEST) --output-on-failure --no-tests=error -j "$$(nproc)" -R '$(or $(TESTS),$(TEST_PATTERN),.)'
+
+# `make soak SOAK_FLAGS=--help` lists its options.
+.PHONY: soak lint-flags
+soak:
+	$(MAKE) $(AM_MAKEFLAGS) check CTEST=true
+	PYTHONPATH=$(abs_srcdir)/tests MPIPMEM_TEST_BUILD=$(abs_builddir) $(PYTHON) -B -m soak $(SOAK_FLAGS)
 
 clean-local:
 	rm -rf Testing

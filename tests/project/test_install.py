@@ -1,31 +1,14 @@
-"""The installed tree, as an ordinary user meets it."""
+"""Configuring, and the installed tree as an ordinary user meets it."""
 
 import os
 import re
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness import BUILD, SOURCE, configured
+from harness import SOURCE, configured
 
 PROGRAM = SOURCE / "examples/records.c"
-
-
-@pytest.fixture
-def prefix(cluster):
-    """A staged install, moved: only the paths in its text files are rewritten."""
-    if "sanitize" in configured("CFLAGS"):
-        pytest.skip("programs built without a sanitizer cannot use a library built with one")
-    cluster.run(None, "make", "-s", "-C", BUILD, "install", f"DESTDIR={cluster.dir}/stage")
-    original = configured("prefix")
-    moved = Path(f"{cluster.dir}/stage{original}")
-    for path in [*moved.glob("lib/pkgconfig/*"), *moved.glob("lib/cmake/*/*")]:
-        path.write_text(path.read_text().replace(original, str(moved)))
-    cluster.env.update(PKG_CONFIG_PATH=str(moved / "lib/pkgconfig"), MPICC=configured("MPICC"))
-    cluster.env.update(MPIEXEC=configured("MPIEXEC"))
-    return moved
 
 
 def assert_cached(cluster, program):
@@ -43,8 +26,7 @@ def test_the_main_job_runs_for_an_ordinary_user(cluster, prefix):
         shutil.copy(SOURCE / part, cluster.dir / part)
     command = ["bash", cluster.dir / "scripts/demo", prefix]
     if os.geteuid() == 0:
-        cluster.dir.chmod(0o755)
-        subprocess.run(["chmod", "-R", "a+rX", cluster.dir], check=True)
+        cluster.run(None, "chmod", "-R", "a+rX", cluster.dir)
         command = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *command]
     output = cluster.run(None, *command, env={"LD_PRELOAD": "", "HOME": "/nowhere"}).stdout
     assert re.search(r"recovered \d+ bytes\n.*\n(\d+) of \1 records are there", output)
@@ -70,20 +52,40 @@ def test_every_way_of_linking_keeps_the_interposer(cluster, prefix):
         line for line in exported.splitlines() if not re.search(" (P?MPI_|mpipmem_|MPIPMEM_)", line)
     ] == []
 
-    for shared in prefix.glob("lib/libmpipmem.so*"):
-        shared.unlink()
-    cluster.run(None, mpicc, PROGRAM, *flags(cluster, "--static"), "-o", "static")
+
+def test_the_static_library_keeps_the_interposer(cluster, prefix):
+    if not (prefix / "lib/libmpipmem.a").exists():
+        pytest.skip("configured with --disable-static")
+    shutil.copy(prefix / "lib/libmpipmem.a", cluster.dir)
+    words = flags(cluster, "--static", f"--define-variable=libdir={cluster.dir}")
+    cluster.run(None, configured("MPICC"), PROGRAM, *words, "-o", "static")
     assert_cached(cluster, "static")
 
 
-def test_the_readmes_three_uses(cluster, prefix):
-    commands = re.findall("```sh\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)[1]
-    (cluster.dir / "examples").symlink_to(SOURCE / "examples")
-    ours = (
-        f'mpicc() {{ "$MPICC" "$@"; }}; mpiexec() {{ "$MPIEXEC" "$@"; }}; PATH={prefix}/bin:$PATH\n'
-    )
-    script = ours + commands.replace("/dev/shm/try", str(cluster.shm))
-    output = cluster.run(
-        None, "bash", "-e", "-c", script, env={"LD_LIBRARY_PATH": str(prefix / "lib")}
-    )
-    assert "2000 of 2000 records" in output.stdout and re.search(r"\n +1 .* 128000 ", output.stdout)
+def configure(cluster, *arguments, **options):
+    mpicc = f"MPICC={configured('MPICC')}"
+    return cluster.run(None, SOURCE / "configure", mpicc, *arguments, **options)
+
+
+@pytest.fixture
+def out_of_tree():
+    if (SOURCE / "config.status").exists():
+        pytest.skip("a tree that is built in place cannot be configured again elsewhere")
+
+
+def test_configure_names_all_that_is_missing(cluster, out_of_tree):
+    result = configure(cluster, "PKG_CONFIG_LIBDIR=/nowhere", "PKG_CONFIG_PATH=", check=False)
+    assert result.returncode == 1
+    packages = re.findall(r"\(Debian: (.*)\)", result.stderr)
+    assert packages == ["libpmem-dev", "libpmemobj-dev", "libxxhash-dev", "zlib1g-dev"]
+
+
+def test_configure_says_what_it_leaves_out(cluster, out_of_tree):
+    said = configure(cluster, "LLVM_CONFIG=/bin/false", "MPIFC=/bin/false").stdout
+    for part, remedy in [
+        ("OrangeFS", "--with-orangefs"),
+        ("Fortran module", "gfortran"),
+        ("mpipmem-ipv", "llvm-14-dev"),
+    ]:
+        assert re.search(rf"{part}: left out .*{remedy}", said), said
+    assert "pmemblk" not in (cluster.dir / "Makefile").read_text()

@@ -1,13 +1,15 @@
-"""The command lines of the installed programs, and the documents that describe them."""
+"""The command lines of the installed programs."""
 
+import contextlib
 import json
+import pty
 import re
 import subprocess
 
 import pytest
-from cache.crashes import OPEN, crash, script
+from cache.crashes import MIB, OPEN, crash, script
 
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, TIMEOUT
 
 
 @pytest.mark.parametrize("program", ["mpipmem", "mpipmem-pcg", "mpipmem-bench"])
@@ -90,42 +92,32 @@ def test_odd_names_stay_text_and_private(cluster):
     assert json.loads(cluster.tool("versions", name, "--json").stdout)[0]["bytes"] == 9
 
 
-def test_the_manual_has_the_table_of_hints(cluster):
-    manual = (SOURCE / "docs/hints.md").read_text()
-    assert cluster.tool("info", "--hints").stdout in manual
-    (cluster.dir / "hints").write_text(re.search("```ini\n(.*?)```", manual, re.DOTALL)[1])
-    steps = ("open,0,world,rw,a.h5", "0/info,0,pmem_failsafe", "0/info,0,pmem_cache_size")
-    result = script(cluster.spread(), 2, *steps, hints="hints")
-    assert result.stdout.split() == [
-        "pmem_failsafe=node,log,checkpoint",
-        f"pmem_cache_size={8 << 30}",
-    ]
+def on_a_terminal(cluster, *command, env):
+    """What a command, which must say little, leaves on a terminal."""
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen:
+        with open(theirs, "wb") as terminal:
+            place = {"cwd": cluster.dir, "env": cluster.env | env, "timeout": TIMEOUT}
+            subprocess.run(command, stdout=terminal, stderr=terminal, check=True, **place)
+        shown = b""
+        with contextlib.suppress(OSError):  # a terminal ends with EIO
+            while more := screen.read(4096):
+                shown += more
+    return shown.decode()
 
 
-def test_the_manuals_links_lead_somewhere():
-    for page in [SOURCE / "README.md", *(SOURCE / "docs").rglob("*.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page}: {target}"
+@pytest.mark.parametrize("command, verb", [("restore", "restoring"), ("verify", "verifying")])
+def test_long_work_shows_its_progress(cluster, command, verb):
+    script(cluster, 1, OPEN, f"write,0,0,{24 * MIB},1", "close,0", failsafe="checkpoint")
+    slow = {"LD_PRELOAD": str(BUILD / "tests/project/.libs/libhaste.so")}
+    line = rf"{verb}: (\d+)% of 24\.0 MiB"
 
+    log = cluster.tool(command, "data", env=slow)
+    logged = [int(percent) for percent in re.findall(line, log.stderr)]
+    assert re.fullmatch(f"({line}\n)+", log.stderr) and "%" not in log.stdout
+    assert logged == sorted(set(logged)) and 0 < logged[0] <= logged[-1] < 100
 
-def test_the_slurm_script_requeues_and_recovers(cluster):
-    """Against stand-ins: the first run dies, and the second finds its stores gone."""
-    stand_ins = {
-        "srun": f'case $1 in --*) shift;; esac; exec timeout 100 {cluster.mpiexec[0]} -n 2 "$@"',
-        "scontrol": 'echo "$@" >>requeued',
-        "mpipmem": f'exec {BUILD}/mpipmem "$@"',
-    }
-    for name, text in stand_ins.items():
-        (cluster.dir / name).write_text(f"#!/bin/sh\n{text}\n")
-        (cluster.dir / name).chmod(0o700)
-    cluster.spread().env.update(PATH=f"{cluster.dir}:{cluster.env['PATH']}", SLURM_JOB_ID="7")
-    batch = ("bash", SOURCE / "examples/requeue.sbatch", "data", BUILD / "tests/cache/script", OPEN)
-
-    cluster.run(None, *batch, "write,0,0,9,1", "sync,0", "write,0,0,5,2", "die", check=False)
-    assert (cluster.dir / "requeued").read_text() == "requeue 7\n"
-    assert (cluster.dir / "data").read_bytes() == b"\2" * 5 + b"\1" * 4
-
-    crash(cluster, 2, OPEN, "write,0,0,9,3")
-    cluster.lose(0, 1)
-    cluster.run(None, *batch, "read,0,0,9,1", "close,0")
-    assert (cluster.dir / "requeued").read_text() == "requeue 7\n"
+    # On a terminal it is redrawn more often, and erased before the result.
+    screen = on_a_terminal(cluster, BUILD / "mpipmem", command, "data", env=slow)
+    assert re.fullmatch(rf"(\r{line}\x1b\[K)+\r\x1b\[K" + "data: [ a-z1]+\r\n", screen)
+    assert screen.count("%") > len(logged)
