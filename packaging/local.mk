@@ -2,7 +2,11 @@ dist_man_MANS += man/mpipmem.7
 
 # The tests take minutes and have run in the tree already, so distcheck runs those that show the
 # tarball to be whole.
-AM_DISTCHECK_CONFIGURE_FLAGS = --without-llvm MPICC='$(MPICC)' CFLAGS=-O0 TEST_PATTERN=^project
+AM_DISTCHECK_CONFIGURE_FLAGS = --without-llvm --disable-fortran --disable-dependency-tracking \
+	MPICC='$(MPICC)' MPIEXEC='$(MPIEXEC)' CFLAGS=-O0 TEST_PATTERN=^project.install
+
+installcheck-local:
+	MPICC='$(MPICC)' MPIEXEC='$(MPIEXEC)' $(srcdir)/scripts/demo '$(prefix)'
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
