@@ -49,7 +49,6 @@ struct esr_step esr_cg_step(const struct esr_cg *cg, double alpha)
                              .x = cg->x,
                              .p = cg->p,
                              .x_next = cg->x,
-                             .p_next = cg->p,
                              .z = stores_z(cg) ? cg->q : cg->r,
                              .scale = cg->scale};
 }

@@ -3,15 +3,22 @@
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
 
 void *esr_alloc(size_t count, size_t size)
 {
     size_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes))
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX - HUGE_PAGE)
         return NULL;
-    void *memory = NULL;
-    if (posix_memalign(&memory, ESR_PAGE, bytes ? bytes : 1) != 0)
+    size_t page = bytes >= HUGE_PAGE / 2 ? HUGE_PAGE : ESR_PAGE;
+    size_t room = (size_t)core_round_up((int64_t)CORE_MAX(bytes, 1), (int64_t)page);
+    void *memory = aligned_alloc(page, room);
+    if (!memory)
         return NULL;
+    if (page == HUGE_PAGE)
+        (void)madvise(memory, room, MADV_HUGEPAGE);
     return memset(memory, 0, bytes);
 }
 

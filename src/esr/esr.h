@@ -24,8 +24,8 @@ enum {
 
 enum { ESR_PAGE = 4096 };
 
-/* Zeroed memory that starts on a page (see store/stream.h), for free(). NULL only if there is none.
- */
+/* Zeroed memory for free(); NULL only if there is none. It starts on a page (see store/stream.h),
+ * and a large array lies in huge pages if the kernel has them. */
 void *esr_alloc(size_t count, size_t size);
 
 /* Rows `first` to `first + count - 1` of a matrix, as the user gives them. */

@@ -73,7 +73,7 @@ static void destroy_state(esr_solver *solver)
 {
     free(solver->lost);
     solver->lost = snapshot(solver);
-    double *const vectors[] = {solver->history.x, solver->history.p, solver->cg.r, solver->cg.q};
+    double *const vectors[] = {solver->history.x, solver->cg.p, solver->cg.r, solver->cg.q};
     for (size_t v = 0; v < CORE_COUNT(vectors); v++)
         for (size_t i = 0; i < solver->system.rows; i++)
             vectors[v][i] = NAN;

@@ -51,16 +51,14 @@ static void flush(struct esr_history *history, const double *slot, size_t first)
 void esr_history_advance(struct esr_history *history, int64_t j, struct esr_step *step)
 {
     double *x_slot = esr_history_x(history, j);
-    double *p_slot = esr_history_p(history, j);
     bool streams = history->vault.streams;
     step->x_next = x_slot ? x_slot : history->x;
-    step->p_next = p_slot ? p_slot : history->p;
     step->stream_x = x_slot && streams;
-    step->stream_p = p_slot && streams;
+    step->p_copy = esr_history_p(history, j);
     esr_vector_advance(step, history->rows);
     size_t streamed = streams ? esr_whole_lines(history->rows) : 0;
     flush(history, x_slot, streamed);
-    flush(history, p_slot, streamed);
+    flush(history, step->p_copy, streamed);
 }
 
 void esr_history_put(struct esr_history *history, double *slot, const double *vector)

@@ -1,5 +1,7 @@
-/* A compute rank's own recent states. The iteration writes the vectors of a state that is kept
- * straight into their slots, and goes on from there, so keeping a state copies nothing. */
+/* A compute rank's own recent states. Keeping one takes no pass of its own: the loop that makes x
+ * and p writes them to their slots. It goes on from x's slot, as x is read once and in order. p is
+ * read many times and in any order, so it stays in memory, and in the caches, and its slot is a
+ * copy. */
 #ifndef ESR_HISTORY_H
 #define ESR_HISTORY_H
 
@@ -10,7 +12,7 @@ struct esr_history {
     size_t rows;
     int64_t period;
     int x_slots, p_slots; /* either may be 0 */
-    double *x, *p;        /* where the vectors of other iterations go */
+    double *x;            /* where x goes in an iteration that has no slot for it */
     struct esr_vault vault;
 };
 
@@ -23,7 +25,7 @@ void esr_history_close(struct esr_history *history, bool drop);
 double *esr_history_x(const struct esr_history *history, int64_t j);
 double *esr_history_p(const struct esr_history *history, int64_t j);
 
-/* Takes the step that makes x(j) and p(j), and leaves in it where they went. */
+/* Takes the step that makes x(j) and p(j), and leaves in it where x went. */
 void esr_history_advance(struct esr_history *history, int64_t j, struct esr_step *step);
 
 /* Writes a whole vector to a slot, which may be NULL. */

@@ -22,13 +22,12 @@ static double relative(const esr_solver *solver, double squared)
     return solver->total.bb > 0 ? sqrt(squared / solver->total.bb) : sqrt(squared);
 }
 
-/* x += alpha p and p = z + beta p, into the places of state `iteration`. */
+/* x += alpha p and p = z + beta p, and both into the slots of state `iteration`. */
 static void advance(esr_solver *solver, double alpha)
 {
     struct esr_step step = esr_cg_step(&solver->cg, alpha);
     esr_history_advance(&solver->history, solver->iteration, &step);
     solver->cg.x = step.x_next;
-    solver->cg.p = step.p_next;
 }
 
 /* Rounding lets r drift from b - A x, so only the latter can end the solve. If that is still too

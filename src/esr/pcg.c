@@ -79,7 +79,7 @@ static void destroy(mpipmem_pcg *pcg)
         free(pcg->report.recovery[i].parts);
     void *const owned[] = {pcg->report.recovery, pcg->world_rank, pcg->user.matrix, pcg->user.rhs,
                            pcg->user.output,     pcg->parts,      pcg->cg.r,        pcg->cg.q,
-                           pcg->history.x,       pcg->history.p,  pcg->lost,        pcg};
+                           pcg->history.x,       pcg->cg.p,  pcg->lost,        pcg};
     for (size_t i = 0; i < CORE_COUNT(owned); i++)
         free(owned[i]);
 }

@@ -24,13 +24,13 @@ static int gather(esr_solver *solver, const struct esr_plan *plan, double *previ
     int part = solver->team.part;
     if (part >= 0 && plan->source[part] == solver->team.rank) {
         memcpy(previous, esr_history_p(history, plan->iteration - 1), bytes);
-        memcpy(history->p, esr_history_p(history, plan->iteration), bytes);
+        memcpy(solver->cg.p, esr_history_p(history, plan->iteration), bytes);
     }
     if (part >= 0 && !plan->missing[part] && !plan->whole)
         memcpy(history->x, esr_history_x(history, plan->iteration), bytes);
     if (!solver->copies)
         return MPI_SUCCESS;
-    return solver->copies_ops->fetch(solver, plan, previous, history->p, history->x);
+    return solver->copies_ops->fetch(solver, plan, previous, solver->cg.p, history->x);
 }
 
 static int restore(esr_solver *solver, const struct esr_plan *plan,
@@ -39,7 +39,6 @@ static int restore(esr_solver *solver, const struct esr_plan *plan,
     bool afresh = plan->iteration == ESR_NO_STATE;
     solver->iteration = afresh ? 0 : plan->iteration;
     solver->cg.x = solver->history.x;
-    solver->cg.p = solver->history.p;
     if (!afresh)
         ESR_TRY(gather(solver, plan, scratch->previous));
     if (solver->team.part < 0)

@@ -130,8 +130,8 @@ static int allocate_vectors(esr_solver *solver)
     solver->cg.r = esr_alloc(rows, sizeof(double));
     solver->cg.q = esr_alloc(rows, sizeof(double));
     solver->history.x = esr_alloc(rows, sizeof(double));
-    solver->history.p = esr_alloc(rows, sizeof(double));
-    bool all = solver->cg.r && solver->cg.q && solver->history.x && solver->history.p;
+    solver->cg.p = esr_alloc(rows, sizeof(double));
+    bool all = solver->cg.r && solver->cg.q && solver->history.x && solver->cg.p;
     return all ? MPI_SUCCESS : core_fail_memory();
 }
 

@@ -79,14 +79,18 @@ ESR_SIMD static void advance(struct esr_step s, size_t n)
         esr_quad x_low, x_high, p_low, p_high;
         next_quads(&s, i, &x_low, &p_low);
         next_quads(&s, i + 4, &x_high, &p_high);
+        write_line(s.p + i, &p_low, &p_high, false);
         write_line(s.x_next + i, &x_low, &x_high, s.stream_x);
-        write_line(s.p_next + i, &p_low, &p_high, s.stream_p);
+        if (s.p_copy)
+            write_line(s.p_copy + i, &p_low, &p_high, true);
     }
     for (; i < n; i++) {
         s.x_next[i] = s.x[i] + s.alpha * s.p[i];
-        s.p_next[i] = (s.scale ? s.scale[i] * s.z[i] : s.z[i]) + s.beta * s.p[i];
+        s.p[i] = (s.scale ? s.scale[i] * s.z[i] : s.z[i]) + s.beta * s.p[i];
+        if (s.p_copy)
+            s.p_copy[i] = s.p[i];
     }
-    if (s.stream_x || s.stream_p)
+    if (s.stream_x || s.p_copy)
         store_stream_end();
 }
 

@@ -13,12 +13,14 @@ double esr_vector_dot(size_t n, const double *u, const double *v);
 void esr_vector_descend(size_t n, double *r, double alpha, const double *q, const double *scale,
                         double sums[2]);
 
-/* One step along p, and the next direction. The results may overwrite x and p. */
+/* One step along p, and the next direction. */
 struct esr_step {
     double alpha, beta;
-    const double *x, *p, *z, *scale;
-    double *x_next, *p_next;
-    bool stream_x, stream_p; /* the result's whole lines go past the caches, to its medium */
+    const double *x, *z, *scale;
+    double *x_next; /* may be x */
+    double *p;
+    double *p_copy; /* or NULL; its whole lines go past the caches, to its medium */
+    bool stream_x;  /* and so do those of x_next */
 };
 
 /* How many of n doubles fill whole cache lines. */
@@ -27,7 +29,7 @@ static inline size_t esr_whole_lines(size_t n)
     return n / 8 * 8;
 }
 
-/* x_next = x + alpha p and p_next = scale z + beta p. */
+/* x_next = x + alpha p and p = p_copy = scale z + beta p. */
 void esr_vector_advance(const struct esr_step *step, size_t n);
 
 #endif
