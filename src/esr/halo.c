@@ -21,17 +21,15 @@ static void find_links(struct esr_halo *halo, const struct esr_summary *parts, i
 /* Counts the rows that each link needs, and lists them once there is room. */
 static void list_rows(struct esr_halo *halo, const int *link_of)
 {
-    const struct esr_csr *border = &halo->system->border;
-    for (int32_t i = 0; i < border->rows; i++) {
-        for (int64_t e = border->start[i]; e < border->start[i + 1]; e++) {
-            int link = link_of[border->column[e]];
-            if (e > border->start[i] && link == link_of[border->column[e - 1]])
-                continue;
-            if (halo->row)
-                halo->row[halo->link[link].row + halo->link[link].rows] =
-                    halo->system->border_row[i];
-            halo->link[link].rows++;
-        }
+    const struct esr_crossing *border = halo->system->border;
+    for (size_t e = 0; e < halo->system->crossings; e++) {
+        int index = link_of[border[e].ghost];
+        if (e > 0 && border[e].row == border[e - 1].row && index == link_of[border[e - 1].ghost])
+            continue;
+        struct esr_link *link = &halo->link[index];
+        if (halo->row)
+            halo->row[link->row + link->rows] = border[e].row;
+        link->rows++;
     }
 }
 

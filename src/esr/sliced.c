@@ -7,7 +7,8 @@
 
 enum {
     LANES = 8,
-    NEIGHBOURS = 256 /* rows are sorted among this many, so that q is written close by */
+    NEIGHBOURS = 256, /* rows are sorted among this many, so that q is written close by */
+    AHEAD = 256       /* entries that are prefetched; the arrays have that many to spare */
 };
 
 enum kind { BAND, NARROW, WIDE };
@@ -105,10 +106,10 @@ static int allocate_entries(struct esr_sliced *matrix)
     size_t columns[] = {[BAND] = 0, [NARROW] = 0, [WIDE] = 0};
     for (size_t s = 0; s < matrix->slices; s++)
         columns[matrix->slice[s].kind] += (size_t)matrix->slice[s].width;
-    matrix->value =
-        esr_alloc((columns[BAND] + columns[NARROW] + columns[WIDE]) * LANES, sizeof(double));
-    matrix->wide = esr_alloc(columns[BAND] + columns[WIDE] * LANES, sizeof(int32_t));
-    matrix->narrow = esr_alloc(columns[NARROW] * LANES, sizeof(uint16_t));
+    size_t all = columns[BAND] + columns[NARROW] + columns[WIDE];
+    matrix->value = esr_alloc(all * LANES + AHEAD, sizeof(double));
+    matrix->wide = esr_alloc(columns[BAND] + columns[WIDE] * LANES + AHEAD, sizeof(int32_t));
+    matrix->narrow = esr_alloc(columns[NARROW] * LANES + AHEAD, sizeof(uint16_t));
     return matrix->value && matrix->wide && matrix->narrow ? MPI_SUCCESS : core_fail_memory();
 }
 
@@ -196,6 +197,7 @@ ESR_INLINE void band_product(const struct esr_sliced *at, const double *p, doubl
     ESR_STORE(q + row + 4, high);
 }
 
+/* The processor's own prefetching falls behind while gathers miss the caches. */
 ESR_INLINE double scattered_product(const struct esr_sliced *at, const double *p, double *q)
 {
     esr_quad low = {0};
@@ -204,11 +206,15 @@ ESR_INLINE double scattered_product(const struct esr_sliced *at, const double *p
     size_t entries = (size_t)at->slice->width * LANES;
     if (at->slice->kind == NARROW) {
         for (size_t e = 0; e < entries; e += LANES) {
+            __builtin_prefetch(at->value + e + AHEAD);
+            __builtin_prefetch(at->narrow + e + AHEAD);
             low += ESR_LOAD(at->value + e) * ESR_GATHER(near, at->narrow + e);
             high += ESR_LOAD(at->value + e + 4) * ESR_GATHER(near, at->narrow + e + 4);
         }
     } else {
         for (size_t e = 0; e < entries; e += LANES) {
+            __builtin_prefetch(at->value + e + AHEAD);
+            __builtin_prefetch(at->wide + e + AHEAD);
             low += ESR_LOAD(at->value + e) * ESR_GATHER(near, at->wide + e);
             high += ESR_LOAD(at->value + e + 4) * ESR_GATHER(near, at->wide + e + 4);
         }

@@ -55,14 +55,11 @@ static int allocate(struct split *split)
         for (int64_t e = rows->start[i]; e < rows->start[i + 1]; e++)
             ++*(is_own(rows, rows->column[e]) ? &own : &others);
     }
-    int32_t border_rows = (int32_t)(others < rows->count ? others : rows->count);
     ESR_TRY(esr_csr_create(&split->block, (int32_t)rows->count, own));
-    ESR_TRY(esr_csr_create(&system->border, border_rows, others));
-    system->border.rows = 0;
-    system->border_row = esr_alloc((size_t)border_rows, sizeof *system->border_row);
+    system->border = esr_alloc((size_t)others, sizeof *system->border);
     split->row = esr_alloc((size_t)longest, sizeof *split->row);
     split->outside = esr_alloc((size_t)others, sizeof *split->outside);
-    return system->border_row && split->row && split->outside ? MPI_SUCCESS : core_fail_memory();
+    return system->border && split->row && split->outside ? MPI_SUCCESS : core_fail_memory();
 }
 
 /* Orders columns, and entries by their columns. */
@@ -117,33 +114,27 @@ static void split_row(struct split *split, int32_t i)
 {
     struct esr_system *system = split->system;
     struct esr_csr *block = &split->block;
-    struct esr_csr *border = &system->border;
     size_t length = tidy_row(split->rows, i, split->row);
     system->summary.digest =
         core_hash(split->row, length * sizeof *split->row, system->summary.digest);
 
     int64_t own = block->start[i];
-    int64_t other = border->start[border->rows];
     for (const struct entry *entry = split->row; entry < split->row + length; entry++) {
         weigh(split, split->rows->first + i, *entry);
         if (is_own(split->rows, entry->column)) {
             block->column[own] = (int32_t)(entry->column - split->rows->first);
             block->value[own++] = entry->value;
         } else {
-            split->outside[other] = entry->column;
-            border->value[other++] = entry->value;
+            split->outside[system->crossings] = entry->column;
+            system->border[system->crossings++] = (struct esr_crossing){i, 0, entry->value};
         }
     }
     block->start[i + 1] = own;
-    if (other > border->start[border->rows]) {
-        system->border_row[border->rows] = i;
-        border->start[++border->rows] = other;
-    }
 }
 
 static int number_ghosts(struct esr_system *system, const int64_t *outside)
 {
-    size_t entries = (size_t)system->border.start[system->border.rows];
+    size_t entries = system->crossings;
     int64_t *ghost = system->ghost = esr_alloc(entries, sizeof *ghost);
     if (!ghost)
         return core_fail_memory();
@@ -158,7 +149,7 @@ static int number_ghosts(struct esr_system *system, const int64_t *outside)
     system->ghosts = (int32_t)ghosts;
     for (size_t e = 0; e < entries; e++) {
         const int64_t *found = bsearch(&outside[e], ghost, ghosts, sizeof *ghost, by_column);
-        system->border.column[e] = (int32_t)(found - ghost);
+        system->border[e].ghost = (int32_t)(found - ghost);
     }
     return MPI_SUCCESS;
 }
@@ -219,9 +210,8 @@ int esr_system_create(struct esr_system *system, const struct esr_rows *rows, co
 void esr_system_free(struct esr_system *system)
 {
     esr_sliced_free(&system->block);
-    esr_csr_free(&system->border);
     esr_precond_free(&system->precond);
-    free(system->border_row);
+    free(system->border);
     free(system->ghost);
     free(system->b);
     free(system->x0);
@@ -231,14 +221,12 @@ void esr_system_free(struct esr_system *system)
 double esr_system_add_border(const struct esr_system *system, const double *ghosts, const double *p,
                              double *q)
 {
-    const struct esr_csr *border = &system->border;
     double dot = 0;
-    for (int32_t i = 0; i < border->rows; i++) {
-        double sum = 0;
-        for (int64_t e = border->start[i]; e < border->start[i + 1]; e++)
-            sum += border->value[e] * ghosts[border->column[e]];
-        q[system->border_row[i]] += sum;
-        dot += p[system->border_row[i]] * sum;
+    for (size_t e = 0; e < system->crossings; e++) {
+        const struct esr_crossing *entry = &system->border[e];
+        double term = entry->value * ghosts[entry->ghost];
+        q[entry->row] += term;
+        dot += p[entry->row] * term;
     }
     return dot;
 }

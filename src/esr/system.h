@@ -17,12 +17,18 @@ struct esr_summary {
     int64_t indefinite;
 };
 
+/* An entry in another part's column. A row has few, so a loop over each row would be mispredicted. */
+struct esr_crossing {
+    int32_t row, ghost; /* indices of a local row, and in `ghost` */
+    double value;
+};
+
 struct esr_system {
     struct esr_summary summary;
     size_t rows;
     struct esr_sliced block; /* the entries in this part's own columns */
-    struct esr_csr border;   /* the others; its columns index `ghost` */
-    int32_t *border_row;     /* which local row each row of `border` is */
+    size_t crossings;
+    struct esr_crossing *border; /* the others, by row and then by column */
     int32_t ghosts;
     int64_t *ghost; /* the other parts' columns that occur here, ascending */
     struct esr_precond precond;
