@@ -6,7 +6,7 @@ libinternal_la_SOURCES += \
 	src/esr/note.c src/esr/note.h src/esr/notice.c src/esr/notice.h \
 	src/esr/options.c src/esr/options.h src/esr/orders.c src/esr/pcg.c \
 	src/esr/plan.c src/esr/plan.h src/esr/precond.c src/esr/precond.h \
-	src/esr/prd.c src/esr/prd.h \
+	src/esr/pool.c src/esr/pool.h src/esr/prd.c src/esr/prd.h \
 	src/esr/problem.c src/esr/problem.h src/esr/rebuild.c src/esr/recover.c src/esr/setup.c \
 	src/esr/simd.h src/esr/sliced.c src/esr/sliced.h src/esr/solve.c src/esr/solver.h \
 	src/esr/system.c src/esr/system.h src/esr/team.c src/esr/team.h src/esr/team_reduce.c \

@@ -168,6 +168,8 @@ void tool_list_row(const char *kind, int64_t unsynced, const char *state, const 
 static int list_store(const struct store *store, struct tour *tour)
 {
     int error = tool_list_files(store);
+    if (!error)
+        error = tool_list_pools(store);
     return error ? error : tool_list_sets(store, tour->options);
 }
 
@@ -193,6 +195,8 @@ static enum tool_exit on_history(struct tour *tour,
 static int verify_store(const struct store *store, struct tour *tour)
 {
     int error = tool_verify_file(store, tour->options, &tour->found);
+    if (!error)
+        error = tool_verify_pools(store, tour->options, &tour->found);
     return error ? error : tool_verify_sets(store, tour->options, &tour->found);
 }
 
@@ -208,7 +212,8 @@ static int prune_store(const struct store *store, struct tour *tour)
 {
     if (!tour->options->target)
         cache_usage_reclaim(store);
-    return tool_prune_sets(store, tour->options, &tour->found);
+    int error = tool_prune_sets(store, tour->options, &tour->found);
+    return error ? error : tool_prune_pools(store, tour->options, &tour->found);
 }
 
 enum tool_exit tool_prune(const struct tool_options *options)
@@ -220,7 +225,8 @@ enum tool_exit tool_prune(const struct tool_options *options)
 
 static int remove_from_store(const struct store *store, struct tour *tour)
 {
-    return tool_remove_sets(store, tour->options, &tour->found);
+    int error = tool_remove_sets(store, tour->options, &tour->found);
+    return error ? error : tool_remove_pools(store, tour->options, &tour->found);
 }
 
 enum tool_exit tool_rm(const struct tool_options *options)

@@ -45,6 +45,12 @@ int tool_remove_sets(const struct store *store, const struct tool_options *optio
  */
 int tool_verify_sets_complete(const struct tool_options *options);
 
+/* pools.c: the same for the solver's libpmemobj pools. */
+int tool_list_pools(const struct store *store);
+int tool_verify_pools(const struct store *store, const struct tool_options *options, int *found);
+int tool_prune_pools(const struct store *store, const struct tool_options *options, int *found);
+int tool_remove_pools(const struct store *store, const struct tool_options *options, int *found);
+
 /* stores.c: commands that go through all stores. All ranks call them. */
 enum tool_exit tool_info(const struct tool_options *options);
 enum tool_exit tool_ls(const struct tool_options *options);

@@ -1,0 +1,164 @@
+#include "esr/pool.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const char DIRECTORY[] = "pools";
+static const char LAYOUT[] = "mpipmem-pcg";
+static const int64_t PATIENCE = 2 * CORE_SECOND;
+
+/* The files of one place, in the order in which they are listed. */
+enum file { POOL, LOCK, DRAFT, FILES };
+static const char *const SUFFIX[FILES] = {[POOL] = "", [LOCK] = ".lock", [DRAFT] = ".new"};
+
+enum { DIGITS = 16 }; /* of the namespace */
+
+static const char *name_of(const char *pool, enum file file, char name[PATH_MAX])
+{
+    (void)snprintf(name, PATH_MAX, "%s%s", pool, SUFFIX[file]);
+    return name;
+}
+
+/* libpmemobj wants a path. This one goes through the directory that was checked. */
+static const char *path_of(const struct esr_pool *pool, enum file file, char path[PATH_MAX])
+{
+    (void)snprintf(path, PATH_MAX, "/proc/self/fd/%d/%s%s", pool->directory->fd, pool->file,
+                   SUFFIX[file]);
+    return path;
+}
+
+static int remove_file(const struct esr_pool *pool, enum file file)
+{
+    char name[PATH_MAX];
+    name_of(pool->file, file, name);
+    return store_has(pool->directory, name) ? store_remove(pool->directory, name) : MPI_SUCCESS;
+}
+
+/* libpmemobj has a lock of its own, but only on a pool that exists, and to test it is to take it. */
+static int take_lock(struct esr_pool *pool)
+{
+    char name[PATH_MAX];
+    name_of(pool->file, LOCK, name);
+    for (int64_t start = core_now();; core_sleep(5 * CORE_MILLISECOND)) {
+        int error = store_lock_take(pool->directory, name, STORE_LOCK_CREATE, &pool->lock);
+        if (error != MPI_ERR_FILE_IN_USE)
+            return error;
+        if (core_now() - start > PATIENCE)
+            return core_fail(error, "the pool %s/%s is in use", pool->directory->path, pool->file);
+    }
+}
+
+int esr_pool_claim(const struct store *store, const struct esr_pool_id *id, struct esr_pool *pool)
+{
+    *pool = (struct esr_pool){0};
+    (void)snprintf(pool->file, sizeof pool->file, "%s.%0*" PRIx64, id->name, DIGITS,
+                   id->namespace_);
+    ESR_TRY(store_open_child(store, DIRECTORY, true, &pool->directory));
+    ESR_TRY(take_lock(pool));
+    return remove_file(pool, DRAFT);
+}
+
+void esr_pool_release(struct esr_pool *pool)
+{
+    if (pool->handle)
+        pmemobj_close(pool->handle);
+    if (pool->lock)
+        CORE_KEEPING_MESSAGE(remove_file(pool, LOCK));
+    store_lock_release(pool->lock);
+    store_close(pool->directory);
+    *pool = (struct esr_pool){0};
+}
+
+int esr_pool_fail(const struct esr_pool *pool, const char *action)
+{
+    return core_fail(MPI_ERR_IO, "cannot %s the pool %s/%s: %s", action, pool->directory->path,
+                     pool->file, pmemobj_errormsg());
+}
+
+int esr_pool_open(struct esr_pool *pool)
+{
+    char path[PATH_MAX];
+    pool->handle = pmemobj_open(path_of(pool, POOL, path), LAYOUT);
+    return pool->handle ? MPI_SUCCESS : esr_pool_fail(pool, "open");
+}
+
+/* A pool whose making was cut short cannot be opened, so it gets its name only when it is whole. */
+int esr_pool_create(struct esr_pool *pool, size_t bytes, size_t root)
+{
+    char draft[PATH_MAX];
+    pool->handle = pmemobj_create(path_of(pool, DRAFT, draft), LAYOUT, bytes, 0600);
+    if (pool->handle && !OID_IS_NULL(pmemobj_root(pool->handle, root)))
+        return store_rename(pool->directory, name_of(pool->file, DRAFT, draft), pool->file);
+    remove_file(pool, DRAFT);
+    return esr_pool_fail(pool, "create");
+}
+
+int esr_pool_check(const struct esr_pool *pool)
+{
+    char path[PATH_MAX];
+    bool sound = pmemobj_check(path_of(pool, POOL, path), LAYOUT) == 1;
+    return sound ? MPI_SUCCESS : esr_pool_fail(pool, "use");
+}
+
+int esr_pool_remove(const struct esr_pool *pool)
+{
+    return remove_file(pool, POOL);
+}
+
+/* ---- Listing ---- */
+
+struct walk {
+    const struct store *store;
+    esr_pool_visitor *visit;
+    void *context;
+    char last[CORE_NAME_MAX]; /* the pool of the last file */
+};
+
+/* Cuts a file's name down to its pool's, and reads that. Returns false if it belongs to none. */
+static bool identify(char *name, struct esr_pool_id *id)
+{
+    char *dot = strrchr(name, '.');
+    if (dot && (strcmp(dot, SUFFIX[LOCK]) == 0 || strcmp(dot, SUFFIX[DRAFT]) == 0)) {
+        *dot = '\0';
+        dot = strrchr(name, '.');
+    }
+    if (!dot || strlen(dot + 1) != DIGITS || strspn(dot + 1, "0123456789abcdef") != DIGITS)
+        return false;
+    (void)snprintf(id->name, sizeof id->name, "%.*s", (int)(dot - name), name);
+    id->namespace_ = strtoull(dot + 1, NULL, 16);
+    return true;
+}
+
+static int visit_file(const struct store *directory, const char *file, void *context)
+{
+    struct walk *walk = context;
+    struct esr_pool_listing listing = {.store = walk->store};
+    char pool[CORE_NAME_MAX];
+    (void)snprintf(pool, sizeof pool, "%s", file);
+    if (!identify(pool, &listing.id) || strcmp(pool, walk->last) == 0)
+        return MPI_SUCCESS;
+    memcpy(walk->last, pool, sizeof pool);
+
+    char name[PATH_MAX];
+    struct stat status;
+    for (enum file each = POOL; each < FILES; each++)
+        if (fstatat(directory->fd, name_of(pool, each, name), &status, AT_SYMLINK_NOFOLLOW) == 0)
+            listing.bytes += status.st_size;
+    listing.whole = store_has(directory, pool);
+    listing.in_use = store_lock_is_held(directory, name_of(pool, LOCK, name));
+    return walk->visit(&listing, walk->context);
+}
+
+int esr_pool_list(const struct store *store, esr_pool_visitor *visit, void *context)
+{
+    struct store *directory = NULL;
+    int error = store_open_child(store, DIRECTORY, false, &directory);
+    if (error != MPI_SUCCESS)
+        return error == MPI_ERR_NO_SUCH_FILE ? MPI_SUCCESS : error;
+    error = store_list(directory, visit_file, &(struct walk){store, visit, context, ""});
+    store_close(directory);
+    return error;
+}
