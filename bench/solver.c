@@ -7,9 +7,10 @@
 #include "core/util.h"
 
 #include <limits.h>
+#include <malloc.h>
 #include <mpipmem.h>
 #include <stdio.h>
-#include <string.h>
+#include <unistd.h>
 
 enum { PAPER_SIDE = 42, PAPER_LAYERS = 100 }; /* 176,400 rows a rank */
 
@@ -26,6 +27,7 @@ static const struct variant PUT = {.name = "prd, by put", .protect = "prd", .tra
 
 struct result {
     double per_iteration, rest, ram_bytes, persistent_bytes;
+    double heap_bytes; /* that this rank's handle holds after the solve */
 };
 
 static void set_number(MPI_Info info, const char *key, int number)
@@ -60,13 +62,19 @@ static double figure(const mpipmem_pcg *pcg, const char *name)
     return value;
 }
 
+static double heap_bytes(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    return (double)(heap.uordblks + heap.hblkhd);
+}
+
 static struct result run(const struct bench *bench, MPI_Comm comm, const struct problem *problem,
                          const struct variant *variant, int iterations)
 {
     MPI_Info info = make_info(bench, variant, iterations);
     mpipmem_pcg *pcg;
     int part, parts;
-    double start = MPI_Wtime();
+    double heap = heap_bytes(), start = MPI_Wtime();
     BENCH_MPI(mpipmem_pcg_create(comm, info, &pcg));
     BENCH_MPI(mpipmem_pcg_part(pcg, &part, &parts));
     if (part >= 0)
@@ -76,7 +84,7 @@ static struct result run(const struct bench *bench, MPI_Comm comm, const struct 
     bench_require(figure(pcg, "iterations") == iterations && figure(pcg, "resumed_at") < 0,
                   "the solver did not take the iterations that were asked for");
     struct result result = {figure(pcg, "seconds_per_iteration"), 0, figure(pcg, "ram_bytes"),
-                            figure(pcg, "persistent_bytes")};
+                            figure(pcg, "persistent_bytes"), heap_bytes() - heap};
     result.rest = MPI_Wtime() - start - iterations * result.per_iteration;
     BENCH_MPI(mpipmem_pcg_free(&pcg));
     MPI_Info_free(&info);
@@ -132,6 +140,15 @@ BENCH_SUITE(solver_large, "solver-large", "persisting every iteration, far beyon
     compare(bench, "Poisson 128", cube(bench, 128, bench->ranks), false, 100);
 }
 
+/* A barrier that spins would take from the other ranks whatever their cores share. */
+static void sleep_until_all_come(void)
+{
+    MPI_Request request;
+    MPI_Ibarrier(MPI_COMM_WORLD, &request);
+    for (int come = 0; MPI_Test(&request, &come, MPI_STATUS_IGNORE), !come;)
+        usleep(1000);
+}
+
 /* The last rank is the PRD rank, or sleeps while the others run unprotected. */
 static void compare_prd(const struct bench *bench, const char *group, struct problem problem,
                         int iterations)
@@ -142,7 +159,7 @@ static void compare_prd(const struct bench *bench, const char *group, struct pro
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
         if (!serves)
             sample_time(bench, group, compute, &problem, &NONE, iterations);
-        MPI_Barrier(MPI_COMM_WORLD);
+        sleep_until_all_come();
         sample_time(bench, group, MPI_COMM_WORLD, &problem, &PRD, iterations);
         sample_time(bench, group, MPI_COMM_WORLD, &problem, &PUT, iterations);
     }
@@ -168,7 +185,7 @@ BENCH_SUITE(solver_prd, "solver-prd", "persisting every iteration on a PRD rank 
     if (!has_two_ranks(bench))
         return;
     compare_prd(bench, "176,400 rows a rank", paper_problem(bench, bench->ranks - 1), 200);
-    compare_prd(bench, "Poisson 128", cube(bench, 128, bench->ranks - 1), 60);
+    compare_prd(bench, "Poisson 128", cube(bench, 128, bench->ranks - 1), 40);
 }
 
 BENCH_SUITE(solver_modes, "solver-modes", "NVM-ESR's back ends, beside in-memory ESR and a disk")
@@ -214,23 +231,28 @@ BENCH_SUITE(solver_footprint, "solver-footprint", "what protection takes, in vec
     }
 }
 
+static void sample_row(const struct bench *bench, const char *name, const struct problem *problem)
+{
+    struct result result = run(bench, MPI_COMM_WORLD, problem, &LOCAL, iterations_of(bench, 20));
+    double rows = (double)problem->n;
+    bench_sample("an iteration", name, "ns/row", 1e9 * result.per_iteration / rows);
+    bench_sample("set-up", name, "ns/row", 1e9 * result.rest / rows);
+    bench_sample("RAM", name, "B/row", result.heap_bytes / (double)problem->rows);
+    bench_sample("persistent", name, "B/row", result.persistent_bytes / rows);
+}
+
 BENCH_SUITE(solver_growth, "solver-growth", "the cost of a row, at ten times the rows")
 {
     static const struct {
         const char *name;
         int64_t side;
     } SIZES[] = {{"Poisson 80", 80}, {"Poisson 172", 172}};
-    for (size_t i = 0; i < CORE_COUNT(SIZES); i++) {
-        struct problem problem = cube(bench, SIZES[i].side, bench->ranks);
-        double rows = (double)problem.n;
-        for (int repeat = 0; repeat < bench->repeats; repeat++) {
-            struct result result =
-                run(bench, MPI_COMM_WORLD, &problem, &LOCAL, iterations_of(bench, 20));
-            bench_sample("an iteration", SIZES[i].name, "ns/row",
-                         1e9 * result.per_iteration / rows);
-            bench_sample("set-up", SIZES[i].name, "ns/row", 1e9 * result.rest / rows);
-            bench_sample("persistent", SIZES[i].name, "B/row", result.persistent_bytes / rows);
-        }
-        problem_free(&problem);
-    }
+    struct problem problems[CORE_COUNT(SIZES)];
+    for (size_t i = 0; i < CORE_COUNT(SIZES); i++)
+        problems[i] = cube(bench, SIZES[i].side, bench->ranks);
+    for (int repeat = 0; repeat < bench->repeats; repeat++)
+        for (size_t i = 0; i < CORE_COUNT(SIZES); i++)
+            sample_row(bench, SIZES[i].name, &problems[i]);
+    for (size_t i = 0; i < CORE_COUNT(SIZES); i++)
+        problem_free(&problems[i]);
 }

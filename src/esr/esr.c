@@ -1,5 +1,7 @@
 #include "esr/esr.h"
 
+#include "store/map.h"
+
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +14,7 @@ void *esr_alloc(size_t count, size_t size)
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX - HUGE_PAGE)
         return NULL;
-    size_t page = bytes >= HUGE_PAGE / 2 ? HUGE_PAGE : ESR_PAGE;
+    size_t page = bytes >= HUGE_PAGE / 2 ? HUGE_PAGE : STORE_PAGE;
     size_t room = (size_t)core_round_up((int64_t)CORE_MAX(bytes, 1), (int64_t)page);
     void *memory = aligned_alloc(page, room);
     if (!memory)
@@ -20,6 +22,13 @@ void *esr_alloc(size_t count, size_t size)
     if (page == HUGE_PAGE)
         (void)madvise(memory, room, MADV_HUGEPAGE);
     return memset(memory, 0, bytes);
+}
+
+bool esr_all_equal(MPI_Comm comm, uint64_t value)
+{
+    uint64_t bits[2] = {value, ~value};
+    PMPI_Allreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BAND, comm);
+    return (bits[0] | bits[1]) == UINT64_MAX;
 }
 
 int esr_csr_create(struct esr_csr *csr, int32_t rows, int64_t entries)

@@ -1,4 +1,4 @@
-/* What every part of the solver shares: outcomes, memory and sparse rows. */
+/* What every part of the solver shares: outcomes, memory, agreement and sparse rows. */
 #ifndef ESR_ESR_H
 #define ESR_ESR_H
 
@@ -22,11 +22,12 @@ enum {
             return esr_outcome;                                                                    \
     } while (0)
 
-enum { ESR_PAGE = 4096 };
-
 /* Zeroed memory for free(); NULL only if there is none. It starts on a page (see store/stream.h),
  * and a large array lies in huge pages if the kernel has them. */
 void *esr_alloc(size_t count, size_t size);
+
+/* Collective, and blocking: whether all ranks give the same value. */
+bool esr_all_equal(MPI_Comm comm, uint64_t value);
 
 /* Rows `first` to `first + count - 1` of a matrix, as the user gives them. */
 struct esr_rows {

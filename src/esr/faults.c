@@ -10,13 +10,6 @@
 
 enum { X, R, Z, P, VECTORS };
 
-const char *esr_prospect(const esr_solver *solver)
-{
-    return solver->options.protect >= ESR_PROTECT_LOCAL
-               ? "running the same command again resumes the solve"
-               : "nothing was persisted, so a new run starts from the beginning";
-}
-
 /* A fault names a part, or the spare that holds it. */
 static bool strikes(const esr_solver *solver, const struct esr_faults *faults, int i, int part)
 {

@@ -1,5 +1,9 @@
 #include "esr/mesh.h"
 
+#include "core/job.h"
+#include "esr/esr.h"
+#include "esr/notice.h"
+
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -12,10 +16,6 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "core/job.h"
-#include "esr/esr.h"
-#include "esr/notice.h"
 
 enum {
     CONNECT_S = 30,
@@ -104,7 +104,7 @@ static void tune(int link)
         {IPPROTO_TCP, TCP_KEEPINTVL, PROBE_S},
         {IPPROTO_TCP, TCP_USER_TIMEOUT, SILENCE_S * 1000},
     };
-    for (size_t i = 0; i < sizeof options / sizeof *options; i++)
+    for (size_t i = 0; i < CORE_COUNT(options); i++)
         setsockopt(link, options[i][0], options[i][1], &options[i][2], sizeof(int));
 }
 
@@ -155,9 +155,7 @@ static int accept_link(const struct mesh *mesh)
 
 static int make_links(struct mesh *mesh)
 {
-    uint64_t bits[2] = {network(), ~network()};
-    PMPI_Allreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BAND, mesh->comm);
-    bool one_network = (bits[0] | bits[1]) == UINT64_MAX;
+    bool one_network = esr_all_equal(mesh->comm, network());
     struct address own = {0};
     ESR_TRY(core_agree(mesh->comm, start_listening(mesh, &own, one_network)));
     PMPI_Allgather(&own, sizeof own, MPI_BYTE, mesh->address, sizeof own, MPI_BYTE, mesh->comm);

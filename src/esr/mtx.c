@@ -1,13 +1,13 @@
 /* Matrix Market files. Every rank reads the whole file and keeps its own rows. Memory grows with
  * the entries that are really there, never with what the header claims. */
+#include "esr/mtx_text.h"
+#include "esr/problem.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <mpi.h>
 #include <stdlib.h>
 #include <strings.h>
-
-#include "esr/mtx_text.h"
-#include "esr/problem.h"
 
 /* The two triangles of a general matrix may differ by this much of the row's largest entry. */
 static const double ROUNDING = 1e-12;
@@ -30,7 +30,7 @@ struct entry {
 
 struct entries {
     struct entry *at;
-    size_t count, room;
+    size_t count;
 };
 
 static bool is(const char *word, const char *keyword)
@@ -158,14 +158,10 @@ static bool is_own(const struct esr_block *block, int64_t row)
 
 static int keep(struct entries *entries, struct entry entry)
 {
-    if (entries->count == entries->room) {
-        size_t room = 2 * entries->room + 1024;
-        struct entry *grown = realloc(entries->at, room * sizeof *grown);
-        if (!grown)
-            return core_fail_memory();
-        entries->at = grown;
-        entries->room = room;
-    }
+    struct entry *grown = core_grow(entries->at, entries->count, sizeof *grown);
+    if (!grown)
+        return core_fail_memory();
+    entries->at = grown;
     entries->at[entries->count++] = entry;
     return MPI_SUCCESS;
 }

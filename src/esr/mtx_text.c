@@ -88,7 +88,7 @@ int esr_text_open(struct esr_text *text, const char *path)
 
     if (holds(text, 0, "\357\273\277")) /* a byte order mark */
         text->next += 3;
-    for (size_t i = 0; i < sizeof OTHER_FORMATS / sizeof *OTHER_FORMATS && *text->next != '%'; i++)
+    for (size_t i = 0; i < CORE_COUNT(OTHER_FORMATS) && *text->next != '%'; i++)
         if (holds(text, OTHER_FORMATS[i].offset, OTHER_FORMATS[i].magic))
             return esr_text_refuse(text, "%s", OTHER_FORMATS[i].cause);
     return MPI_SUCCESS;
@@ -101,8 +101,7 @@ void esr_text_close(struct esr_text *text)
     free(text->buffer);
 }
 
-/* Cuts off the next line, which ends in LF, CRLF, CR or the end of the file. NULL after the last.
- */
+/* Cuts off the next line, which ends in LF, CRLF, CR or with the file. NULL after the last. */
 static int next_line(struct esr_text *text, char **line)
 {
     if (!text->drained && text->end - text->next < ESR_TEXT_LONGEST_LINE + 2)

@@ -2,9 +2,9 @@
 #ifndef ESR_MTX_TEXT_H
 #define ESR_MTX_TEXT_H
 
-#include <zlib.h>
-
 #include "esr/esr.h"
+
+#include <zlib.h>
 
 enum { ESR_TEXT_LONGEST_LINE = 65536, ESR_TEXT_WORDS = 6 };
 
@@ -32,7 +32,6 @@ int esr_text_whole(struct esr_text *text, int index, int64_t *number);
 int esr_text_real(struct esr_text *text, int index, double *number);
 
 /* Records "FILE:LINE: cause" and returns MPI_ERR_ARG. */
-int esr_text_refuse(struct esr_text *text, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+int esr_text_refuse(struct esr_text *text, const char *format, ...) CORE_PRINTF(2, 3);
 
 #endif

@@ -8,6 +8,7 @@
 #define ESR_NOTE_H
 
 #include "esr/esr.h"
+#include "store/map.h"
 #include "store/record.h"
 
 enum { ESR_MARKS = 3, ESR_NO_STATE = -1, ESR_NO_SLOT = -1 };
@@ -76,7 +77,7 @@ int esr_p_slot(int64_t j, int64_t period);
 /* The doubles from one slot to the next: whole pages. */
 static inline size_t esr_slot_stride(int64_t rows)
 {
-    return (size_t)core_round_up(rows, ESR_PAGE / sizeof(double));
+    return (size_t)core_round_up(rows, STORE_PAGE / sizeof(double));
 }
 
 #endif

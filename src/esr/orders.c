@@ -1,3 +1,4 @@
+/* How the leader directs the ranks that hold no part. */
 #include "esr/copies.h"
 
 int esr_order(esr_solver *solver, int rank, enum esr_order_kind kind)

@@ -34,11 +34,8 @@ static int read_options(mpipmem_pcg *pcg, MPI_Comm comm, MPI_Info info)
     ESR_TRY(core_hints_refuse(comm, esr_options_read(&pcg->options, info, size, rank == 0)));
     ESR_TRY(core_hints_load(comm, CORE_STATE, pcg->options.name, info, &pcg->hints));
 
-    uint64_t hash = core_hash(&pcg->options, sizeof pcg->options, 0);
-    uint64_t bits[2] = {hash, ~hash};
-    PMPI_Allreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BAND, comm);
     int error = MPI_SUCCESS;
-    if ((bits[0] | bits[1]) != UINT64_MAX)
+    if (!esr_all_equal(comm, core_hash(&pcg->options, sizeof pcg->options, 0)))
         error = core_fail(MPI_ERR_INFO_VALUE, "the solver's options differ between ranks");
     if (pcg->hints.version != CORE_VERSION_LATEST && pcg->hints.version != CORE_VERSION_NONE)
         error = core_fail(MPI_ERR_INFO_VALUE, "the solver takes pmem_version latest or none");
@@ -79,7 +76,7 @@ static void destroy(mpipmem_pcg *pcg)
         free(pcg->report.recovery[i].parts);
     void *const owned[] = {pcg->report.recovery, pcg->world_rank, pcg->user.matrix, pcg->user.rhs,
                            pcg->user.output,     pcg->parts,      pcg->cg.r,        pcg->cg.q,
-                           pcg->history.x,       pcg->cg.p,  pcg->lost,        pcg};
+                           pcg->history.x,       pcg->cg.p,       pcg->lost,        pcg};
     for (size_t i = 0; i < CORE_COUNT(owned); i++)
         free(owned[i]);
 }

@@ -15,7 +15,7 @@ void esr_block_place(struct esr_block *block, int64_t n, int part, int parts)
 {
     int64_t longer = n % parts;
     block->n = n;
-    block->first = n / parts * part + (part < longer ? part : longer);
+    block->first = n / parts * part + CORE_MIN(part, longer);
     block->count = n / parts + (part < longer);
 }
 

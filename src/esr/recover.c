@@ -70,8 +70,8 @@ static int protect(esr_solver *solver, const double *previous)
 static int append_recovery(struct esr_report *report, struct esr_recovery recovery,
                            const bool *bereft, int parts)
 {
-    size_t count = (size_t)report->recoveries + 1;
-    struct esr_recovery *grown = realloc(report->recovery, count * sizeof *grown);
+    struct esr_recovery *grown =
+        core_grow(report->recovery, (size_t)report->recoveries, sizeof *grown);
     if (!grown)
         return core_fail_memory();
     report->recovery = grown;

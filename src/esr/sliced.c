@@ -1,9 +1,9 @@
 #include "esr/sliced.h"
 
+#include "esr/simd.h"
+
 #include <mpi.h>
 #include <stdlib.h>
-
-#include "esr/simd.h"
 
 enum {
     LANES = 8,
@@ -62,8 +62,8 @@ static struct esr_slice plan_scattered(const struct esr_csr *csr, const int32_t 
     for (int lane = 0; lane < lanes && row_length(csr, rows[lane]) > 0; lane++) {
         int32_t low = csr->column[csr->start[rows[lane]]];
         int32_t high = csr->column[csr->start[rows[lane] + 1] - 1];
-        lowest = low < lowest ? low : lowest;
-        highest = high > highest ? high : highest;
+        lowest = CORE_MIN(lowest, low);
+        highest = CORE_MAX(highest, high);
     }
     return (struct esr_slice){.width = row_length(csr, rows[0]),
                               .origin = lowest,
@@ -86,7 +86,7 @@ static int plan_neighbours(struct esr_sliced *matrix, const struct esr_csr *csr,
 {
     int count = 0;
     for (int32_t row = first; row < end;) {
-        int lanes = end - row < LANES ? end - row : LANES;
+        int lanes = CORE_MIN(end - row, LANES);
         int32_t width = lanes == LANES ? merge_band(csr, row, NULL, NULL) : -1;
         if (width >= 0)
             matrix->slice[matrix->slices++] = (struct esr_slice){width, row, BAND, LANES};
@@ -97,7 +97,7 @@ static int plan_neighbours(struct esr_sliced *matrix, const struct esr_csr *csr,
     }
     for (int at = 0; at < count; at += LANES)
         matrix->slice[matrix->slices++] =
-            plan_scattered(csr, rows + at, count - at < LANES ? count - at : LANES);
+            plan_scattered(csr, rows + at, CORE_MIN(count - at, LANES));
     return count;
 }
 
@@ -158,7 +158,7 @@ int esr_sliced_create(struct esr_sliced *matrix, const struct esr_csr *csr)
 
     int32_t *rows = matrix->row;
     for (int32_t first = 0, end; first < csr->rows; first = end) {
-        end = csr->rows - first < NEIGHBOURS ? csr->rows : first + NEIGHBOURS;
+        end = first + CORE_MIN(csr->rows - first, NEIGHBOURS);
         rows += plan_neighbours(matrix, csr, first, end, rows);
     }
     ESR_TRY(allocate_entries(matrix));

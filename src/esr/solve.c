@@ -19,6 +19,13 @@ int esr_agree_on_trouble(esr_solver *solver)
     return esr_agree(&solver->team, solver->trouble);
 }
 
+const char *esr_prospect(const esr_solver *solver)
+{
+    return solver->options.protect >= ESR_PROTECT_LOCAL
+               ? "running the same command again resumes the solve"
+               : "nothing was persisted, so a new run starts from the beginning";
+}
+
 /* Gives every rank the leader's results, and the sums of what protection takes. */
 static int share_report(esr_solver *solver)
 {
@@ -108,11 +115,9 @@ int esr_solve(esr_solver *solver)
         error = persevere(solver);
     if (error == ESR_BROKEN)
         solver->team.broken = true;
-    char message[CORE_MESSAGE_MAX];
-    (void)snprintf(message, sizeof message, "%s", core_message());
-    close_protection(solver, error);
+    CORE_KEEPING_MESSAGE(close_protection(solver, error));
     if (error == ESR_BROKEN)
         return core_fail(MPI_ERR_INTERN, "rank %d has lost touch with the others; %s",
                          solver->team.rank, esr_prospect(solver));
-    return core_fail(error, "%s", message);
+    return error;
 }

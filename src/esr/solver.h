@@ -97,6 +97,9 @@ void esr_trouble(esr_solver *solver, int error);
 /* Over all living ranks: the first trouble that any has. */
 int esr_agree_on_trouble(esr_solver *solver);
 
+/* What a new run of a failed solve will do. */
+const char *esr_prospect(const esr_solver *solver);
+
 /* ---- setup.c ---- */
 
 /* Collective: loads and checks the problem, and opens what protects it. */
@@ -143,10 +146,12 @@ int esr_build_first(esr_solver *solver);
 int esr_rebuild(esr_solver *solver, double beta, const bool *missing,
                 const struct esr_scratch *scratch);
 
-/* ---- files.c ---- */
+/* ---- load.c ---- */
 
 /* The loader of mpipmem_pcg_use_file and _use_poisson. It keeps what goes wrong as trouble. */
 mpipmem_pcg_loader esr_load;
+
+/* ---- output.c ---- */
 
 /* On the leader: refuses an output that it will not be able to write. */
 int esr_check_output(const char *path);
@@ -167,13 +172,9 @@ void esr_die(const esr_solver *solver, int64_t iteration);
  * there was none, or an earlier state was rebuilt. */
 int esr_measure_deviation(esr_solver *solver, double *deviation);
 
-/* What a new run of a failed solve will do. */
-const char *esr_prospect(const esr_solver *solver);
-
 /* ---- orders.c ---- */
 
-/* Spares and PRD ranks do not iterate. They do what the holder of part 0, the leader, tells them.
- */
+/* Spares and PRD ranks do not iterate. They obey the leader, who holds part 0. */
 enum esr_order_kind {
     ESR_ORDER_KEEP,    /* to PRD ranks: p(iteration) is on its way */
     ESR_ORDER_DIE,     /* for the option `kill` */

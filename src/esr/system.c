@@ -50,8 +50,7 @@ static int allocate(struct split *split)
     int64_t others = 0;
     int64_t longest = 0;
     for (int64_t i = 0; i < rows->count; i++) {
-        if (rows->start[i + 1] - rows->start[i] > longest)
-            longest = rows->start[i + 1] - rows->start[i];
+        longest = CORE_MAX(longest, rows->start[i + 1] - rows->start[i]);
         for (int64_t e = rows->start[i]; e < rows->start[i + 1]; e++)
             ++*(is_own(rows, rows->column[e]) ? &own : &others);
     }
@@ -96,8 +95,7 @@ static void weigh(struct split *split, int64_t i, struct entry entry)
 {
     struct esr_summary *summary = &split->system->summary;
     int64_t j = entry.column;
-    if (j > summary->last_column)
-        summary->last_column = j;
+    summary->last_column = CORE_MAX(summary->last_column, j);
     if (i == j)
         return;
     uint64_t low = (uint64_t)CORE_MIN(i, j);

@@ -17,7 +17,8 @@ struct esr_summary {
     int64_t indefinite;
 };
 
-/* An entry in another part's column. A row has few, so a loop over each row would be mispredicted. */
+/* An entry in another part's column. A row has few, so a loop over each row would be mispredicted.
+ */
 struct esr_crossing {
     int32_t row, ghost; /* indices of a local row, and in `ghost` */
     double value;

@@ -7,10 +7,10 @@
 #ifndef ESR_TEAM_H
 #define ESR_TEAM_H
 
-#include <mpi.h>
-
 #include "core/job.h"
 #include "esr/watch.h"
+
+#include <mpi.h>
 
 /* Between two ranks, the messages of a channel arrive in order. */
 enum esr_channel { ESR_REDUCE, ESR_HALO, ESR_COPY, ESR_ORDER, ESR_REPLY, ESR_CHANNELS };

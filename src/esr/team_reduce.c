@@ -1,9 +1,9 @@
 /* Reductions by recursive doubling. MPI's own need a communicator of exactly the ranks that take
  * part, and making one after a death can hang if another follows. */
+#include "esr/team.h"
+
 #include <stdio.h>
 #include <string.h>
-
-#include "esr/team.h"
 
 /* Sends `data` to member `to` and folds in that of member `from`. Either may be -1. */
 static int trade(struct esr_team *team, const struct esr_group *group, int to, int from, void *data,
@@ -58,7 +58,7 @@ static void keep_larger(void *into, const void *from, size_t bytes)
     int64_t *mine = into;
     const int64_t *theirs = from;
     for (size_t i = 0; i < bytes / sizeof *mine; i++)
-        mine[i] = theirs[i] > mine[i] ? theirs[i] : mine[i];
+        mine[i] = CORE_MAX(mine[i], theirs[i]);
 }
 
 int esr_most(struct esr_team *team, int64_t *values, size_t count)

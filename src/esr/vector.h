@@ -1,6 +1,5 @@
 /* The solver's loops over local vectors, fused so that an iteration reads each of them few times.
- * Where there is a `scale`, the preconditioned residual is scale[i] * z[i], or z[i] if it is NULL.
- */
+ * The preconditioned residual is scale[i] * z[i], or z[i] if `scale` is NULL. */
 #ifndef ESR_VECTOR_H
 #define ESR_VECTOR_H
 

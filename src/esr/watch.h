@@ -3,9 +3,9 @@
 #ifndef ESR_WATCH_H
 #define ESR_WATCH_H
 
-#include <mpi.h>
-
 #include "esr/esr.h"
+
+#include <mpi.h>
 
 struct esr_watch;
 

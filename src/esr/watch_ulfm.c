@@ -21,7 +21,7 @@ static void mark(struct esr_watch *watch, int most)
     int count = 0;
     PMPIX_Comm_get_failed(watch->comm, &failed);
     PMPI_Group_size(failed, &count);
-    count = count < most ? count : most;
+    count = CORE_MIN(count, most);
     if (count != watch->deaths) {
         MPI_Group all;
         PMPI_Comm_group(watch->comm, &all);

@@ -1,15 +1,15 @@
 /* Deaths as this rank's warden reports them (see notice.h). The links between wardens are made
  * once, by the first solve, and serve the whole process. */
+#include "core/job.h"
+#include "esr/mesh.h"
+#include "esr/notice.h"
+#include "esr/watch.h"
+
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "core/job.h"
-#include "esr/mesh.h"
-#include "esr/notice.h"
-#include "esr/watch.h"
 
 #define GONE UINT64_MAX /* stands for a dead rank's vote */
 

@@ -15,7 +15,7 @@ struct esr_window {
 };
 
 /* Where the slots begin, in bytes. */
-enum { ESR_WINDOW_SLOTS = 4096 };
+enum { ESR_WINDOW_SLOTS = STORE_PAGE };
 
 /* Collective; sets the error handler of `comm`. `bytes` of slots count on the first rank only. */
 int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, size_t bytes,

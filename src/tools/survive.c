@@ -3,6 +3,10 @@
  * The launcher would end the job when a rank dies, so it is told nothing. The warden tells the
  * other wardens instead (esr/notice.h), and stays until all ranks have ended. So it knows whether
  * anybody finished the job, and its exit status says so. */
+#include "core/error.h"
+#include "esr/notice.h"
+#include "tools/tool.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -15,9 +19,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#include "esr/notice.h"
-#include "tools/tool.h"
 
 enum { SIGNALS, CHILD, FIRST_LINK, MOST_SOCKETS = FIRST_LINK + ESR_MOST_LINKS };
 enum { FAREWELL_MS = 10000 };
@@ -169,10 +170,9 @@ static int conclude(struct warden *warden, const char *program)
     if (warden->doomed && status == 0)
         status = 1;
     if (own_end && killed && status != 0)
-        (void)fprintf(stderr,
-                      "mpipmem: %s was killed by signal %d, and the job could not go on without "
-                      "it. Run it again to resume from what it has persisted.\n",
-                      program, WTERMSIG(warden->status));
+        core_warn("%s was killed by signal %d, and the job could not go on without it. Run it "
+                  "again to resume from what it has persisted.",
+                  program, WTERMSIG(warden->status));
     take_leave(warden);
     if (warden->ranks && !warden->doomed)
         tell_launcher("cmd=finalize\n");
@@ -197,8 +197,8 @@ static void start_rank(char **argv, int socket, pid_t parent, const sigset_t *ma
     if (getppid() != parent)
         _exit(1);
     execvp(argv[0], argv);
-    (void)fprintf(stderr, "mpipmem: cannot run %s: %s\n", argv[0], strerror(errno));
-    _exit(2);
+    core_warn("cannot run %s: %s", argv[0], strerror(errno));
+    _exit(TOOL_USAGE);
 }
 
 int tool_survive(char **argv)
@@ -221,15 +221,11 @@ int tool_survive(char **argv)
     pid_t self = getpid();
     warden.socket[SIGNALS] = (struct pollfd){signalfd(-1, &signals, SFD_CLOEXEC), POLLIN, 0};
     if (warden.socket[SIGNALS].fd < 0 ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) {
-        perror("mpipmem: --survive");
-        return 1;
-    }
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
+        return tool_report(core_fail_errno(errno, "--survive cannot watch a rank"));
     warden.child = fork();
-    if (warden.child < 0) {
-        perror("mpipmem: --survive");
-        return 1;
-    }
+    if (warden.child < 0)
+        return tool_report(core_fail_errno(errno, "--survive cannot start a rank"));
     if (warden.child == 0)
         start_rank(argv, pair[1], self, &before);
     close(pair[1]);

@@ -1,45 +1,14 @@
-/* The ready-made problems, and the file of the solution. */
-#include "esr/problem.h"
+/* The file of the solution. */
 #include "esr/solver.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum { PIECE = 8192 }; /* rows that the leader takes at a time */
-
-static int load_block(esr_solver *solver, const struct esr_block *block)
-{
-    double *b = esr_alloc((size_t)block->count, sizeof *b);
-    if (!b)
-        return core_fail_memory();
-    int error = solver->user.rhs ? esr_mtx_vector(solver->user.rhs, block, b) : MPI_SUCCESS;
-    for (int64_t i = 0; !solver->user.rhs && i < block->count; i++)
-        for (int64_t e = block->start[i]; e < block->start[i + 1]; e++)
-            b[i] += block->value[e];
-    if (error == MPI_SUCCESS)
-        error = mpipmem_pcg_set_rows(solver, block->first, block->count, block->start,
-                                     block->column, block->value, b, NULL);
-    free(b);
-    return error;
-}
-
-int esr_load(esr_solver *solver, int part, int parts, void *context)
-{
-    (void)context;
-    struct esr_block block;
-    int error = solver->user.matrix ? esr_mtx_matrix(solver->user.matrix, part, parts, &block)
-                                    : esr_poisson(solver->user.side, part, parts, &block);
-    if (error == MPI_SUCCESS)
-        error = load_block(solver, &block);
-    esr_trouble(solver, error);
-    esr_block_free(&block);
-    return error;
-}
 
 /* A regular file is written under another name and then renamed, so that it is whole or absent.
  * Links, devices and pipes are written through. */
