@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ROUNDS = 3 };
-
 static void *allocate(size_t count, size_t size)
 {
     void *memory = malloc(count * size);
@@ -30,26 +28,20 @@ static double uniform(uint64_t index)
     return (double)(mix(index + 1) >> 11) / 0x1p53;
 }
 
-/* One way of computing a result. `state` is NULL for the baseline. No two rounds are one problem.
- */
-typedef void variant(void *problem, mpipmem_state *state, int round);
+/* Calls a routine, and returns its time over that of the same work in ordinary memory. Each `call`
+ * is for another problem. */
+typedef double contest(void *problem, mpipmem_state *state, int call);
 
 /* A first call also makes the routine's memory; a later one finds it there. */
-static void compare(const struct bench *bench, const char *group, variant *run, void *problem)
+static void compare(const struct bench *bench, const char *group, contest *run, void *problem)
 {
-    static const char *const names[ROUNDS] = {"unprotected", "first call", "later call"};
     MPI_Info info = bench_info(bench, false);
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
-        double seconds[ROUNDS];
         mpipmem_state *state;
         BENCH_MPI(mpipmem_state_open(MPI_COMM_WORLD, "algorithm", info, &state));
-        for (int round = 0; round < ROUNDS; round++) {
-            double start = bench_start();
-            run(problem, round ? state : NULL, round);
-            seconds[round] = bench_stop(start);
-            /* Each is compared with the baseline just before it, since a machine's speed drifts. */
-            bench_sample(group, names[round], "%", 100 * seconds[round] / seconds[0]);
-        }
+        bench_sample(group, "unprotected", "%", 100);
+        bench_sample(group, "first call", "%", 100 * run(problem, state, 0));
+        bench_sample(group, "later call", "%", 100 * run(problem, state, 1));
         BENCH_MPI(mpipmem_state_drop(&state));
     }
     MPI_Info_free(&info);
@@ -57,16 +49,23 @@ static void compare(const struct bench *bench, const char *group, variant *run, 
 
 /* ---- CG ---- */
 
+enum { HISTORY = 4, TURN = 2 /* steps */ };
+
 /* Each rank has a symmetric block of its own, with `bands` entries in every row. */
 struct system {
     int rows, bands, iterations;
     int *columns;
-    double *values, *b, *x, *r, *p, *q;
+    double *values, *b, *solution;
+    /* The baseline. Its step 0 finds the first residual, and each later one is an iteration. */
+    double *x, *r, *p, *q, rho, seconds;
+    int steps;
+    int routine_steps;
 };
 
-static void multiply(void *context, const double *x, double *y)
+/* Not inlined, so that both solvers run the same code. */
+__attribute__((noinline)) static void multiply(const struct system *system, const double *x,
+                                               double *y)
 {
-    const struct system *system = context;
     const int *column = system->columns;
     const double *value = system->values;
     for (int i = 0; i < system->rows; i++) {
@@ -91,46 +90,66 @@ static double dot(const double *x, const double *y, int n)
     return total(sum);
 }
 
-static void plain_cg(struct system *system)
+static void start_plain(struct system *system)
+{
+    multiply(system, system->x, system->q);
+    for (int i = 0; i < system->rows; i++)
+        system->p[i] = system->r[i] = system->b[i] - system->q[i];
+    system->rho = dot(system->r, system->r, system->rows);
+}
+
+static void iterate_plain(struct system *system)
 {
     double *x = system->x, *r = system->r, *p = system->p, *q = system->q;
     int n = system->rows;
-    mpipmem_cg_multiply *volatile product = multiply; /* the same code for both */
-    product(system, x, q);
-    for (int i = 0; i < n; i++)
-        p[i] = r[i] = system->b[i] - q[i];
-    double rho = dot(r, r, n);
-    for (int iteration = 0; iteration < system->iterations; iteration++) {
-        product(system, p, q);
-        double alpha = rho / dot(p, q, n), sum = 0;
-        for (int i = 0; i < n; i++) {
-            r[i] -= alpha * q[i];
-            sum += r[i] * r[i];
-        }
-        double next = total(sum), beta = next / rho;
-        for (int i = 0; i < n; i++) {
-            x[i] += alpha * p[i];
-            p[i] = r[i] + beta * p[i];
-        }
-        rho = next;
+    multiply(system, p, q);
+    double alpha = system->rho / dot(p, q, n), sum = 0;
+    for (int i = 0; i < n; i++) {
+        r[i] -= alpha * q[i];
+        sum += r[i] * r[i];
     }
+    double next = total(sum), beta = next / system->rho;
+    for (int i = 0; i < n; i++) {
+        x[i] += alpha * p[i];
+        p[i] = r[i] + beta * p[i];
+    }
+    system->rho = next;
 }
 
-static void run_cg(void *problem, mpipmem_state *state, int round)
+/* The baseline takes short turns inside the routine's call, since the machine's speed drifts by
+ * more than the cost. Both give way just before a multiplication, which empties the caches anyway. */
+static void take_turns(void *context, const double *x, double *y)
+{
+    struct system *system = context;
+    if (system->routine_steps++ % TURN == 0) {
+        double start = MPI_Wtime();
+        for (int i = 0; i < TURN && system->steps <= system->iterations; i++)
+            (system->steps++ ? iterate_plain : start_plain)(system);
+        system->seconds += MPI_Wtime() - start;
+    }
+    multiply(system, x, y);
+}
+
+static double run_cg(void *problem, mpipmem_state *state, int call)
 {
     struct system *system = problem;
     mpipmem_progress progress;
     for (int i = 0; i < system->rows; i++) {
-        system->b[i] = uniform(3 * i + round);
-        system->x[i] = 0;
+        system->b[i] = uniform(2 * i + call);
+        system->x[i] = system->solution[i] = 0;
     }
-    if (!state) {
-        plain_cg(system);
-        return;
-    }
-    BENCH_MPI(mpipmem_cg(state, multiply, system, system->rows, system->b, system->x, 0,
-                         system->iterations, 4, &progress));
+    system->steps = system->routine_steps = 0;
+    system->seconds = 0;
+    double start = bench_start();
+    BENCH_MPI(mpipmem_cg(state, take_turns, system, system->rows, system->b, system->solution, 0,
+                         system->iterations, HISTORY, &progress));
+    double seconds = bench_stop(start) - system->seconds;
     bench_require(progress.kept == 0 && progress.done == system->iterations, "a whole solve");
+    double off = 0;
+    for (int i = 0; i < system->rows; i++)
+        off += (system->x[i] - system->solution[i]) * (system->x[i] - system->solution[i]);
+    bench_require(total(off) <= 1e-12 * dot(system->x, system->x, system->rows), "equal solutions");
+    return seconds / system->seconds;
 }
 
 static void compare_cg(const struct bench *bench, int rows, int bands, int iterations)
@@ -138,12 +157,13 @@ static void compare_cg(const struct bench *bench, int rows, int bands, int itera
     struct system system = {.rows = rows, .bands = bands, .iterations = iterations};
     system.columns = allocate((size_t)rows * bands, sizeof(int));
     system.values = allocate((size_t)rows * bands, sizeof(double));
-    double *vectors = allocate(5 * (size_t)rows, sizeof *vectors);
+    double *vectors = allocate(6 * (size_t)rows, sizeof *vectors);
     system.b = vectors;
     system.x = system.b + rows;
     system.r = system.x + rows;
     system.p = system.r + rows;
     system.q = system.p + rows;
+    system.solution = system.q + rows;
     for (int i = 0; i < rows; i++) {
         for (int band = 0; band < bands; band++) {
             int offset = band ? (int)(mix((band + 1) / 2) % rows) : 0;
@@ -208,20 +228,21 @@ tiled_kernel(void *adds, size_t m, size_t n, size_t k, const double *a, size_t l
     }
 }
 
-static void run_matmul(void *problem, mpipmem_state *state, int round)
+static double run_matmul(void *problem, mpipmem_state *state, int call)
 {
     struct product *job = problem;
     size_t n = job->n, k = job->k;
-    job->a[0] = round;
-    if (state) {
-        BENCH_MPI(mpipmem_matmul(state, tiled_kernel, NULL, job->m, n, k, job->a, job->b, job->c,
-                                 job->width, NULL));
-        return;
-    }
+    job->a[0] = call;
+    double start = bench_start();
     for (size_t l = 0; l < k; l += job->width)
         for (size_t i = 0; i < job->m; i += PANEL_ROWS)
             tiled_kernel(l ? job : NULL, PANEL_ROWS, n, job->width, job->a + i * k + l, k,
                          job->b + l * n, n, job->c + i * n, n);
+    double unprotected = bench_stop(start);
+    start = bench_start();
+    BENCH_MPI(mpipmem_matmul(state, tiled_kernel, NULL, job->m, n, k, job->a, job->b, job->c,
+                             job->width, NULL));
+    return bench_stop(start) / unprotected;
 }
 
 static void compare_matmul(const struct bench *bench, size_t width)

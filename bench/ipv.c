@@ -8,21 +8,63 @@
 #include <string.h>
 
 #ifdef HAVE_LLVM
-static void compare(const struct bench *bench, const char *group, bench_ipv_loop *loop, int size)
+/* A turn has two iterations, which is the period of a loop that swaps its arrays. */
+enum { TURN = 2, WARM_UP_TURNS = 2, TURNS = 20, QUICK_TURNS = 3 };
+
+/* The two ways take short turns, so that both meet the machine in the same moods. */
+static struct race {
+    const struct bench_ipv_loop *loop;
+    int size, iterations; /* that the transformed loop has begun */
+    struct bench_ipv_twin twin;
+    double resumed_at, transformed_seconds, twin_seconds;
+} race;
+
+static void open_twin(void)
 {
-    int iterations = bench->quick ? 7 : 25;
+    struct bench_ipv_twin *twin = &race.twin;
+    BENCH_MPI(mpipmem_state_open(MPI_COMM_WORLD, "twin", MPI_INFO_NULL, &twin->state));
+    BENCH_MPI(mpipmem_state_add(twin->state, "scalars", &twin->scalars, sizeof twin->scalars));
+    race.loop->add_pairs(twin, race.size);
+}
+
+/* The signal comes from raise, so this may call anything. */
+static void before_iteration(int signal_number)
+{
+    (void)signal_number;
+    int iteration = race.iterations++;
+    if (iteration % TURN != 0)
+        return;
+    double paused_at = MPI_Wtime();
+    if (!race.twin.state)
+        open_twin();
+    for (int i = 0; i < TURN; i++) {
+        race.loop->step(&race.twin, race.size);
+        race.twin.scalars.done++;
+        BENCH_MPI(mpipmem_state_commit(race.twin.state));
+    }
+    double now = MPI_Wtime();
+    if (iteration > WARM_UP_TURNS * TURN) {
+        race.transformed_seconds += paused_at - race.resumed_at;
+        race.twin_seconds += now - paused_at;
+    }
+    race.resumed_at = now;
+}
+
+static void compare(const struct bench *bench, const struct bench_ipv_loop *loop)
+{
+    int turns = WARM_UP_TURNS + 1 + (bench->quick ? QUICK_TURNS : TURNS);
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
-        struct bench_ipv_result results[2];
-        for (int turn = 0; turn < 2; turn++) {
-            enum bench_ipv_way way = (repeat + turn) % 2; /* neither always goes first */
-            results[way] = loop(way, size, iterations);
-        }
-        struct bench_ipv_result twin = results[BENCH_IPV_BY_HAND];
-        struct bench_ipv_result transformed = results[BENCH_IPV_TRANSFORMED];
-        bench_require(twin.checksum == transformed.checksum, "the twins' results to be equal");
-        /* Each is compared with its own twin, since a machine's speed drifts. */
-        bench_sample(group, "by hand", "%", 100);
-        bench_sample(group, "mpipmem-ipv", "%", 100 * transformed.seconds / twin.seconds);
+        race = (struct race){.loop = loop, .size = bench->quick ? loop->quick_size : loop->size};
+        loop->prepare(race.size);
+        if (repeat % 2) /* neither always gets its memory first */
+            open_twin();
+        double checksum = loop->run_transformed(race.size, turns * TURN);
+        bench_require(checksum == loop->checksum(race.twin.old[0], race.size),
+                      "the twins' results to be equal");
+        BENCH_MPI(mpipmem_state_drop(&race.twin.state));
+        bench_sample(loop->name, "by hand", "%", 100);
+        bench_sample(loop->name, "mpipmem-ipv", "%",
+                     100 * race.transformed_seconds / race.twin_seconds);
     }
 }
 
@@ -39,9 +81,12 @@ BENCH_SUITE(ipv, "ipv", "an iteration of transformed loops, and of their hand-ve
 {
     char *path = exchange_variable("MPIPMEM_PATH", bench->store);
     char *flush = exchange_variable("MPIPMEM_FLUSH", "cpu");
-    compare(bench, "7-point stencil, swapped", bench_ipv_cube, bench->quick ? 20 : 200);
-    compare(bench, "5-point stencil, updated", bench_ipv_plate, bench->quick ? 100 : 2048);
-    compare(bench, "cg", bench_ipv_cg, bench->quick ? 1000 : 1 << 20);
+    struct sigaction before;
+    sigaction(BENCH_IPV_SIGNAL, &(struct sigaction){.sa_handler = before_iteration}, &before);
+    compare(bench, &bench_ipv_cube);
+    compare(bench, &bench_ipv_plate);
+    compare(bench, &bench_ipv_cg);
+    sigaction(BENCH_IPV_SIGNAL, &before, NULL);
     free(exchange_variable("MPIPMEM_PATH", path));
     free(exchange_variable("MPIPMEM_FLUSH", flush));
     free(path);

@@ -1,9 +1,8 @@
 #include "ipv_loops.h"
 
-#include <mpipmem.h>
 #include <string.h>
 
-enum { WARM_UP = 4, BANDS = 7, MAX_ROWS = 1 << 20, MAX_CELLS = 202 * 202 * 202 };
+enum { BANDS = 7, MAX_ROWS = 1 << 20, MAX_CELLS = 202 * 202 * 202 };
 
 /* Static, since mpipmem-bench is not linked to have its allocations recorded. */
 static double first[MAX_CELLS], second[MAX_CELLS];
@@ -25,32 +24,14 @@ static double dot(const double *u, const double *v, long count)
     return sum;
 }
 
-/* The times at which the first timed iteration, and the last iteration, began. */
-struct clock {
-    double first, last;
-};
-
-static void tick(struct clock *clock, int iteration)
-{
-    clock->last = MPI_Wtime();
-    if (iteration == WARM_UP)
-        clock->first = clock->last;
-}
-
-static struct bench_ipv_result result(struct clock clock, int iterations, const double *u,
-                                      long count)
-{
-    return (struct bench_ipv_result){(clock.last - clock.first) / (iterations - 1 - WARM_UP),
-                                     dot(u, u, count)};
-}
-
 /* Makes a pair that starts with these contents in both versions. */
-static void start_pair(mpipmem_state *state, const char *key, const double *from, long count,
-                       double **old, double **new)
+static void add_pair(struct bench_ipv_twin *twin, int number, const char *key, const double *from,
+                     long count)
 {
-    mpipmem_state_alloc_pair(state, key, count * sizeof *from, old, new);
-    memcpy(*old, from, count * sizeof *from);
-    memcpy(*new, from, count * sizeof *from);
+    size_t bytes = count * sizeof *from;
+    mpipmem_state_alloc_pair(twin->state, key, bytes, &twin->old[number], &twin->new[number]);
+    memcpy(twin->old[number], from, bytes);
+    memcpy(twin->new[number], from, bytes);
 }
 
 /* The ranks form a ring, each with `layers` layers between two ghost layers. */
@@ -81,40 +62,52 @@ static void sweep_cube(const double *u, double *v, int n)
             }
 }
 
-struct bench_ipv_result bench_ipv_cube(enum bench_ipv_way way, int n, int iterations)
+static int cube_cells(int n)
 {
-    int layer = (n + 2) * (n + 2), cells = layer * (n + 2), done = 0;
-    double *u = first, *v = second;
-    struct clock clock = {0};
-    fill(u, cells);
-    fill(v, cells);
-    if (way == BENCH_IPV_TRANSFORMED) {
-#pragma mpipmem persist(u [0:cells], v [0:cells])
-        for (; done < iterations; done++) {
-            tick(&clock, done);
-            exchange(u, n, layer);
-            sweep_cube(u, v, n);
-            double *last = u;
-            u = v;
-            v = last;
-        }
-        return result(clock, iterations, u + layer, n * layer);
-    }
-    mpipmem_state *state;
-    double *old, *new;
-    mpipmem_state_open(MPI_COMM_WORLD, "cube", MPI_INFO_NULL, &state);
-    mpipmem_state_add(state, "done", &done, sizeof done);
-    start_pair(state, "u", u, cells, &old, &new);
-    while (done < iterations) {
-        tick(&clock, done++);
-        exchange(old, n, layer);
-        sweep_cube(old, new, n);
-        mpipmem_state_commit(state);
-    }
-    struct bench_ipv_result found = result(clock, iterations, old + layer, n * layer);
-    mpipmem_state_drop(&state);
-    return found;
+    return (n + 2) * (n + 2) * (n + 2);
 }
+
+static void prepare_cube(int n)
+{
+    fill(first, cube_cells(n));
+    fill(second, cube_cells(n));
+}
+
+static double sum_cube(const double *u, int n)
+{
+    int layer = (n + 2) * (n + 2);
+    return dot(u + layer, u + layer, n * layer);
+}
+
+static double run_cube(int n, int iterations)
+{
+    int layer = (n + 2) * (n + 2);
+    double *u = first, *v = second;
+#pragma mpipmem persist(u [0:layer * (n + 2)], v [0:layer * (n + 2)])
+    for (int done = 0; done < iterations; done++) {
+        (void)raise(BENCH_IPV_SIGNAL);
+        exchange(u, n, layer);
+        sweep_cube(u, v, n);
+        double *last = u;
+        u = v;
+        v = last;
+    }
+    return sum_cube(u, n);
+}
+
+static void add_cube(struct bench_ipv_twin *twin, int n)
+{
+    add_pair(twin, 0, "u", first, cube_cells(n));
+}
+
+static void step_cube(struct bench_ipv_twin *twin, int n)
+{
+    exchange(twin->old[0], n, (n + 2) * (n + 2));
+    sweep_cube(twin->old[0], twin->new[0], n);
+}
+
+const struct bench_ipv_loop bench_ipv_cube = {
+    "7-point stencil, swapped", 200, 20, prepare_cube, run_cube, add_cube, step_cube, sum_cube};
 
 /* ---- A 5-point stencil that finds the change, and then adds it ---- */
 
@@ -131,35 +124,41 @@ static void relax_plate(const double *u, double *updated, double *change, int n)
             updated[i * row + j] = u[i * row + j] + 0.2 * change[i * row + j];
 }
 
-struct bench_ipv_result bench_ipv_plate(enum bench_ipv_way way, int n, int iterations)
+static void prepare_plate(int n)
 {
-    int row = n + 2, cells = row * row, done = 0;
-    struct clock clock = {0};
-    fill(first, cells);
-    if (way == BENCH_IPV_TRANSFORMED) {
-#pragma mpipmem persist(first [0:cells])
-        for (; done < iterations; done++) {
-            tick(&clock, done);
-            exchange(first, n, row);
-            relax_plate(first, first, second, n);
-        }
-        return result(clock, iterations, first + row, n * row);
-    }
-    mpipmem_state *state;
-    double *old, *new;
-    mpipmem_state_open(MPI_COMM_WORLD, "plate", MPI_INFO_NULL, &state);
-    mpipmem_state_add(state, "done", &done, sizeof done);
-    start_pair(state, "u", first, cells, &old, &new);
-    while (done < iterations) {
-        tick(&clock, done++);
-        exchange(old, n, row);
-        relax_plate(old, new, second, n);
-        mpipmem_state_commit(state);
-    }
-    struct bench_ipv_result found = result(clock, iterations, old + row, n * row);
-    mpipmem_state_drop(&state);
-    return found;
+    fill(first, (n + 2) * (n + 2));
 }
+
+static double sum_plate(const double *u, int n)
+{
+    return dot(u + n + 2, u + n + 2, n * (n + 2));
+}
+
+static double run_plate(int n, int iterations)
+{
+    int row = n + 2;
+#pragma mpipmem persist(first [0:row * row])
+    for (int done = 0; done < iterations; done++) {
+        (void)raise(BENCH_IPV_SIGNAL);
+        exchange(first, n, row);
+        relax_plate(first, first, second, n);
+    }
+    return sum_plate(first, n);
+}
+
+static void add_plate(struct bench_ipv_twin *twin, int n)
+{
+    add_pair(twin, 0, "u", first, (n + 2) * (n + 2));
+}
+
+static void step_plate(struct bench_ipv_twin *twin, int n)
+{
+    exchange(twin->old[0], n, n + 2);
+    relax_plate(twin->old[0], twin->new[0], second, n);
+}
+
+const struct bench_ipv_loop bench_ipv_plate = {
+    "5-point stencil, updated", 2048, 100, prepare_plate, run_plate, add_plate, step_plate, sum_plate};
 
 /* ---- CG, on one block of compressed rows for each rank ---- */
 
@@ -179,7 +178,7 @@ struct vectors {
     double *x, *r, *p;
 };
 
-static double step_cg(struct vectors old, struct vectors new, int n, double rho)
+static double iterate_cg(struct vectors old, struct vectors new, int n, double rho)
 {
     for (int i = 0; i < n; i++) {
         double sum = 0;
@@ -198,40 +197,43 @@ static double step_cg(struct vectors old, struct vectors new, int n, double rho)
     return next;
 }
 
-struct bench_ipv_result bench_ipv_cg(enum bench_ipv_way way, int n, int iterations)
+static void prepare_cg(int n)
 {
-    int done = 0;
-    struct clock clock = {0};
-    struct vectors old = {x, r, p}, new;
     make_matrix(n);
     memset(x, 0, sizeof x);
     fill(p, n);
     fill(r, n);
-    double rho = dot(r, r, n);
-    if (way == BENCH_IPV_TRANSFORMED) {
-#pragma mpipmem persist(x [0:MAX_ROWS], r [0:MAX_ROWS], p [0:MAX_ROWS])
-        for (; done < iterations; done++) {
-            tick(&clock, done);
-            rho = step_cg((struct vectors){x, r, p}, (struct vectors){x, r, p}, n, rho);
-        }
-        return result(clock, iterations, x, n);
-    }
-    mpipmem_state *state;
-    struct {
-        double rho;
-        long done;
-    } scalars = {rho, 0};
-    mpipmem_state_open(MPI_COMM_WORLD, "cg", MPI_INFO_NULL, &state);
-    mpipmem_state_add(state, "scalars", &scalars, sizeof scalars);
-    start_pair(state, "x", x, MAX_ROWS, &old.x, &new.x);
-    start_pair(state, "r", r, MAX_ROWS, &old.r, &new.r);
-    start_pair(state, "p", p, MAX_ROWS, &old.p, &new.p);
-    while (scalars.done < iterations) {
-        tick(&clock, (int)scalars.done++);
-        scalars.rho = step_cg(old, new, n, scalars.rho);
-        mpipmem_state_commit(state);
-    }
-    struct bench_ipv_result found = result(clock, iterations, old.x, n);
-    mpipmem_state_drop(&state);
-    return found;
 }
+
+static double sum_cg(const double *u, int n)
+{
+    return dot(u, u, n);
+}
+
+static double run_cg(int n, int iterations)
+{
+    double rho = dot(r, r, n);
+#pragma mpipmem persist(x [0:MAX_ROWS], r [0:MAX_ROWS], p [0:MAX_ROWS])
+    for (int done = 0; done < iterations; done++) {
+        (void)raise(BENCH_IPV_SIGNAL);
+        rho = iterate_cg((struct vectors){x, r, p}, (struct vectors){x, r, p}, n, rho);
+    }
+    return sum_cg(x, n);
+}
+
+static void add_cg(struct bench_ipv_twin *twin, int n)
+{
+    add_pair(twin, 0, "x", x, MAX_ROWS);
+    add_pair(twin, 1, "r", r, MAX_ROWS);
+    add_pair(twin, 2, "p", p, MAX_ROWS);
+    twin->scalars.rho = dot(r, r, n);
+}
+
+static void step_cg(struct bench_ipv_twin *twin, int n)
+{
+    struct vectors old = {twin->old[0], twin->old[1], twin->old[2]};
+    struct vectors new = {twin->new[0], twin->new[1], twin->new[2]};
+    twin->scalars.rho = iterate_cg(old, new, n, twin->scalars.rho);
+}
+
+const struct bench_ipv_loop bench_ipv_cg = {"cg", MAX_ROWS, 1000, prepare_cg, run_cg, add_cg, step_cg, sum_cg};

@@ -70,10 +70,11 @@ static double sum(const struct cg *cg, double mine)
 
 static double dot(const struct cg *cg, const double *x, const double *y)
 {
+    /* With this call after the loop, GCC sums in memory, which takes three times as long. */
+    note_loop(cg, (const double *[]){x, y}, 2);
     double mine = 0;
     for (size_t i = 0; i < cg->rows; i++)
         mine += x[i] * y[i];
-    note_loop(cg, (const double *[]){x, y}, 2);
     return sum(cg, mine);
 }
 
