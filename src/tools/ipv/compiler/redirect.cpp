@@ -109,14 +109,24 @@ std::vector<Value *> askRuntime(const Plan &plan, Value *space, Analyses &analys
     return shifts;
 }
 
+// Shifts the pointer that an address is computed from, which the optimizer can then do once for a
+// whole nest. It would not see that u + index[i] + shift is (u + shift) + index[i].
+Value *shifted(IRBuilder<> &builder, Value *address, Value *shift)
+{
+    if (isa<GetElementPtrInst>(address) || isa<BitCastInst>(address)) {
+        Instruction *copy = cast<Instruction>(address)->clone();
+        copy->setOperand(0, shifted(builder, copy->getOperand(0), shift));
+        return builder.Insert(copy);
+    }
+    Value *bytes = builder.CreatePointerCast(address, builder.getInt8PtrTy());
+    return builder.CreatePointerCast(builder.CreateGEP(builder.getInt8Ty(), bytes, shift),
+                                     address->getType());
+}
+
 void shiftOperand(Instruction &instruction, unsigned operand, Value *shift)
 {
     IRBuilder<> builder(&instruction);
-    Value *address = instruction.getOperand(operand);
-    Value *bytes = builder.CreatePointerCast(address, builder.getInt8PtrTy());
-    instruction.setOperand(
-        operand, builder.CreatePointerCast(builder.CreateGEP(builder.getInt8Ty(), bytes, shift),
-                                           address->getType()));
+    instruction.setOperand(operand, shifted(builder, instruction.getOperand(operand), shift));
 }
 
 // Adds a copy of a nest, which runs in its place if `condition` holds.

@@ -83,7 +83,7 @@ static void list_runs(struct ipv_ranges *out, int64_t from, const struct shape *
     int64_t row = shape->depth > 0 ? shape->count[0] : 1;
     out->count = 0;
     for (int64_t listed = 0; listed < shape->runs; listed += row) {
-        ipv_ranges_append_evenly(out, from, shape->run, shape->stride[0], row);
+        ipv_ranges_append(out, (struct ipv_comb){from, shape->run, shape->stride[0], row});
         for (int d = 1; d < shape->depth; d++) {
             from += shape->stride[d];
             if (++index[d] < shape->count[d])
@@ -108,12 +108,10 @@ static void upper_bound(struct ipv_ranges *out, const struct ipv_use *use)
 {
     struct shape shape;
     if (use->is_regular && find_shape(use, use->access->bytes, &shape) &&
-        !is_large(use->array, shape.run * shape.runs)) {
+        !is_large(use->array, shape.run * shape.runs))
         list_runs(out, use->hull.from, &shape);
-    } else {
-        out->count = 0;
-        ipv_ranges_append(out, use->hull.from, use->hull.to);
-    }
+    else
+        ipv_ranges_assign(out, use->hull.from, use->hull.to);
 }
 
 static bool is_certain_write(const struct ipv_use *use)
@@ -213,8 +211,8 @@ static void copy(char *to, const char *from, struct ipv_range range)
 
 static void copy_set(char *to, const char *from, const struct ipv_ranges *set)
 {
-    for (size_t i = 0; i < set->count; i++)
-        copy(to, from, set->at[i]);
+    for (struct ipv_runs runs = {.set = set}; ipv_runs_next(&runs);)
+        copy(to, from, runs.run);
 }
 
 /* Whether a slot's reads can all use the consistent version, and gain by it. */
@@ -397,8 +395,7 @@ void ipv_array_begin(struct ipv_array *array, char *consistent, char *working)
         array->stale = array->fresh;
         array->fresh = spare;
     } else if (working != array->working || consistent != array->consistent) {
-        array->stale.count = 0;
-        ipv_ranges_append(&array->stale, 0, array->bytes);
+        ipv_ranges_assign(&array->stale, 0, array->bytes);
     }
     array->fresh.count = 0;
     array->seen.count = 0;

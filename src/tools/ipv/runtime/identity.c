@@ -49,7 +49,7 @@ static void hash_object(struct walk *walk, uintptr_t address, bool is_linked)
     if (!ipv_object_find(address, &object))
         return;
     int64_t start = (int64_t)(uintptr_t)object.start;
-    const struct ipv_ranges extent = {&(struct ipv_range){start, start + object.bytes}, 1, 0};
+    const struct ipv_ranges extent = {&(struct ipv_comb){start, object.bytes, 0, 1}, 1, 0};
     hash_word(walk, (uint64_t)((int64_t)address - start));
     if (ipv_ranges_meet(&walk->visited, &extent))
         return;

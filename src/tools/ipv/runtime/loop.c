@@ -186,15 +186,20 @@ void mpipmem_ipv_start(struct ipv_loop *loop)
     ipv_kernels_serve(loop);
 }
 
+static void persist(const struct ipv_loop *loop, const char *version, struct ipv_range range)
+{
+    check(loop, mpipmem_state_persist(loop->state, version + range.from,
+                                      (size_t)(range.to - range.from)));
+}
+
 /* The consistent version serves again. Only its ghost cells are not yet durable. */
 static void hold(const struct ipv_loop *loop, const struct ipv_array *array)
 {
-    const struct ipv_range *ghosts = array->ghosts.at;
-    size_t count = array->ghosts.count;
-    size_t step = count > MAX_PERSISTS ? count : 1;
-    for (size_t i = 0; i < count; i += step)
-        check(loop, mpipmem_state_persist(loop->state, array->consistent + ghosts[i].from,
-                                          (size_t)(ghosts[i + step - 1].to - ghosts[i].from)));
+    if (ipv_ranges_runs(&array->ghosts) > MAX_PERSISTS)
+        persist(loop, array->consistent, ipv_ranges_hull(&array->ghosts));
+    else
+        for (struct ipv_runs runs = {.set = &array->ghosts}; ipv_runs_next(&runs);)
+            persist(loop, array->consistent, runs.run);
     check(loop, mpipmem_state_hold_pair(loop->state, array->key));
 }
 

@@ -5,43 +5,79 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The replacement for the part of a set that an operation changes. */
-static struct ipv_ranges patch;
-
-void ipv_ranges_append(struct ipv_ranges *set, int64_t from, int64_t to)
+static struct ipv_comb one_run(int64_t from, int64_t to)
 {
-    if (from >= to)
-        return;
-    if (set->count > 0 && from <= set->at[set->count - 1].to) {
-        if (to > set->at[set->count - 1].to)
-            set->at[set->count - 1].to = to;
-        return;
+    return (struct ipv_comb){from, to - from, 0, 1};
+}
+
+static int64_t last_run_of(const struct ipv_comb *comb)
+{
+    return comb->from + (comb->count - 1) * comb->stride;
+}
+
+static int64_t end_of(const struct ipv_comb *comb)
+{
+    return last_run_of(comb) + comb->bytes;
+}
+
+/* ---- Building ---- */
+
+/* Adds a comb that starts after a gap, as more runs of the last one if it goes on in step. */
+static void push(struct ipv_ranges *set, struct ipv_comb comb)
+{
+    if (set->count > 0) {
+        struct ipv_comb *last = &set->at[set->count - 1];
+        int64_t stride = comb.from - last_run_of(last);
+        if (last->bytes == comb.bytes && (last->count == 1 || last->stride == stride) &&
+            (comb.count == 1 || comb.stride == stride)) {
+            last->stride = stride;
+            last->count += comb.count;
+            return;
+        }
     }
-    if (!set->at || set->count == set->capacity)
-        set->at = ipv_reserve(set->at, &set->capacity, set->count + 1, sizeof *set->at);
-    set->at[set->count++] = (struct ipv_range){from, to};
+    set->at = ipv_reserve(set->at, &set->capacity, set->count + 1, sizeof *set->at);
+    set->at[set->count++] = comb;
 }
 
-void ipv_ranges_append_evenly(struct ipv_ranges *set, int64_t from, int64_t bytes, int64_t stride,
-                              int64_t count)
+void ipv_ranges_append(struct ipv_ranges *set, struct ipv_comb comb)
 {
-    ipv_ranges_append(set, from, from + bytes);
-    set->at = ipv_reserve(set->at, &set->capacity, set->count + (size_t)count, sizeof *set->at);
-    struct ipv_range *next = set->at + set->count;
-    for (int64_t i = 1; i < count; i++)
-        *next++ = (struct ipv_range){from + i * stride, from + i * stride + bytes};
-    set->count += (size_t)count - 1;
+    if (set->count > 0 && end_of(&set->at[set->count - 1]) == comb.from) {
+        /* The two runs that touch become one. */
+        struct ipv_comb *last = &set->at[set->count - 1];
+        struct ipv_comb joined = one_run(last_run_of(last), comb.from + comb.bytes);
+        set->count -= --last->count == 0;
+        push(set, joined);
+        comb.from += comb.stride;
+        comb.count--;
+    }
+    if (comb.count > 0)
+        push(set, comb);
 }
 
-/* The first range, from `first` on, that ends after `offset`. */
+void ipv_ranges_assign(struct ipv_ranges *set, int64_t from, int64_t to)
+{
+    set->count = 0;
+    if (from < to)
+        push(set, one_run(from, to));
+}
+
+void ipv_ranges_free(struct ipv_ranges *set)
+{
+    free(set->at);
+    *set = (struct ipv_ranges){0};
+}
+
+/* ---- Walking two sets side by side ---- */
+
+/* The first comb, from `first` on, that ends after `offset`. It is often near. */
 static size_t seek(const struct ipv_ranges *set, size_t first, int64_t offset)
 {
     size_t last = set->count;
-    if (first + 1 < last && set->at[first + 1].to > offset)
+    if (first + 1 < last && end_of(&set->at[first + 1]) > offset)
         last = first + 1;
     while (first < last) {
         size_t middle = first + (last - first) / 2;
-        if (set->at[middle].to > offset)
+        if (end_of(&set->at[middle]) > offset)
             last = middle;
         else
             first = middle + 1;
@@ -49,9 +85,104 @@ static size_t seek(const struct ipv_ranges *set, size_t first, int64_t offset)
     return first;
 }
 
-/* Puts `patch` in place of the ranges [first, last). */
-static void splice(struct ipv_ranges *set, size_t first, size_t last)
+/* The number of a comb's runs that end by `offset`. */
+static int64_t runs_before(const struct ipv_comb *comb, int64_t offset)
 {
+    if (offset < comb->from + comb->bytes)
+        return 0;
+    if (offset >= end_of(comb))
+        return comb->count;
+    return (offset - comb->from - comb->bytes) / comb->stride + 1;
+}
+
+/* The next bytes of a set, from `offset` on. They start at INT64_MAX if there are none. */
+static struct ipv_comb ahead(const struct ipv_ranges *set, size_t *index, int64_t offset)
+{
+    *index = seek(set, *index, offset);
+    if (*index == set->count)
+        return one_run(INT64_MAX, INT64_MAX);
+    struct ipv_comb comb = set->at[*index];
+    int64_t passed = runs_before(&comb, offset);
+    comb.from += passed * comb.stride;
+    comb.count -= passed;
+    return comb.from < offset ? one_run(offset, comb.from + comb.bytes) : comb;
+}
+
+/* The start of a comb, up to `limit`. */
+static struct ipv_comb clip(struct ipv_comb comb, int64_t limit)
+{
+    comb.count = runs_before(&comb, limit);
+    return comb.count > 0 ? comb : one_run(comb.from, limit);
+}
+
+/* How two combs that start together go on together. */
+static struct ipv_comb common_start(struct ipv_comb a, struct ipv_comb b)
+{
+    if (a.bytes == b.bytes && a.stride == b.stride)
+        return a.count < b.count ? a : b;
+    return one_run(a.from, a.from + (a.bytes < b.bytes ? a.bytes : b.bytes));
+}
+
+enum { ONLY_A = 1, ONLY_B = 2, BOTH = 4 };
+
+struct walk {
+    const struct ipv_ranges *a, *b;
+    int wanted; /* which bytes */
+    size_t in_a, in_b;
+    int64_t offset;
+};
+
+static struct walk start_walk(const struct ipv_ranges *a, const struct ipv_ranges *b, int wanted)
+{
+    return (struct walk){a, b, wanted, 0, 0, INT64_MIN};
+}
+
+static bool next_piece(struct walk *walk, struct ipv_comb *piece)
+{
+    while (walk->offset < INT64_MAX) {
+        struct ipv_comb a = ahead(walk->a, &walk->in_a, walk->offset);
+        struct ipv_comb b = ahead(walk->b, &walk->in_b, walk->offset);
+        if (a.from == b.from) {
+            *piece = common_start(a, b);
+            walk->offset = end_of(piece);
+            if (piece->bytes > 0 && (walk->wanted & BOTH))
+                return true;
+            continue;
+        }
+        bool is_a = a.from < b.from;
+        walk->offset = is_a ? b.from : a.from;
+        if (walk->wanted & (is_a ? ONLY_A : ONLY_B)) {
+            *piece = clip(is_a ? a : b, walk->offset);
+            walk->offset = end_of(piece);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void collect(struct ipv_ranges *out, struct walk walk)
+{
+    out->count = 0;
+    for (struct ipv_comb piece; next_piece(&walk, &piece);)
+        ipv_ranges_append(out, piece);
+}
+
+/* ---- Operations ---- */
+
+/* Keeps the `wanted` bytes, in the part of `set` that reaches the hull of `other`. */
+static void update(struct ipv_ranges *set, const struct ipv_ranges *other, int wanted)
+{
+    static struct ipv_ranges patch;
+    if (other->count == 0)
+        return;
+    set->at = ipv_reserve(set->at, &set->capacity, set->count, sizeof *set->at);
+    struct ipv_range hull = ipv_ranges_hull(other);
+    size_t first = seek(set, 0, hull.from - 1);
+    size_t last = seek(set, first, hull.to);
+    last += last < set->count && set->at[last].from <= hull.to;
+    collect(&patch,
+            start_walk(&(struct ipv_ranges){set->at + first, last - first, 0}, other, wanted));
+
     size_t tail = set->count - last;
     set->count = first + patch.count + tail;
     set->at = ipv_reserve(set->at, &set->capacity, set->count, sizeof *set->at);
@@ -60,106 +191,62 @@ static void splice(struct ipv_ranges *set, size_t first, size_t last)
         memcpy(set->at + first, patch.at, patch.count * sizeof *set->at);
 }
 
-static bool equal(const struct ipv_ranges *a, const struct ipv_ranges *b)
-{
-    return a->count == b->count && memcmp(a->at, b->at, a->count * sizeof *a->at) == 0;
-}
-
 void ipv_ranges_add(struct ipv_ranges *set, const struct ipv_ranges *other)
 {
-    if (other->count == 0)
-        return;
-    if (set->count == 0) {
-        set->at = ipv_reserve(set->at, &set->capacity, other->count, sizeof *set->at);
-        memcpy(set->at, other->at, other->count * sizeof *set->at);
-        set->count = other->count;
-        return;
-    }
-    size_t first = seek(set, 0, other->at[0].from - 1);
-    size_t i = first;
-    patch.count = 0;
-    for (size_t j = 0; j < other->count; j++) {
-        for (; i < set->count && set->at[i].from <= other->at[j].from; i++)
-            ipv_ranges_append(&patch, set->at[i].from, set->at[i].to);
-        ipv_ranges_append(&patch, other->at[j].from, other->at[j].to);
-    }
-    for (; i < set->count && set->at[i].from <= other->at[other->count - 1].to; i++)
-        ipv_ranges_append(&patch, set->at[i].from, set->at[i].to);
-    splice(set, first, i);
+    update(set, other, ONLY_A | ONLY_B | BOTH);
 }
 
 void ipv_ranges_remove(struct ipv_ranges *set, const struct ipv_ranges *other)
 {
-    if (set->count == 0 || other->count == 0)
-        return;
-    if (equal(set, other)) {
-        set->count = 0;
-        return;
-    }
-    size_t first = seek(set, 0, other->at[0].from);
-    size_t i = first;
-    size_t j = 0;
-    patch.count = 0;
-    for (; i < set->count && set->at[i].from < other->at[other->count - 1].to; i++) {
-        int64_t from = set->at[i].from;
-        /* An iteration mostly writes the very rows that the one before it did. */
-        if (j < other->count && other->at[j].from == from && other->at[j].to == set->at[i].to) {
-            j++;
-            continue;
-        }
-        j = seek(other, j, from);
-        for (size_t k = j; k < other->count && other->at[k].from < set->at[i].to; k++) {
-            ipv_ranges_append(&patch, from, other->at[k].from);
-            from = other->at[k].to;
-        }
-        ipv_ranges_append(&patch, from, set->at[i].to);
-    }
-    splice(set, first, i);
-}
-
-/* Advances *i and *j to the next two ranges that overlap. */
-static bool next_overlap(const struct ipv_ranges *a, size_t *i, const struct ipv_ranges *b,
-                         size_t *j)
-{
-    while (*i < a->count && *j < b->count) {
-        if (a->at[*i].to <= b->at[*j].from)
-            *i = seek(a, *i, b->at[*j].from);
-        else if (b->at[*j].to <= a->at[*i].from)
-            *j = seek(b, *j, a->at[*i].from);
-        else
-            return true;
-    }
-    return false;
+    update(set, other, ONLY_A);
 }
 
 void ipv_ranges_intersect(struct ipv_ranges *out, const struct ipv_ranges *a,
                           const struct ipv_ranges *b)
 {
-    out->count = 0;
-    for (size_t i = 0, j = 0; next_overlap(a, &i, b, &j);) {
-        int64_t from = a->at[i].from > b->at[j].from ? a->at[i].from : b->at[j].from;
-        int64_t to = a->at[i].to < b->at[j].to ? a->at[i++].to : b->at[j++].to;
-        ipv_ranges_append(out, from, to);
-    }
+    collect(out, start_walk(a, b, BOTH));
 }
 
 bool ipv_ranges_meet(const struct ipv_ranges *a, const struct ipv_ranges *b)
 {
-    size_t i = 0;
-    size_t j = 0;
-    return next_overlap(a, &i, b, &j);
+    struct walk walk = start_walk(a, b, BOTH);
+    struct ipv_comb piece;
+    return next_piece(&walk, &piece);
 }
+
+/* ---- Asking ---- */
 
 int64_t ipv_ranges_bytes(const struct ipv_ranges *set)
 {
     int64_t bytes = 0;
     for (size_t i = 0; i < set->count; i++)
-        bytes += set->at[i].to - set->at[i].from;
+        bytes += set->at[i].bytes * set->at[i].count;
     return bytes;
 }
 
-void ipv_ranges_free(struct ipv_ranges *set)
+int64_t ipv_ranges_runs(const struct ipv_ranges *set)
 {
-    free(set->at);
-    *set = (struct ipv_ranges){0};
+    int64_t runs = 0;
+    for (size_t i = 0; i < set->count; i++)
+        runs += set->at[i].count;
+    return runs;
+}
+
+struct ipv_range ipv_ranges_hull(const struct ipv_ranges *set)
+{
+    return (struct ipv_range){set->at[0].from, end_of(&set->at[set->count - 1])};
+}
+
+bool ipv_runs_next(struct ipv_runs *runs)
+{
+    if (runs->comb == runs->set->count)
+        return false;
+    const struct ipv_comb *comb = &runs->set->at[runs->comb];
+    int64_t from = comb->from + runs->number * comb->stride;
+    runs->run = (struct ipv_range){from, from + comb->bytes};
+    if (++runs->number == comb->count) {
+        runs->comb++;
+        runs->number = 0;
+    }
+    return true;
 }

@@ -1,4 +1,5 @@
-/* Sets of bytes, kept as sorted, disjoint ranges. */
+/* Sets of bytes. The rows of a grid take one entry, so that following a sweep costs little however
+ * short its rows are. */
 #ifndef IPV_RANGES_H
 #define IPV_RANGES_H
 
@@ -10,17 +11,22 @@ struct ipv_range {
     int64_t from, to;
 };
 
-/* All zeros is the empty set. */
+/* `count` runs of `bytes`, each `stride` after the one before. If there are several, they have gaps
+ * between them. */
+struct ipv_comb {
+    int64_t from, bytes, stride, count;
+};
+
+/* Each comb ends before the next one starts. All zeros is the empty set. */
 struct ipv_ranges {
-    struct ipv_range *at;
+    struct ipv_comb *at;
     size_t count, capacity;
 };
 
-/* Adds a range that starts no earlier than any other in the set. */
-void ipv_ranges_append(struct ipv_ranges *set, int64_t from, int64_t to);
-/* The same for `count` ranges, at least one, with gaps between them. */
-void ipv_ranges_append_evenly(struct ipv_ranges *set, int64_t from, int64_t bytes, int64_t stride,
-                              int64_t count);
+/* Makes the set hold one range, which may be empty. */
+void ipv_ranges_assign(struct ipv_ranges *set, int64_t from, int64_t to);
+/* Adds a comb of at least one byte, which starts no earlier than the set ends. */
+void ipv_ranges_append(struct ipv_ranges *set, struct ipv_comb comb);
 void ipv_ranges_add(struct ipv_ranges *set, const struct ipv_ranges *other);
 void ipv_ranges_remove(struct ipv_ranges *set, const struct ipv_ranges *other);
 /* Replaces `out` with the bytes that are in both. */
@@ -28,6 +34,19 @@ void ipv_ranges_intersect(struct ipv_ranges *out, const struct ipv_ranges *a,
                           const struct ipv_ranges *b);
 bool ipv_ranges_meet(const struct ipv_ranges *a, const struct ipv_ranges *b);
 int64_t ipv_ranges_bytes(const struct ipv_ranges *set);
+int64_t ipv_ranges_runs(const struct ipv_ranges *set);
+/* From the first byte of a set that is not empty to its end. */
+struct ipv_range ipv_ranges_hull(const struct ipv_ranges *set);
 void ipv_ranges_free(struct ipv_ranges *set);
+
+/* for (struct ipv_runs runs = {.set = set}; ipv_runs_next(&runs);) sees each `runs.run` in turn. */
+struct ipv_runs {
+    const struct ipv_ranges *set;
+    struct ipv_range run;
+    size_t comb;
+    int64_t number; /* of the next run in that comb */
+};
+
+bool ipv_runs_next(struct ipv_runs *runs);
 
 #endif
