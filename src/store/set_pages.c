@@ -15,12 +15,12 @@ uint64_t store_pages_checksum(const char *data, size_t bytes)
 
 static size_t word_count(const struct store_pages *pages)
 {
-    return (pages->count + 63) / 64;
+    return pages->words ? store_bits_words(pages->count) : 0;
 }
 
 int store_pages_make(struct store_pages *pages, size_t bytes)
 {
-    pages->words = calloc(store_page_count(bytes) / 64 + 1, sizeof *pages->words);
+    pages->words = calloc(store_bits_words(store_page_count(bytes)), sizeof *pages->words);
     pages->count = pages->words ? store_page_count(bytes) : 0;
     return pages->words ? 0 : core_fail_memory();
 }
@@ -34,11 +34,7 @@ void store_pages_free(struct store_pages *pages)
 void store_pages_add(struct store_pages *pages, size_t offset, size_t bytes)
 {
     size_t end = bytes ? CORE_MIN(store_page_count(offset + bytes), pages->count) : 0;
-    for (size_t page = offset / STORE_PAGE; page < end;) {
-        size_t run = CORE_MIN(64 - page % 64, end - page);
-        pages->words[page / 64] |= UINT64_MAX >> (64 - run) << page % 64;
-        page += run;
-    }
+    store_bits_set(pages->words, offset / STORE_PAGE, end);
 }
 
 void store_pages_add_all(struct store_pages *pages)
@@ -56,14 +52,4 @@ void store_pages_clear(struct store_pages *pages)
 {
     if (pages->words)
         memset(pages->words, 0, word_count(pages) * sizeof *pages->words);
-}
-
-size_t store_pages_next(const struct store_pages *pages, size_t page)
-{
-    for (; page < pages->count; page += 64 - page % 64) {
-        uint64_t rest = pages->words[page / 64] >> page % 64;
-        if (rest)
-            return page + __builtin_ctzll(rest);
-    }
-    return pages->count;
 }

@@ -3,6 +3,7 @@
 #define STORE_SET_PAGES_H
 
 #include "core/util.h"
+#include "store/bits.h"
 #include "store/map.h"
 
 static inline size_t store_page_count(size_t bytes)
@@ -41,11 +42,14 @@ void store_pages_merge(struct store_pages *pages, const struct store_pages *othe
 void store_pages_clear(struct store_pages *pages);
 
 /* The first page from `page` on that is in the set; pages->count if there is none. */
-size_t store_pages_next(const struct store_pages *pages, size_t page);
+static inline size_t store_pages_next(const struct store_pages *pages, size_t page)
+{
+    return store_bits_find(pages->words, page, pages->count, true);
+}
 
 static inline bool store_pages_has(const struct store_pages *pages, size_t page)
 {
-    return page < pages->count && pages->words[page / 64] >> page % 64 & 1;
+    return page < pages->count && store_bits_test(pages->words, page);
 }
 
 #endif

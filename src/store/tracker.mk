@@ -1,5 +1,5 @@
 libinternal_la_SOURCES += \
-	src/store/tracker.c src/store/tracker.h src/store/tracker_memory.c \
+	src/store/bits.h src/store/tracker.c src/store/tracker.h src/store/tracker_memory.c \
 	src/store/tracker_mprotect.c src/store/tracker_uffd.c src/store/tracker_watch.h
 
 check_PROGRAMS += tests/unit/test_tracker
