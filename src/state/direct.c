@@ -25,8 +25,7 @@ int mpipmem_state_alloc_direct(mpipmem_state *state, const char *key, size_t byt
                         : core_fail(MPI_ERR_ARG, "direct memory needs a pointer to set");
     if (error)
         return state_raise(state, error);
-    void *memory = store_object_last(entry->object);
-    memcpy(dataptr, (const void *)&memory, sizeof memory);
+    state_set_pointer(dataptr, store_object_last(entry->object));
     return MPI_SUCCESS;
 }
 

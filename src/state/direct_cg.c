@@ -143,25 +143,25 @@ static int64_t search(const struct cg *cg, double b_norm, double *scratch, int64
 /* Makes step i + 1 from step i. False if A turns out not to be positive definite. */
 static bool iterate(const struct cg *cg, int64_t i, double *rho)
 {
-    struct step old = step_at(cg, i), new = step_at(cg, i + 1);
-    cg->multiply(cg->context, old.p, new.q); /* q = A p */
-    double curvature = dot(cg, old.p, new.q);
+    struct step old = step_at(cg, i), next = step_at(cg, i + 1);
+    cg->multiply(cg->context, old.p, next.q); /* q = A p */
+    double curvature = dot(cg, old.p, next.q);
     if (!(curvature > 0))
         return false;
     double alpha = *rho / curvature, mine = 0; /* alpha = r.r / p.q */
     for (size_t j = 0; j < cg->rows; j++) {
-        double r = old.r[j] - alpha * new.q[j]; /* r = r - alpha q */
-        new.r[j] = r;
+        double r = old.r[j] - alpha * next.q[j]; /* r = r - alpha q */
+        next.r[j] = r;
         mine += r * r;
     }
-    note_loop(cg, (const double *[]){old.r, new.q, new.r}, 3);
+    note_loop(cg, (const double *[]){old.r, next.q, next.r}, 3);
     double next_rho = sum(cg, mine), beta = next_rho / *rho;
     for (size_t j = 0; j < cg->rows; j++) {
         double p = old.p[j];
-        new.x[j] = old.x[j] + alpha *p; /* x = x + alpha p */
-        new.p[j] = new.r[j] + beta *p;  /* p = r + beta p */
+        next.x[j] = old.x[j] + alpha * p; /* x = x + alpha p */
+        next.p[j] = next.r[j] + beta * p; /* p = r + beta p */
     }
-    note_loop(cg, (const double *[]){old.p, old.x, new.x, new.r, new.p}, 5);
+    note_loop(cg, (const double *[]){old.p, old.x, next.x, next.r, next.p}, 5);
     stamp(cg, i + 1, next_rho);
     *rho = next_rho;
     return true;
@@ -235,7 +235,7 @@ int mpipmem_cg(mpipmem_state *state, mpipmem_cg_multiply *multiply, void *contex
     else if (!(rtol >= 0) || max_iterations < 0)
         error = core_fail(MPI_ERR_ARG, "mpipmem_cg needs an rtol and a limit of at least 0");
 
-    if ((error = core_agree(store_set_comm(state->set), error)))
+    if ((error = core_agree(cg.comm, error)))
         return state_raise(state, error);
 
     size_t lines = rows / (STORE_LINE / sizeof *x) + 1;

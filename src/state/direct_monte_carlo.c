@@ -80,8 +80,11 @@ int mpipmem_monte_carlo(mpipmem_state *state, mpipmem_monte_carlo_sampler *sampl
     job.problem = core_hash(tallies, bytes, core_hash(&samples, sizeof samples, seed));
     int place = index_at(&job, 1) > index_at(&job, 0);
     found.done = found.kept = found.reached = index_at(&job, place);
-    if (found.kept > 0)
+    if (found.kept > 0) {
         memcpy(tallies, record_at(&job, place)->tallies, bytes);
+        /* A killed run may not have flushed this record, and the other is about to be written. */
+        error = state_direct_persist(&job.direct, record_at(&job, place), job.record_bytes);
+    }
     found.search_seconds = PMPI_Wtime() - start;
 
     if (period == 0)

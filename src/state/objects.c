@@ -65,8 +65,7 @@ void state_free_entries(mpipmem_state *state)
         free_entry(&state->entries);
 }
 
-/* `pointer` is the address of a pointer to any type. */
-static void set_pointer(void *pointer, void *value)
+void state_set_pointer(void *pointer, void *value)
 {
     memcpy(pointer, (const void *)&value, sizeof value);
 }
@@ -74,8 +73,8 @@ static void set_pointer(void *pointer, void *value)
 void state_point(struct state_entry *entry)
 {
     entry->given = store_object_last(entry->object);
-    set_pointer(entry->oldptr, entry->given);
-    set_pointer(entry->newptr, store_object_next(entry->object));
+    state_set_pointer(entry->oldptr, entry->given);
+    state_set_pointer(entry->newptr, store_object_next(entry->object));
 }
 
 static int check_addition(const mpipmem_state *state, const char *key, bool pointers_given)
@@ -112,7 +111,7 @@ static int add_tracked(mpipmem_state *state, const char *key, size_t bytes, void
         return error;
     }
     entry->memory = memory;
-    set_pointer(dataptr, memory);
+    state_set_pointer(dataptr, memory);
     return 0;
 }
 

@@ -45,6 +45,9 @@ int state_add_object(mpipmem_state *state, const struct store_object_options *op
 /* Frees the entries and their memory, once the set is closed. */
 void state_free_entries(mpipmem_state *state);
 
+/* `pointer` is the address of the program's pointer, to any type. */
+void state_set_pointer(void *pointer, void *value);
+
 /* Sets the program's pointers to a pair's last and next versions. */
 void state_point(struct state_entry *entry);
 

@@ -109,8 +109,7 @@ int store_set_add(struct store_set *set, const struct store_object_options *opti
 /* Frees the object and leaves its key out of later versions. */
 void store_set_remove(struct store_set *set, struct store_object *object);
 
-/* Undoes store_set_add (say, because it failed on another rank): a restored key stays in the set.
- */
+/* Undoes store_set_add, as when it failed on another rank. A restored key stays in the set. */
 void store_set_release(struct store_set *set, struct store_object *object);
 
 /* A key of the current version that has not been added (its first 63 bytes), or NULL. */

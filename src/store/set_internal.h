@@ -142,8 +142,7 @@ void store_slots_tidy(struct store_set *set);
 
 /* ---- set_write.c ---- */
 
-/* Brings `slot` up to date from the caller's memory, as in object->changed, and makes it current.
- */
+/* Brings `slot` up to date, with object->changed from the caller's memory; makes it current. */
 int store_object_write(struct store_set *set, struct store_object *object, struct store_slot *slot);
 
 /* Copies the caller's memory, makes each pair's next slot its current one, and flushes those. */
@@ -159,8 +158,7 @@ void store_objects_unseal(struct store_set *set);
 
 /* ---- set_commit.c ---- */
 
-/* Publishes `index` here, then on the ring. If it is published here, it is replaced by the old one.
- */
+/* Publishes `index` here, where it is exchanged for the old one, and then on the ring. */
 int store_set_publish(struct store_set *set, struct store_index *index);
 
 /* ---- set_copy.c ---- */

@@ -236,7 +236,7 @@ static int start_tracking(struct store_set *set, struct store_object *object,
         return error;
     store_copy(&spare->map, spare->map.base, object->current->map.base, bytes);
     store_pages_clear(&spare->stale);
-    /* A later commit counts on these bytes, and flushes only its own. */
+    /* A later commit counts on these bytes, and may fence on another thread. */
     return store_fence(&spare->map);
 }
 
@@ -260,21 +260,27 @@ static int start_copied(struct store_set *set, struct store_object *object,
     return error;
 }
 
+/* Moves the object to a new slot with the same bytes. */
+static int move_out(struct store_set *set, struct store_object *object)
+{
+    const struct store_slot *kept = object->current;
+    int error = own_slot(set, object, true, &object->current);
+    object->piece.written = 0;
+    if (error || !object->piece.bytes)
+        return error;
+    const struct store_map *map = &object->current->map;
+    store_copy(map, map->base, kept->map.base, object->piece.bytes);
+    /* The next commit lists these bytes, and may fence on another thread. */
+    return store_fence(map);
+}
+
 static int start_in_place(struct store_set *set, struct store_object *object)
 {
     uint32_t flags = object->kind == STORE_OBJECT_FIXED ? STORE_PIECE_FIXED : 0;
-    int error = 0;
     /* A slot that was committed as another kind must stay as it is. */
-    if (object->restored && object->piece.flags != flags) {
-        const struct store_slot *kept = object->current;
-        if ((error = own_slot(set, object, true, &object->current)))
-            return error;
-        const struct store_map *map = &object->current->map;
-        object->piece.written = 0;
-        object->unfenced = object->piece.bytes > 0;
-        if (object->unfenced)
-            store_copy(map, map->base, kept->map.base, object->piece.bytes);
-    }
+    int error = object->restored && object->piece.flags != flags ? move_out(set, object) : 0;
+    if (error)
+        return error;
     object->piece.flags = flags;
     object->piece.checksum = 0;
     object->piece.slot = object->current->number;

@@ -114,7 +114,7 @@ static int read_index(struct store_part *part, uint64_t current)
                               map->path);
 }
 
-int store_part_open(const struct store *home, int rank, struct store_part **part)
+static int read_part(const struct store *home, int rank, struct store_part **part)
 {
     struct store_part *opened = calloc(1, sizeof *opened);
     char name[NAME_SIZE];
@@ -132,6 +132,24 @@ int store_part_open(const struct store *home, int rank, struct store_part **part
     if (error)
         store_part_close(opened);
     *part = error ? NULL : opened;
+    return error;
+}
+
+static int persist_current(const struct store_part *part)
+{
+    const struct head *head = head_of(part);
+    return store_persist(&part->head, (const void *)&head->current, sizeof head->current);
+}
+
+int store_part_open(const struct store *home, int rank, struct store_part **part)
+{
+    int error = read_part(home, rank, part);
+    /* A killed job may have left the head unflushed. The medium must agree on the index that
+     * counts before the other one, or a slot that only it lists, is reused. */
+    if (!error && (error = persist_current(*part))) {
+        store_part_close(*part);
+        *part = NULL;
+    }
     return error;
 }
 
@@ -185,7 +203,7 @@ int store_part_publish(struct store_part *part, struct store_index *index)
         return part->broken = error;
     head->current = (record->checksum & ~(uint64_t)1) | side;
     /* The head points to it before the caller goes on, or reuses what the old one listed. */
-    if ((error = store_persist(&part->head, (void *)&head->current, sizeof head->current)))
+    if ((error = persist_current(part)))
         return part->broken = error;
 
     struct store_index old = part->index;
@@ -236,7 +254,7 @@ int store_part_create(const struct store *home, const struct store_part_id *id,
         error = write_new(home, temporary, id);
     if (!error)
         error = store_rename(home, temporary, name);
-    return error ? error : store_part_open(home, (int)id->rank, part);
+    return error ? error : read_part(home, (int)id->rank, part);
 }
 
 static int remove_file(const struct store *directory, const char *name, void *unused)

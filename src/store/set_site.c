@@ -75,8 +75,7 @@ static int take_lock(struct store_site *site, int flags)
     return error == MPI_ERR_NO_SUCH_FILE && !(flags & STORE_LOCK_CREATE) ? 0 : error;
 }
 
-/* The leader shuts others out. Then all ranks share the lock, so it lasts as long as any of them.
- */
+/* The leader shuts others out. Then all ranks share the lock, so it lasts while any one does. */
 static int lock(struct store_site *site, bool create)
 {
     int error = site->seat == 0 ? take_lock(site, create ? STORE_LOCK_CREATE : 0) : 0;

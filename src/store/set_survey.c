@@ -62,7 +62,7 @@ static int look_at(const struct store *directory, int rank, void *context)
     struct survey *survey = context;
     if (!is_mine_to_see(survey->site, rank))
         return 0;
-    struct sighting *more = realloc(survey->all, (survey->count + 1) * sizeof *more);
+    struct sighting *more = core_grow(survey->all, (size_t)survey->count, sizeof *more);
     if (!more)
         return core_fail_memory();
     survey->all = more;

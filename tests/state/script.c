@@ -5,6 +5,7 @@
  * Exit 0: done. 1: a call failed, which each rank that saw it prints. 3: wrong bytes. */
 #include <inttypes.h>
 #include <mpipmem.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -15,7 +16,7 @@
 enum { MAX_OBJECTS = 16, GHOST_BYTES = 8 };
 
 struct object {
-    char kind; /* c: copied, t: tracked, p: pair */
+    char kind; /* c: copied, t: tracked, p: pair, d: direct */
     const char *key;
     size_t bytes;
     int64_t born; /* the version at which it was all zeros */
@@ -120,6 +121,8 @@ static int add(char kind, const char *key, size_t bytes, int64_t born)
         code = mpipmem_state_add(state, key, object->data, bytes);
     } else if (kind == 't') {
         code = mpipmem_state_alloc(state, key, bytes, (void *)&object->data);
+    } else if (kind == 'd') {
+        code = mpipmem_state_alloc_direct(state, key, bytes, (void *)&object->data);
     } else {
         code = mpipmem_state_alloc_pair(state, key, bytes, (void *)&object->data,
                                         (void *)&object->next);
@@ -173,7 +176,8 @@ static int64_t number(const char *text)
 
 static int run_call(const char *verb, const char *const word[3])
 {
-    if (!strcmp(verb, "copied") || !strcmp(verb, "tracked") || !strcmp(verb, "pair"))
+    if (!strcmp(verb, "copied") || !strcmp(verb, "tracked") || !strcmp(verb, "pair") ||
+        !strcmp(verb, "direct"))
         return add(verb[0], word[0], (size_t)number(word[1]), number(word[2]));
     if (!strcmp(verb, "run") || !strcmp(verb, "receive"))
         return advance(number(word[0]), mpipmem_state_commit, !strcmp(verb, "receive"));
@@ -183,6 +187,12 @@ static int run_call(const char *verb, const char *const word[3])
         return commit_scribbles(state);
     if (!strcmp(verb, "hold"))
         return mpipmem_state_hold_pair(state, word[0]);
+    if (!strcmp(verb, "commit")) /* the objects as they are */
+        return mpipmem_state_commit(state);
+    if (!strcmp(verb, "behind")) { /* expect the bytes of the version before */
+        written--;
+        return MPI_SUCCESS;
+    }
     if (!strcmp(verb, "end"))
         return mpipmem_state_commit_end(state);
     if (!strcmp(verb, "version"))
@@ -206,12 +216,26 @@ static int run_call(const char *verb, const char *const word[3])
     return !strcmp(verb, "die") ? raise(SIGKILL) : MPI_ERR_UNKNOWN;
 }
 
-/* A step is `[@R]verb:word:...`. After a failure the script stops, unless the verb starts with -.
- */
+static bool run_step(char *step);
+
+static void *run_on_thread(void *step)
+{
+    return run_step(step) ? step : NULL;
+}
+
+/* A step is `[@R][&][-]verb:word:...`. With &, a new thread takes it. After a failure the script
+ * stops, unless the step has the -. */
 static bool run_step(char *step)
 {
     if (*step == '@' && strtol(step + 1, &step, 10) != rank)
         return true;
+    if (*step == '&') {
+        pthread_t thread;
+        void *done = NULL;
+        if (pthread_create(&thread, NULL, run_on_thread, step + 1) == 0)
+            pthread_join(thread, &done);
+        return done != NULL;
+    }
     bool may_fail = *step == '-';
     step += may_fail;
     const char *verb = strsep(&step, ":");
@@ -230,7 +254,8 @@ static bool run_step(char *step)
 
 int main(int argc, char **argv)
 {
-    MPI_Init(&argc, &argv);
+    int provided;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &provided);
     static char line[BUFSIZ];
     (void)setvbuf(stdout, line, _IOLBF, sizeof line);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

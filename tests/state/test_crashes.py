@@ -1,6 +1,9 @@
 """Kills and power cuts: all objects on all ranks come back at one commit, and no older than the
 last that returned."""
 
+import bisect
+import contextlib
+import fcntl
 import itertools
 import random
 import shutil
@@ -46,6 +49,52 @@ def test_power_cuts_at_every_persist_point(cluster, mode):
         if cut.returncode == 0:
             break
     assert min(seen) == 0 and max(seen) >= 2
+
+
+@pytest.mark.parametrize(
+    "first, steps, last",
+    [
+        ("tracked:a:150000 run:8", "&tracked:a:150000 run:9", "tracked:a:150000"),
+        ("copied:a:9000 run:1", "&direct:a:9000 commit", "behind direct:a:9000"),
+    ],
+)
+def test_one_thread_may_add_and_another_commit(cluster, first, steps, last):
+    """A fence covers its own thread's flushes only, so an addition cannot leave its copies to the
+    commit's."""
+    run(cluster, None, f"open:s {first} close")
+    cut = run(cluster, None, f"open:s {steps} die", check=False, flush="cpu", test_power_loss=1)
+    assert "failed" not in cut.stdout
+    run(cluster, None, f"open:s {last} close")
+
+
+@contextlib.contextmanager
+def power_stays_on(cluster):
+    """Unflushed lines are lost only once nobody holds the shadows that stand for the medium."""
+    with contextlib.ExitStack() as files:
+        for shadow in cluster.shm.rglob("~medium-*"):
+            fcntl.lockf(files.enter_context(shadow.open()), fcntl.LOCK_SH, 1)
+        yield
+
+
+def test_a_kill_and_then_a_power_cut(cluster):
+    """A run must not build on an index that the killed one before it left unflushed."""
+
+    def cut_at(point, steps):
+        setting = {"flush": "cpu", "test_power_loss": f"1:{point}", "check": False}
+        return run(cluster, None, f"open:s copied:a:8 {steps}", **setting)
+
+    def kill_at(point):
+        shutil.rmtree(cluster.shm / "store", ignore_errors=True)
+        return cut_at(point, "run:2")
+
+    # The last persist point of a commit is the flush that makes its index count.
+    last = bisect.bisect(range(1, 64), False, key=lambda point: kill_at(point).returncode == 0)
+    for first in range(sample(last, 1), last + 1):
+        for second in range(1, sample(6, 16)):
+            killed = kill_at(first)
+            with power_stays_on(cluster):
+                cut_at(second, "run:3")
+            assert restore(cluster, 1, "copied:a:8") >= acknowledged(killed)
 
 
 def test_kills_at_random_moments(cluster):
