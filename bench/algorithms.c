@@ -117,7 +117,8 @@ static void iterate_plain(struct system *system)
 }
 
 /* The baseline takes short turns inside the routine's call, since the machine's speed drifts by
- * more than the cost. Both give way just before a multiplication, which empties the caches anyway. */
+ * more than the cost. Both give way just before a multiplication, which empties the caches anyway.
+ */
 static void take_turns(void *context, const double *x, double *y)
 {
     struct system *system = context;

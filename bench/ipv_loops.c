@@ -29,9 +29,9 @@ static void add_pair(struct bench_ipv_twin *twin, int number, const char *key, c
                      long count)
 {
     size_t bytes = count * sizeof *from;
-    mpipmem_state_alloc_pair(twin->state, key, bytes, &twin->old[number], &twin->new[number]);
+    mpipmem_state_alloc_pair(twin->state, key, bytes, &twin->old[number], &twin->next[number]);
     memcpy(twin->old[number], from, bytes);
-    memcpy(twin->new[number], from, bytes);
+    memcpy(twin->next[number], from, bytes);
 }
 
 /* The ranks form a ring, each with `layers` layers between two ghost layers. */
@@ -103,7 +103,7 @@ static void add_cube(struct bench_ipv_twin *twin, int n)
 static void step_cube(struct bench_ipv_twin *twin, int n)
 {
     exchange(twin->old[0], n, (n + 2) * (n + 2));
-    sweep_cube(twin->old[0], twin->new[0], n);
+    sweep_cube(twin->old[0], twin->next[0], n);
 }
 
 const struct bench_ipv_loop bench_ipv_cube = {
@@ -154,11 +154,17 @@ static void add_plate(struct bench_ipv_twin *twin, int n)
 static void step_plate(struct bench_ipv_twin *twin, int n)
 {
     exchange(twin->old[0], n, n + 2);
-    relax_plate(twin->old[0], twin->new[0], second, n);
+    relax_plate(twin->old[0], twin->next[0], second, n);
 }
 
-const struct bench_ipv_loop bench_ipv_plate = {
-    "5-point stencil, updated", 2048, 100, prepare_plate, run_plate, add_plate, step_plate, sum_plate};
+const struct bench_ipv_loop bench_ipv_plate = {"5-point stencil, updated",
+                                               2048,
+                                               100,
+                                               prepare_plate,
+                                               run_plate,
+                                               add_plate,
+                                               step_plate,
+                                               sum_plate};
 
 /* ---- CG, on one block of compressed rows for each rank ---- */
 
@@ -178,7 +184,7 @@ struct vectors {
     double *x, *r, *p;
 };
 
-static double iterate_cg(struct vectors old, struct vectors new, int n, double rho)
+static double iterate_cg(struct vectors old, struct vectors next, int n, double rho)
 {
     for (int i = 0; i < n; i++) {
         double sum = 0;
@@ -188,13 +194,13 @@ static double iterate_cg(struct vectors old, struct vectors new, int n, double r
     }
     double alpha = rho / dot(old.p, q, n);
     for (int i = 0; i < n; i++)
-        new.x[i] = old.x[i] + alpha *old.p[i];
+        next.x[i] = old.x[i] + alpha * old.p[i];
     for (int i = 0; i < n; i++)
-        new.r[i] = old.r[i] - alpha *q[i];
-    double next = dot(new.r, new.r, n), beta = next / rho;
+        next.r[i] = old.r[i] - alpha * q[i];
+    double next_rho = dot(next.r, next.r, n), beta = next_rho / rho;
     for (int i = 0; i < n; i++)
-        new.p[i] = new.r[i] + beta *old.p[i];
-    return next;
+        next.p[i] = next.r[i] + beta * old.p[i];
+    return next_rho;
 }
 
 static void prepare_cg(int n)
@@ -232,8 +238,9 @@ static void add_cg(struct bench_ipv_twin *twin, int n)
 static void step_cg(struct bench_ipv_twin *twin, int n)
 {
     struct vectors old = {twin->old[0], twin->old[1], twin->old[2]};
-    struct vectors new = {twin->new[0], twin->new[1], twin->new[2]};
-    twin->scalars.rho = iterate_cg(old, new, n, twin->scalars.rho);
+    struct vectors next = {twin->next[0], twin->next[1], twin->next[2]};
+    twin->scalars.rho = iterate_cg(old, next, n, twin->scalars.rho);
 }
 
-const struct bench_ipv_loop bench_ipv_cg = {"cg", MAX_ROWS, 1000, prepare_cg, run_cg, add_cg, step_cg, sum_cg};
+const struct bench_ipv_loop bench_ipv_cg = {"cg",   MAX_ROWS, 1000,    prepare_cg,
+                                            run_cg, add_cg,   step_cg, sum_cg};

@@ -13,7 +13,7 @@
 /* A loop that is versioned by hand. */
 struct bench_ipv_twin {
     mpipmem_state *state;
-    double *old[3], *new[3];
+    double *old[3], *next[3];
     struct {
         double rho;
         long done;

@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 
-from harness import BUILD, Cluster
+from harness import BUILD, Cluster, configured
 
 
 @pytest.fixture(autouse=True)
@@ -14,3 +16,11 @@ def workshop():
     """A directory for programs that several cases share."""
     with Cluster() as made:
         yield made
+
+
+@pytest.fixture
+def openmp(cluster):
+    """Gives programs three threads."""
+    if not Path(configured("LLVM_LIBDIR"), "libomp.so").exists():
+        pytest.skip("LLVM's OpenMP runtime is not installed")
+    cluster.env.update(OMP_NUM_THREADS="3", OMP_WAIT_POLICY="passive")

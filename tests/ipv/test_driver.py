@@ -32,6 +32,25 @@ ERRORS = [
     (PRAGMA + LOOP + "MPI_Ibarrier(MPI_COMM_WORLD, request);", 6, "still pending"),
     (PRAGMA + LOOP + "MPI_Wait(request, MPI_STATUS_IGNORE);", 6, "before the iteration"),
 ]
+PARALLEL = "#pragma omp parallel\n"
+OPENMP_ERRORS = [
+    (PARALLEL + "{\n" + PRAGMA + LOOP + "u[k] = k; }", 6, "inside a parallel region"),
+    (PRAGMA + LOOP + "u[k] = k;\n} void team(void) {\n" + PARALLEL + "work(0, 0, 0, 0);", 4,
+     "inside a parallel region"),
+    (PRAGMA + "#pragma omp parallel for\n" + LOOP + "u[k] = k;", 5, "cannot itself be parallel"),
+    ("#pragma omp parallel for\n" + PRAGMA + LOOP + "u[k] = k;", 5, "must be a for loop"),
+    (PRAGMA + LOOP + "{\n#pragma omp task\nu[k]++; }", 7, "tasks"),
+    ("static int seed;\n#pragma omp threadprivate(seed)\n" + PRAGMA + LOOP + PARALLEL + "seed++;",
+     9, "thread-local"),
+]  # fmt: skip
+
+TEAM = """void work(double *u, double **rows, int n, void *request);
+int main(void) {
+    static double u[9];
+#pragma omp parallel
+    work(u, 0, 9, 0);
+}
+"""
 
 MAIN = r"""
 #include <mpi.h>
@@ -75,12 +94,27 @@ def check_resumes(cluster, program, method):
     assert methods(result.stderr)["u"][0] == method
 
 
-def test_compile_errors_name_the_file_and_line(cluster):
-    for body, line, text in ERRORS:
+def check_errors(cluster, errors, *flags):
+    for body, line, text in errors:
         (cluster.dir / "bad.c").write_text(f"{HEAD}{body}\n}}\n")
-        result = cluster.run(None, "mpipmem-ipv", "-c", "bad.c", check=False)
+        result = cluster.run(None, "mpipmem-ipv", *flags, "-c", "bad.c", check=False)
         assert result.returncode == 1 and f"bad.c:{line}:" in result.stderr, (body, result)
         assert text in result.stderr and not (cluster.dir / "bad.o").exists()
+
+
+def test_compile_errors_name_the_file_and_line(cluster):
+    check_errors(cluster, ERRORS)
+
+
+def test_threads_that_cannot_be_resumed_are_refused(cluster, openmp):
+    check_errors(cluster, OPENMP_ERRORS, "-fopenmp")
+    # A region in another file shows only when the program runs.
+    (cluster.dir / "work.c").write_text(f"{HEAD}{PRAGMA}{LOOP}{{\n#pragma omp barrier\n}}}}")
+    (cluster.dir / "team.c").write_text(TEAM)
+    cluster.run(None, "mpipmem-ipv", "-fopenmp", "-c", "work.c")
+    cluster.run(None, "mpipmem-ipv", "-fopenmp", "team.c", "work.o")
+    result = cluster.run(None, cluster.dir / "a.out", check=False)
+    assert result.returncode != 0 and "work.c:4: two threads" in result.stderr
 
 
 def test_a_pragma_in_another_language_is_not_dropped(cluster):

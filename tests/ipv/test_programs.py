@@ -57,6 +57,10 @@ CASES = {
         "in_groups": {"u": 0},
     },
     "shared": {"persistent_requests": {"u": "copied"}, "window": {"u": "copied"}},
+    "threads": {
+        "parallel_for": {"u": "copied", "v": "copied", "serial": 0},
+        "carried_in_a_region": {"model->u": "copied", "history": "copied"},
+    },
 }
 
 
@@ -68,8 +72,8 @@ def check_methods(expected, found):
         assert limit == "copied" or copies <= limit, name
 
 
-def check_cases(workshop, cluster, file, ranks):
-    program = build(workshop, SOURCE / f"tests/ipv/{file}.c", "-O2")
+def check_cases(workshop, cluster, file, ranks, *flags):
+    program = build(workshop, SOURCE / f"tests/ipv/{file}.c", "-O2", *flags)
     cases = CASES[file]
     plain = cluster.run(ranks, program.plain, "all", N, -1, PARAMETER).stdout
     expected = dict(zip(cases, re.findall(r"case \w+\n(?:\w+\n)+", plain), strict=True))
@@ -115,6 +119,12 @@ def test_aliases_scalars_and_exits(workshop, cluster):
 def test_arrays_passed_to_mpi(workshop, cluster):
     check_cases(workshop, cluster, "messages", 3)
     assert "calls MPI_Startall" in check_cases(workshop, cluster, "shared", 2)
+
+
+def test_openmp(workshop, cluster, openmp):
+    report = check_cases(workshop, cluster, "threads", None, "-fopenmp")
+    assert re.search(r"u: copied: OpenMP's threads may use it, at .*threads.c:13", report)
+    assert "not saved" not in report
 
 
 @pytest.mark.parametrize(

@@ -17,14 +17,16 @@ EXTRA_DIST += bench/ipv_loops.c man/mpipmem-ipv.1 src/tools/ipv/compiler/.clang-
 if HAVE_LLVM
 dist_man_MANS += man/mpipmem-ipv.1
 bin_PROGRAMS += mpipmem-ipv
-mpipmem_ipv_SOURCES = src/tools/ipv/compiler/analyses.h src/tools/ipv/compiler/calls.cpp \
-	src/tools/ipv/compiler/command.cpp src/tools/ipv/compiler/command.h \
-	src/tools/ipv/compiler/coverage.cpp src/tools/ipv/compiler/driver.h \
-	src/tools/ipv/compiler/inputs.cpp src/tools/ipv/compiler/kernels.cpp \
-	src/tools/ipv/compiler/loop.cpp src/tools/ipv/compiler/main.cpp \
+mpipmem_ipv_SOURCES = \
+	src/tools/ipv/compiler/analyses.h src/tools/ipv/compiler/calls.cpp \
+	src/tools/ipv/compiler/carried.cpp src/tools/ipv/compiler/command.cpp \
+	src/tools/ipv/compiler/command.h src/tools/ipv/compiler/coverage.cpp \
+	src/tools/ipv/compiler/driver.h src/tools/ipv/compiler/inputs.cpp \
+	src/tools/ipv/compiler/kernels.cpp src/tools/ipv/compiler/loop.cpp \
+	src/tools/ipv/compiler/main.cpp src/tools/ipv/compiler/openmp.cpp \
 	src/tools/ipv/compiler/passes.h src/tools/ipv/compiler/pragma.cpp \
 	src/tools/ipv/compiler/redirect.cpp src/tools/ipv/compiler/resume.cpp \
-	src/tools/ipv/compiler/transform.cpp
+	src/tools/ipv/compiler/transform.cpp src/tools/ipv/compiler/variables.cpp
 mpipmem_ipv_CPPFLAGS = -I$(srcdir)/src $(LLVM_CPPFLAGS) $(IPV_DEFINES)
 mpipmem_ipv_CXXFLAGS = -std=c++17 $(WARNINGS)
 mpipmem_ipv_LDFLAGS = $(LLVM_LDFLAGS)

@@ -20,8 +20,8 @@ constexpr const char *SYSTEM_FUNCTIONS =
     "getrusage exit _exit _Exit abort __assert_fail __errno_location strerror close fsync creat "
     "rand_r erand48 nrand48 jrand48 hypot hypotf erf erfc tgamma lgamma fma fmaf lround llround "
     "lrint llrint remainder nextafter fdim scalbn ilogb cexp clog csqrt cpow carg __muldc3 "
-    "__divdc3 "
-    "__mulsc3 __divsc3 __printf_chk __fprintf_chk __isoc99_fscanf __ctype_b_loc omp_get_wtime";
+    "__divdc3 __mulsc3 __divsc3 __printf_chk __fprintf_chk __isoc99_fscanf __ctype_b_loc "
+    "omp_get_wtime omp_get_thread_num omp_get_num_threads omp_get_max_threads";
 
 struct MessageRow {
     const char *functions;
@@ -124,7 +124,7 @@ SmallVector<Message, 2> messagesOf(const CallBase &call)
 bool communicates(const CallBase &call)
 {
     StringRef name = calleeName(call);
-    return classify(call) == Callee::Opaque ||
+    return (classify(call) == Callee::Opaque && !callsOpenMp(call)) ||
            (name.startswith("MPI_") &&
             !isOneOf(name, "MPI_Wtime MPI_Wtick MPI_Comm_rank MPI_Comm_size MPI_Abort"));
 }

@@ -105,6 +105,8 @@ void findCallbacks(MainLoop &loop)
     for (size_t before = SIZE_MAX; before != loop.callbacks.size();) {
         before = loop.callbacks.size();
         for (Instruction *instruction : loop.instructions()) {
+            if (callsOpenMp(*instruction))
+                continue; // a region's body is in the loop already
             for (Value *operand : instruction->operands())
                 add(dyn_cast<Function>(operand->stripPointerCasts()));
             auto *call = dyn_cast<CallBase>(instruction);
@@ -200,8 +202,7 @@ bool isPrivate(Value *address)
 {
     Value *base = baseOf(address);
     SmallPtrSet<Value *, 32> seen;
-    // Not even a static global is private: unknown code can call back into a function that names
-    // it.
+    // Not even a static global is private: unknown code can call back into a function with it.
     return (isa<AllocaInst>(base) || isOneOf(calleeName(*base), "malloc calloc aligned_alloc")) &&
            staysInSight(base, seen);
 }
@@ -333,6 +334,8 @@ std::string hiddenAccess(const MainLoop &loop, Value *address)
     // Unknown code may also complete a receive, unseen.
     if (!(opaque && receives) && isPrivate(address))
         return "";
+    if (opaque && callsOpenMp(*opaque))
+        return "OpenMP's threads may use it, at " + placeOf(*opaque);
     if (opaque) {
         StringRef name = calleeName(*opaque);
         return "the loop calls " + (name.empty() ? "through a pointer" : name.str()) + " at " +

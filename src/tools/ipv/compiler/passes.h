@@ -1,4 +1,4 @@
-// The parts of the transformation, in the order in which transform.cpp uses them.
+// The parts of the transformation, by file. transform.cpp uses them in turn.
 #ifndef IPV_PASSES_H
 #define IPV_PASSES_H
 
@@ -87,8 +87,6 @@ std::string placeOf(const llvm::Instruction &instruction);
 bool holdsPointers(llvm::Type *type);
 // Whether two values are computed alike, taking loads from one address to be equal.
 bool alike(const llvm::Value *a, const llvm::Value *b);
-// A function's blocks, each after those that can run before it in the same trip of a loop.
-Blocks inProgramOrder(llvm::Function &function, const llvm::LoopInfo &loops);
 // The pointer that an address is derived from.
 llvm::Value *baseOf(llvm::Value *address);
 
@@ -97,6 +95,8 @@ llvm::Value *baseOf(llvm::Value *address);
 // Finds the loop behind a marker, and pulls the functions that it calls into it.
 MainLoop findLoop(llvm::CallInst &marker);
 void refreshBlocks(MainLoop &loop);
+// A function's blocks, each after those that can run before it in the same trip of a loop.
+Blocks inProgramOrder(llvm::Function &function, const llvm::LoopInfo &loops);
 // Throws if a resumed run could not behave as an undisturbed one.
 void rejectUnresumable(const MainLoop &loop);
 // Whether the program is on its way to dying once it is in this block outside the loop.
@@ -104,14 +104,44 @@ bool isDeath(const MainLoop &loop, llvm::BasicBlock *exit);
 // Why code that the compiler cannot see may touch this array during the loop; empty if none can.
 std::string hiddenAccess(const MainLoop &loop, llvm::Value *address);
 
-// ---- resume.cpp, inputs.cpp
+// ---- openmp.cpp
+
+// Makes the bodies of parallel regions visible to all that follows a loop's calls.
+void exposeRegions(llvm::Module &module);
+// Whether this is a call of OpenMP's runtime that Clang has made for a directive.
+bool callsOpenMp(const llvm::Value &value);
+// Throws if the loop uses threads in a way that a resumed run could not repeat.
+void rejectUnresumableThreads(const MainLoop &loop);
+
+// ---- variables.cpp
 
 // Tells the runtime about the variables of `host` and of its callers.
 void registerLocals(llvm::Function &host, llvm::SmallPtrSetImpl<llvm::Function *> &done);
+// The same for the module's global variables, or those for which isRegistered holds.
+void registerGlobals(llvm::IRBuilder<> &builder);
+bool isRegistered(const llvm::GlobalVariable &global);
 // Whether an array that is versioned in place could lie at this address.
 bool mayBeVersioned(llvm::Value *address);
+
+// ---- resume.cpp, carried.cpp, inputs.cpp
+
+// The code before a loop that tells the runtime what to save.
+struct Prologue {
+    Prologue(MainLoop &loop, uint64_t codeHash);
+    void addArray(const std::string &name, llvm::Value *address, llvm::Value *bytes, int64_t flags);
+    void addCells(llvm::Value *address, llvm::Type *type, uint64_t offset, int64_t flags);
+
+    MainLoop &loop;
+    llvm::IRBuilder<> builder; // at the end of the preheader
+    const llvm::DataLayout &layout;
+    llvm::Value *handle = nullptr;
+    std::vector<llvm::Value *> named; // the bases of the pragma's arrays
+};
+
 // Makes the loop commit each iteration and resume. The program is then right if all is copied.
 void makeResumable(MainLoop &loop, uint64_t codeHash);
+// Adds the scalars in memory, and the unnamed arrays, that outlive an iteration.
+void addCarried(Prologue &prologue);
 // The values from before the loop that bear on what it computes.
 llvm::SetVector<llvm::Value *> findInputs(const MainLoop &loop);
 

@@ -180,7 +180,11 @@ bool replacePragmas(std::string &source)
         position.advance(line);
         std::string rest = line;
         if (takeWord(rest, "#")) {
-            if (!takeWord(rest, "pragma") || !takeWord(rest, "mpipmem"))
+            if (!takeWord(rest, "pragma"))
+                continue;
+            if (!awaitsLoop.empty() && takeWord(rest, "omp"))
+                throw Error{position.str(), "a persisted loop cannot itself be parallel"};
+            if (!takeWord(rest, "mpipmem"))
                 continue;
             if (!awaitsLoop.empty())
                 throw Error{position.str(), "a loop takes one pragma: name all its arrays there"};

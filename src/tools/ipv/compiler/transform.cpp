@@ -194,6 +194,7 @@ std::string transform(const std::vector<std::string> &inputs, const std::string 
     LLVMContext context;
     std::unique_ptr<Module> module = link(inputs, context);
     runPasses(*module, "function(sroa)");
+    exposeRegions(*module);
     std::vector<CallInst *> markers = findMarkers(*module);
     std::vector<MainLoop> loops;
     SmallPtrSet<Function *, 8> registered;
@@ -204,6 +205,7 @@ std::string transform(const std::vector<std::string> &inputs, const std::string 
     for (MainLoop &loop : loops) {
         refreshBlocks(loop);
         rejectUnresumable(loop);
+        rejectUnresumableThreads(loop);
     }
     for (MainLoop &loop : loops)
         registerLocals(*loop.host, registered);

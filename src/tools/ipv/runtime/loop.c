@@ -2,6 +2,7 @@
 #include "loop.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,9 @@ enum {
     NAME_SIZE = 160
 };
 
-static struct ipv_loop *outermost;
+/* Whether some thread, and whether this one, is in a loop that commits. */
+static atomic_bool is_running;
+static _Thread_local bool is_running_here;
 
 static int world_rank(void)
 {
@@ -43,7 +46,7 @@ static void check(const struct ipv_loop *loop, int error)
 
 static void finalize(void)
 {
-    if (!outermost)
+    if (!is_running)
         MPI_Finalize();
 }
 
@@ -168,13 +171,16 @@ static bool have_mpi(void)
 
 void mpipmem_ipv_start(struct ipv_loop *loop)
 {
-    if (outermost)
+    if (is_running_here)
         return; /* an iteration of the outer loop is replayed whole */
+    if (atomic_exchange(&is_running, true))
+        ipv_fail("%s: two threads cannot run persisted loops at once", loop->place);
     if (!have_mpi()) {
         fprintf(stderr, "mpipmem-ipv: %s: not persisted, since MPI has ended\n", loop->place);
+        is_running = false;
         return;
     }
-    outermost = loop;
+    is_running_here = true;
     size_t packed_bytes = ipv_layout(loop);
     open_state(loop);
     check(loop, mpipmem_state_add(loop->state, "cells", loop->packed_cells, packed_bytes));
@@ -251,7 +257,7 @@ void mpipmem_ipv_end(struct ipv_loop *loop)
         ipv_kernels_serve(NULL);
         report(loop);
         check(loop, mpipmem_state_drop(&loop->state));
-        outermost = NULL;
+        is_running = is_running_here = false;
     }
     for (size_t i = 0; i < loop->array_count; i++)
         ipv_array_free(&loop->arrays[i]);
