@@ -172,7 +172,7 @@ static int resize_real_file(struct cache *cache, int64_t size, bool only_grow)
     struct cache_part *part = cache->part;
     struct cache_stamp before;
     int error = write_back(cache, CACHE_PASS_SETTLE);
-    if (error || (error = cache_ledger_stamp(part, &before)) || (error = cache_ledger_begin(part)))
+    if (error || (error = cache_ledger_stamp(part, &before)) || (error = cache_ledger_begin(part, true)))
         return error;
     bool changes = only_grow ? size > (int64_t)before.size : size != (int64_t)before.size;
     store_persist_point();

@@ -166,11 +166,18 @@ struct cache_marker_head {
     char name[192]; /* the file's then, or its end; for messages */
 };
 
+/* The start of an intent's first write, by which recovery knows it even if its store is lost. */
+struct cache_probe {
+    uint64_t offset, length; /* within one page; a length of 0 marks none */
+    uint64_t checksum;
+};
+
 struct cache_marker_entry {
     struct store_record head;
     uint64_t unsynced;
     struct cache_stamp stamp;
-    char where[200]; /* HOST:STORE, for messages */
+    char where[176]; /* HOST:STORE, for messages */
+    struct cache_probe probe;
 };
 
 _Static_assert(offsetof(struct cache_plan, name) == 128, "");

@@ -92,9 +92,11 @@ static int record(struct cache_part *part, struct cache_stamp stamp, bool unsync
         return error;
 
     struct cache_marker_entry entry = {.unsynced = unsynced, .stamp = stamp};
+    if (stamp.intent)
+        entry.probe = part->control->probe;
     char store[PATH_MAX];
     cache_piece_store_path(piece, store);
-    snprintf(entry.where, sizeof entry.where, "%.48s:%.150s", core_host_name(), store);
+    snprintf(entry.where, sizeof entry.where, "%.48s:%.126s", core_host_name(), store);
     struct cache_disk *marker;
     /* A marker that the user has deleted, with the directory perhaps, has no reader left. */
     if ((error = borrow_marker(part, &marker)))
@@ -130,23 +132,28 @@ int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool
     return error;
 }
 
-/* With level 2 this node may be lost, and its unflushed writes to the marker with it. */
-static int intend(struct cache_part *part)
+/*
+ * Comes before a change to the real file: a write, or with NULL one of size. With level 2 this node
+ * may be lost, and its unflushed writes to the marker with it. The caller holds `ledger`.
+ */
+static int intend(struct cache_part *part, const struct cache_disk_piece *write)
 {
     struct cache_stamp stamp = part->piece.status->stamp;
     int64_t now = core_date();
     if (stamp.intent && now - stamp.intent < RENEWAL)
         return 0;
+    if (!stamp.intent)
+        part->control->probe = write ? cache_probe_of(write) : (struct cache_probe){0};
     stamp.intent = now;
     return record(part, stamp, is_unsynced(part), part->levels & CORE_LEVEL_LOG);
 }
 
-int cache_ledger_begin(struct cache_part *part)
+int cache_ledger_begin(struct cache_part *part, bool resizing)
 {
     pthread_mutex_lock(&part->control->ledger);
     int error = look_again(part, &(struct cache_stamp){0});
-    if (!error)
-        error = intend(part);
+    if (!error && resizing)
+        error = intend(part, NULL);
     part->control->writers += !error;
     pthread_mutex_unlock(&part->control->ledger);
     return error;
@@ -160,7 +167,7 @@ static int write_pieces(struct cache_part *part, const struct cache_disk_piece *
         return 0;
     int64_t bytes = 0;
     pthread_mutex_lock(&control->ledger);
-    int error = intend(part);
+    int error = intend(part, pieces);
     for (size_t i = 0; i < count; i++) {
         bytes += (int64_t)pieces[i].length;
         if (part->history)

@@ -25,8 +25,8 @@ int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool
 /* Lets go of the marker, which is about to be removed. */
 void cache_ledger_close_marker(struct cache_part *part);
 
-/* Every write to the real file lies between these. The end flushes the file if asked. */
-int cache_ledger_begin(struct cache_part *part);
+/* Every batch and every change of size lies between these. The end flushes the file if asked. */
+int cache_ledger_begin(struct cache_part *part, bool resizing);
 int cache_ledger_end(struct cache_part *part, bool flush);
 
 /* Gathers writes to the real file into few requests. The data must last until the finish. */

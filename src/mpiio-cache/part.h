@@ -54,6 +54,7 @@ struct cache_control {
     _Alignas(STORE_LINE) pthread_mutex_t ledger;
     int writers;       /* to the real file, now */
     bool marker_named; /* durably */
+    struct cache_probe probe;
 
     _Atomic uint32_t lanes_taken;
     uint32_t lane_room[CACHE_LANES_MAX];
@@ -170,6 +171,10 @@ uint64_t cache_witness(const void *block);
  */
 bool cache_witness_finds(struct cache_disk *file, int64_t offset, const char *data, int64_t length,
                          bool zeros, bool *exists);
+
+/* The probe of a write. Zeros give none, as a stranger's hole would pass for them. */
+struct cache_probe cache_probe_of(const struct cache_disk_piece *write);
+bool cache_probe_is_in(struct cache_disk *file, const struct cache_probe *probe);
 
 /* What the real file's contents say about a dead part's blocks. */
 struct cache_evidence {

@@ -74,6 +74,22 @@ static int examine(const struct cache_scene *scene, const struct cache_wreck *wr
     return error;
 }
 
+/* Whether the file has the first bytes of some write-back that never ended. */
+static bool any_probe_is_in_file(const struct cache_scene *scene)
+{
+    struct cache_disk *file;
+    bool found = false;
+    if (cache_disk_open(scene->recovery->file, CACHE_DISK_READ, 0, &file))
+        return false;
+    for (size_t k = 0; k < scene->markers.count; k++) {
+        const struct cache_marker *marker = &scene->markers.list[k];
+        for (uint32_t i = 0; i < marker->parts && !found; i++)
+            found = cache_probe_is_in(file, &marker->entries[i].probe);
+    }
+    cache_disk_close(file);
+    return found;
+}
+
 /*
  * Where witnesses cannot tell, the file is still not rewritten if it is just as some cache left it,
  * or holds bytes of the write-back that the crash cut short. Anything else leaves doubt.
@@ -84,6 +100,7 @@ static int look_for_own_hand(struct cache_scene *scene, struct cache_wreck *wrec
     int error = 0;
     bool possible = wreck->explained && scene->file.size >= memory->least;
     bool evident = memory->still || memory->busy || scene->file.ctime_ns < memory->ctime;
+    evident = evident || (possible && any_probe_is_in_file(scene));
     while (possible && !evident && !scene->landed && !error &&
            scene->searched < scene->wreck_count) {
         struct cache_evidence evidence;

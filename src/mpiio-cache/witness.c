@@ -1,5 +1,6 @@
 /* Telling by its contents whether the real file is still the one that a dead part was changing. */
 #include "core/error.h"
+#include "mpiio-cache/buffer.h"
 #include "mpiio-cache/dirty.h"
 #include "mpiio-cache/fetch.h"
 
@@ -9,6 +10,7 @@
 /* Clean blocks are witnesses too, but this many are enough. */
 enum { CLEAN_MAX = 256 };
 
+static const char blank[STORE_PAGE];
 static uint64_t of_zeros;
 
 static void hash_zeros(void)
@@ -29,7 +31,6 @@ uint64_t cache_witness(const void *block)
 bool cache_witness_finds(struct cache_disk *file, int64_t offset, const char *data, int64_t length,
                          bool zeros, bool *exists)
 {
-    static const char blank[STORE_PAGE];
     char page[STORE_PAGE];
     *exists = false;
     for (int64_t at = 0, bytes; at < length; at += bytes) {
@@ -42,6 +43,23 @@ bool cache_witness_finds(struct cache_disk *file, int64_t offset, const char *da
             return true;
     }
     return false;
+}
+
+struct cache_probe cache_probe_of(const struct cache_disk_piece *write)
+{
+    size_t length = CORE_MIN(write->length, STORE_PAGE - write->offset % STORE_PAGE);
+    if (memcmp(write->data, blank, length) == 0)
+        return (struct cache_probe){0};
+    return (struct cache_probe){write->offset, length, core_hash(write->data, length, 0)};
+}
+
+bool cache_probe_is_in(struct cache_disk *file, const struct cache_probe *probe)
+{
+    char page[STORE_PAGE];
+    size_t got = 0;
+    return probe->length && probe->length <= sizeof page &&
+           !cache_disk_read(file, page, probe->length, probe->offset, &got) &&
+           got == probe->length && core_hash(page, got, 0) == probe->checksum;
 }
 
 /* Whether a write-back of the slot has reached the file. A kill cuts one short only between pages.
@@ -112,5 +130,12 @@ int cache_part_examine(struct cache_part *part, struct cache_evidence *evidence)
             weigh(slot, found, offset < part->control->disk_size, evidence);
     }
     free(found);
+    /* An earlier recovery may have put a lane over all else that it had written. */
+    for (int lane = 0; lane < CACHE_LANES_MAX && !evidence->landed; lane++) {
+        struct cache_buffered head;
+        const char *data = cache_lane_get(part, lane, &head);
+        evidence->landed = data && cache_witness_finds(part->disk, (int64_t)head.offset, data,
+                                                       (int64_t)head.length, false, &(bool){0});
+    }
     return error;
 }

@@ -272,7 +272,7 @@ static int write_through(struct chunk_write *write)
 {
     struct cache_batch batch;
     cache_batch_start(&batch, write->part);
-    int error = cache_ledger_begin(write->part);
+    int error = cache_ledger_begin(write->part, false);
     if (error)
         return error;
     struct cache_run run;

@@ -163,7 +163,7 @@ static int write_chunks(struct cache_part *part, const struct chunks *chunks, bo
         int error = flush && writable ? cache_disk_flush(part->disk) : 0;
         return cache_disk_check(error, "flush", part->piece.plan->name);
     }
-    int error = cache_ledger_begin(part);
+    int error = cache_ledger_begin(part, false);
     if (error)
         return error;
     for (size_t i = 0; i < chunks->count && !error; i++)

@@ -9,7 +9,7 @@ import pytest
 from cache.crashes import MIB, OPEN, Scribe, assert_no_litter, crash, flip, script, start_script
 from cache.hosts import separate_hosts
 
-from harness import FULL, sample
+from harness import BUILD, FULL, sample
 
 LEVELS = [
     "none",
@@ -175,6 +175,20 @@ def test_power_cuts_with_a_lost_store(cluster):
         if not cut:
             break
     assert point > 100
+
+
+def test_a_lost_store_that_had_written_back_only_what_no_journal_has(cluster):
+    """A write overflows the journal, and the write-back dies on its way to the journalled bytes."""
+    data = cluster.dir / "data"
+    data.write_bytes(b"o" * (64 * MIB))
+    limited = ["sh", "-c", 'ulimit -c 0; ulimit -f 65536; exec "$@"', "sh"]  # 32 MiB
+    steps = (OPEN, f"1/write,0,{63 * MIB},9,1", f"1/write,0,{MIB},300000,2", "barrier")
+    options = {"failsafe": "log", "log_size": "256K", "check": False}
+    assert cluster.spread().run(2, *limited, BUILD / "tests/cache/script", *steps, **options).returncode
+    assert data.read_bytes()[MIB :: 62 * MIB] == b"\2o"
+    cluster.lose(1)
+    assert cluster.tool("recover", "data").stderr == ""
+    assert data.read_bytes()[MIB :: 62 * MIB] == b"\2\1"
 
 
 def test_a_full_journal_forces_a_write_back_and_a_sync_clears_it(cluster):
