@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import re
+import select
 import shlex
 import shutil
 import signal
@@ -81,6 +82,7 @@ class Job:
         self.command = [str(word) for word in command]
         self.deadline = time.monotonic() + timeout
         self.tag = uuid.uuid4().hex
+        self.seen = {}  # a descriptor for each process that was ever found
         self.logs = [tempfile.TemporaryFile("a+b") for _ in range(2)]
         self.process = subprocess.Popen(
             self.command,
@@ -112,6 +114,8 @@ class Job:
                     environment = Path("/proc", entry, "environ").read_bytes()
                     if self.tag.encode() in environment:
                         found[int(entry)] = environment
+                        if entry not in self.seen:
+                            self.seen[entry] = os.pidfd_open(int(entry))
         return found
 
     def ranks(self):
@@ -162,6 +166,10 @@ class Job:
         self.process.kill()
         self.process.wait()
         wait_until(gone, "killed processes to end")
+        # A dying process loses its environment well before its locks.
+        while self.seen:
+            with open(self.seen.popitem()[1], "rb", buffering=0) as process:
+                assert select.select([process], [], [], TIMEOUT)[0], "a killed process stays"
         return Result(self.process.returncode, self.stdout, self.stderr)
 
     def wait(self):
