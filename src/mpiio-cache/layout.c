@@ -5,13 +5,13 @@
 
 #include <stdlib.h>
 
-bool cache_piece_repeat(struct cache_piece *piece, int64_t count, int64_t stride)
+bool cache_layout_repeat(struct layout_piece *piece, int64_t count, int64_t stride)
 {
     if (count == 0 || piece->count == 0) {
-        *piece = (struct cache_piece){0};
+        *piece = (struct layout_piece){0};
     } else if (count == 1) {
         return true;
-    } else if (cache_piece_is_dense(piece) && stride == piece->length) {
+    } else if (layout_piece_is_dense(piece) && stride == piece->length) {
         piece->length *= count;
     } else if (piece->count == 1) {
         piece->count = count;
@@ -24,12 +24,12 @@ bool cache_piece_repeat(struct cache_piece *piece, int64_t count, int64_t stride
     return true;
 }
 
-bool cache_piece_absorb(struct cache_piece *piece, const struct cache_piece *next)
+bool cache_layout_absorb(struct layout_piece *piece, const struct layout_piece *next)
 {
     if (piece->inner != next->inner || piece->form != next->form)
         return false;
     int64_t gap = next->offset - (piece->offset + (piece->count - 1) * piece->stride);
-    if (cache_piece_is_dense(piece) && cache_piece_is_dense(next) && gap == piece->length) {
+    if (layout_piece_is_dense(piece) && layout_piece_is_dense(next) && gap == piece->length) {
         piece->length += next->length;
         return true;
     }
@@ -41,37 +41,33 @@ bool cache_piece_absorb(struct cache_piece *piece, const struct cache_piece *nex
     return true;
 }
 
-int cache_list_append(struct cache_piece_list *list, const struct cache_piece *piece)
+int cache_list_append(struct layout_list *list, const struct layout_piece *piece)
 {
     if (piece->count == 0)
         return 0;
     int64_t before = 0;
     if (list->count > 0) {
-        struct cache_piece *last = &list->pieces[list->count - 1];
-        if (cache_piece_absorb(last, piece))
+        struct layout_piece *last = &list->pieces[list->count - 1];
+        if (cache_layout_absorb(last, piece))
             return 0;
-        before = last->before + cache_piece_size(last);
+        before = last->before + layout_piece_size(last);
     }
-    if (list->count == list->capacity) {
-        size_t capacity = 2 * list->capacity + 1;
-        struct cache_piece *pieces = realloc(list->pieces, capacity * sizeof *pieces);
-        if (!pieces)
-            return core_fail_memory();
-        list->pieces = pieces;
-        list->capacity = capacity;
-    }
+    struct layout_piece *pieces = core_grow(list->pieces, list->count, sizeof *pieces);
+    if (!pieces)
+        return core_fail_memory();
+    list->pieces = pieces;
     list->pieces[list->count] = *piece;
     list->pieces[list->count++].before = before;
     return 0;
 }
 
-int cache_list_close(struct cache_piece_list *list, struct cache_layout *owner,
-                     struct cache_piece *piece)
+int cache_list_close(struct layout_list *list, struct cache_layout *owner,
+                     struct layout_piece *piece)
 {
-    *piece = (struct cache_piece){0};
+    *piece = (struct layout_piece){0};
     if (list->count == 0)
         return 0;
-    struct cache_piece_list *kept = malloc(sizeof *kept);
+    struct layout_list *kept = malloc(sizeof *kept);
     if (!kept) {
         free(list->pieces);
         return core_fail_memory();
@@ -79,19 +75,19 @@ int cache_list_close(struct cache_piece_list *list, struct cache_layout *owner,
     *kept = *list;
     kept->next = owner->lists;
     owner->lists = kept;
-    const struct cache_piece *last = &kept->pieces[kept->count - 1];
-    piece->length = last->before + cache_piece_size(last);
+    const struct layout_piece *last = &kept->pieces[kept->count - 1];
+    piece->length = last->before + layout_piece_size(last);
     piece->count = 1;
     piece->inner = kept;
     return 0;
 }
 
-struct cache_piece cache_layout_tile(const struct cache_layout *layout, int64_t count)
+struct layout_piece cache_layout_tile(const struct cache_layout *layout, int64_t count)
 {
-    struct cache_piece tiles = layout->root;
-    if (cache_piece_repeat(&tiles, count, layout->extent))
+    struct layout_piece tiles = layout->root;
+    if (cache_layout_repeat(&tiles, count, layout->extent))
         return tiles;
-    return (struct cache_piece){
+    return (struct layout_piece){
         .length = layout->size, .stride = layout->extent, .count = count, .inner = &layout->alone};
 }
 
@@ -100,7 +96,7 @@ void cache_layout_free(struct cache_layout *layout)
     if (!layout)
         return;
     while (layout->lists) {
-        struct cache_piece_list *list = layout->lists;
+        struct layout_list *list = layout->lists;
         layout->lists = list->next;
         free(list->pieces);
         free(list);
@@ -111,15 +107,15 @@ void cache_layout_free(struct cache_layout *layout)
 /* ---- Walking ---- */
 
 struct walk {
-    cache_piece_visitor *visit;
+    layout_piece_visitor *visit;
     void *context;
 };
 
-static int walk_piece(const struct walk *walk, const struct cache_piece *piece, int64_t base,
+static int walk_piece(const struct walk *walk, const struct layout_piece *piece, int64_t base,
                       int64_t skip, int64_t take);
 
 /* The piece of `list` that holds `position`. */
-static const struct cache_piece *piece_at(const struct cache_piece_list *list, int64_t position)
+static const struct layout_piece *piece_at(const struct layout_list *list, int64_t position)
 {
     size_t low = 0;
     size_t high = position == 0 ? 1 : list->count;
@@ -133,20 +129,20 @@ static const struct cache_piece *piece_at(const struct cache_piece_list *list, i
     return &list->pieces[low];
 }
 
-static int walk_list(const struct walk *walk, const struct cache_piece_list *list, int64_t base,
+static int walk_list(const struct walk *walk, const struct layout_list *list, int64_t base,
                      int64_t skip, int64_t take)
 {
-    const struct cache_piece *piece = piece_at(list, skip);
+    const struct layout_piece *piece = piece_at(list, skip);
     int error = 0;
     for (skip -= piece->before; take > 0 && !error; piece++, skip = 0) {
-        int64_t part = CORE_MIN(cache_piece_size(piece) - skip, take);
+        int64_t part = CORE_MIN(layout_piece_size(piece) - skip, take);
         error = walk_piece(walk, piece, base, skip, part);
         take -= part;
     }
     return error;
 }
 
-static int walk_piece(const struct walk *walk, const struct cache_piece *piece, int64_t base,
+static int walk_piece(const struct walk *walk, const struct layout_piece *piece, int64_t base,
                       int64_t skip, int64_t take)
 {
     int64_t at = base + piece->offset;
@@ -156,11 +152,11 @@ static int walk_piece(const struct walk *walk, const struct cache_piece *piece, 
     }
     int error = 0;
     for (; take > 0 && !error; skip = 0) {
-        struct cache_piece run = {.offset = at + skip,
-                                  .length = CORE_MIN(piece->length - skip, take),
-                                  .stride = piece->stride,
-                                  .count = 1,
-                                  .form = piece->form};
+        struct layout_piece run = {.offset = at + skip,
+                                   .length = CORE_MIN(piece->length - skip, take),
+                                   .stride = piece->stride,
+                                   .count = 1,
+                                   .form = piece->form};
         if (piece->inner) {
             error = walk_list(walk, piece->inner, at, skip, run.length);
         } else {
@@ -168,14 +164,14 @@ static int walk_piece(const struct walk *walk, const struct cache_piece *piece, 
                 run.count = take / run.length;
             error = walk->visit(walk->context, &run);
         }
-        take -= cache_piece_size(&run);
+        take -= layout_piece_size(&run);
         at += run.count * piece->stride;
     }
     return error;
 }
 
-int cache_piece_walk(const struct cache_piece *piece, int64_t skip, int64_t take,
-                     cache_piece_visitor *visit, void *context)
+int cache_layout_walk(const struct layout_piece *piece, int64_t skip, int64_t take,
+                      layout_piece_visitor *visit, void *context)
 {
     const struct walk walk = {visit, context};
     return take > 0 ? walk_piece(&walk, piece, 0, skip, take) : 0;
@@ -184,7 +180,7 @@ int cache_piece_walk(const struct cache_piece *piece, int64_t skip, int64_t take
 /* ---- Order ---- */
 
 /* Extends `order` by the blocks of `next`, moved by `shift`. */
-static void follow(struct cache_order *order, struct cache_order next, int64_t shift)
+static void follow(struct layout_order *order, struct layout_order next, int64_t shift)
 {
     order->decreases |= next.decreases || next.first + shift < order->last;
     order->overlaps |= next.overlaps || next.first + shift < order->end;
@@ -192,16 +188,16 @@ static void follow(struct cache_order *order, struct cache_order next, int64_t s
     order->end = CORE_MAX(order->end, next.end + shift);
 }
 
-struct cache_order cache_piece_order(const struct cache_piece *piece)
+struct layout_order cache_layout_order(const struct layout_piece *piece)
 {
-    struct cache_order item = {.end = piece->length};
+    struct layout_order item = {.end = piece->length};
     if (piece->inner) {
-        item = cache_piece_order(&piece->inner->pieces[0]);
+        item = cache_layout_order(&piece->inner->pieces[0]);
         for (size_t i = 1; i < piece->inner->count; i++)
-            follow(&item, cache_piece_order(&piece->inner->pieces[i]), 0);
+            follow(&item, cache_layout_order(&piece->inner->pieces[i]), 0);
     }
     /* Every pair of neighbours is like the first; the last item gives the bounds. */
-    struct cache_order order = item;
+    struct layout_order order = item;
     if (piece->count > 1)
         follow(&order, item, piece->stride);
     if (piece->count > 2)

@@ -11,14 +11,14 @@ enum bounds { BY_NOTHING, BY_DATA, BY_MARKERS };
 
 /* A decoded type. MPI knows the bounds in memory, but not those in an external32 file. */
 struct shape {
-    struct cache_piece data;
+    struct layout_piece data;
     int64_t lb, ub;
     enum bounds bounds;
 };
 
 /* Shapes being joined into one. */
 struct sequence {
-    struct cache_piece_list list;
+    struct layout_list list;
     struct shape shape;
 };
 
@@ -176,11 +176,11 @@ static struct shape repeat(struct decoder *decoder, struct shape shape, int64_t 
 {
     if (count == 0)
         return (struct shape){0};
-    if (!cache_piece_repeat(&shape.data, count, stride)) {
-        struct cache_piece_list item = {0};
+    if (!cache_layout_repeat(&shape.data, count, stride)) {
+        struct layout_list item = {0};
         failed(decoder, cache_list_append(&item, &shape.data));
         failed(decoder, cache_list_close(&item, decoder->layout, &shape.data));
-        cache_piece_repeat(&shape.data, count, stride);
+        cache_layout_repeat(&shape.data, count, stride);
     }
     *(stride < 0 ? &shape.lb : &shape.ub) += (count - 1) * stride;
     return shape;
@@ -431,9 +431,9 @@ int cache_layout_decode(MPI_Datatype type, enum cache_layout_use use, struct cac
         return decoder.error;
     }
     made->root = shape.data;
-    made->size = cache_piece_size(&shape.data);
+    made->size = layout_piece_size(&shape.data);
     made->extent = extent(shape);
-    made->alone = (struct cache_piece_list){.pieces = &made->root, .count = 1};
+    made->alone = (struct layout_list){.pieces = &made->root, .count = 1};
     *layout = made;
     return 0;
 }

@@ -38,7 +38,7 @@ static int decode_types(struct cache_view *view)
 static int tile(struct cache_view *view, bool writable)
 {
     const struct cache_layout *layout = view->layout;
-    struct cache_order order = cache_piece_order(&layout->root);
+    struct layout_order order = cache_layout_order(&layout->root);
     if (order.first < 0 || order.decreases)
         return core_fail(MPI_ERR_IO, "a filetype's displacements cannot be negative or decrease");
     if (order.overlaps && writable)
@@ -51,7 +51,7 @@ static int tile(struct cache_view *view, bool writable)
         count = CORE_MIN(count, (CACHE_OFFSET_MAX - view->disp - order.end) / layout->extent + 1);
     view->tiles = cache_layout_tile(layout, count);
     view->tiles.offset += view->disp;
-    view->capacity = cache_piece_size(&view->tiles);
+    view->capacity = layout_piece_size(&view->tiles);
     return 0;
 }
 
@@ -81,7 +81,7 @@ void cache_view_free(struct cache_view *view)
     cache_type_release(&view->filetype);
 }
 
-static int note_offset(void *offset, const struct cache_piece *run)
+static int note_offset(void *offset, const struct layout_piece *run)
 {
     *(int64_t *)offset = run->offset;
     return 0;
@@ -90,6 +90,6 @@ static int note_offset(void *offset, const struct cache_piece *run)
 int64_t cache_view_offset(const struct cache_view *view, int64_t position)
 {
     int64_t offset = view->disp;
-    cache_piece_walk(&view->tiles, position, view->capacity > 0, note_offset, &offset);
+    cache_layout_walk(&view->tiles, position, view->capacity > 0, note_offset, &offset);
     return offset;
 }

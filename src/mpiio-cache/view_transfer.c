@@ -29,9 +29,9 @@ struct transfer {
 struct batch {
     const struct transfer *transfer;
     char *data;
-    int64_t moved;           /* bytes of `data` that earlier batches moved */
-    int64_t bytes;           /* in `runs` */
-    struct cache_piece open; /* the next run, which may still grow */
+    int64_t moved;            /* bytes of `data` that earlier batches moved */
+    int64_t bytes;            /* in `runs` */
+    struct layout_piece open; /* the next run, which may still grow */
     size_t count;
     struct cache_run runs[BATCH_RUNS];
 };
@@ -59,7 +59,7 @@ static int submit(struct batch *batch)
 
 static int close_run(struct batch *batch)
 {
-    const struct cache_piece *open = &batch->open;
+    const struct layout_piece *open = &batch->open;
     /* The engine takes blocks that overlap only as separate runs. */
     int64_t step = open->stride >= open->length ? open->count : 1;
     int error = 0;
@@ -73,10 +73,10 @@ static int close_run(struct batch *batch)
     return 0;
 }
 
-static int add_run(void *context, const struct cache_piece *run)
+static int add_run(void *context, const struct layout_piece *run)
 {
     struct batch *batch = context;
-    if (batch->open.count > 0 && cache_piece_absorb(&batch->open, run))
+    if (batch->open.count > 0 && cache_layout_absorb(&batch->open, run))
         return 0;
     int error = close_run(batch);
     batch->open = *run;
@@ -91,7 +91,7 @@ static __attribute__((noinline)) int move_runs(const struct transfer *transfer, 
     memset(&batch, 0, offsetof(struct batch, runs));
     batch.transfer = transfer;
     batch.data = data;
-    int error = cache_piece_walk(&transfer->view->tiles, position, bytes, add_run, &batch);
+    int error = cache_layout_walk(&transfer->view->tiles, position, bytes, add_run, &batch);
     if (!error && !(error = close_run(&batch)))
         error = submit(&batch);
     *moved = batch.moved;
@@ -102,8 +102,8 @@ static __attribute__((noinline)) int move_runs(const struct transfer *transfer, 
 static int move_packed(const struct transfer *transfer, int64_t position, char *data, int64_t bytes,
                        int64_t *moved)
 {
-    const struct cache_piece *tiles = &transfer->view->tiles;
-    if (!cache_piece_is_dense(tiles))
+    const struct layout_piece *tiles = &transfer->view->tiles;
+    if (!layout_piece_is_dense(tiles))
         return move_runs(transfer, position, data, bytes, moved);
     const struct cache_run run = {tiles->offset + position, bytes, 0, 1};
     return call_engine(transfer, &run, 1, data, bytes, moved);
@@ -167,7 +167,7 @@ static inline void copy_blocks(char *to, int64_t to_step, const char *from, int6
 }
 
 /* Copies as many of `count` unconverted blocks as the window holds whole, and says how many. */
-static int64_t stage_whole_blocks(struct stage *stage, char *memory, const struct cache_piece *run,
+static int64_t stage_whole_blocks(struct stage *stage, char *memory, const struct layout_piece *run,
                                   int64_t count)
 {
     int64_t room = stage->filled - stage->used;
@@ -190,7 +190,7 @@ static int64_t stage_whole_blocks(struct stage *stage, char *memory, const struc
     return count;
 }
 
-static int stage_run(void *context, const struct cache_piece *run)
+static int stage_run(void *context, const struct layout_piece *run)
 {
     struct stage *stage = context;
     int error = 0;
@@ -218,7 +218,7 @@ static int move_staged(const struct transfer *transfer, int64_t position,
     if (!stage.bytes)
         return core_fail_memory();
     int error =
-        cache_piece_walk(&buffer->data, 0, cache_piece_size(&buffer->data), stage_run, &stage);
+        cache_layout_walk(&buffer->data, 0, layout_piece_size(&buffer->data), stage_run, &stage);
     if (!error && transfer->writes)
         error = slide(&stage);
     free(stage.bytes);
@@ -230,7 +230,7 @@ int cache_view_transfer(const struct cache_view *view, struct cache *cache, bool
                         int64_t position, const struct cache_buffer *buffer, int64_t *moved)
 {
     const struct transfer transfer = {view, cache, writes};
-    if (!cache_piece_is_dense(&buffer->data) || buffer->data.form != CACHE_FORM_BYTES)
+    if (!layout_piece_is_dense(&buffer->data) || buffer->data.form != CACHE_FORM_BYTES)
         return move_staged(&transfer, position, buffer, moved);
     return move_packed(&transfer, position, (char *)(buffer->base + buffer->data.offset),
                        buffer->file_bytes, moved);
@@ -257,7 +257,7 @@ int cache_buffer_make(struct cache_buffer *buffer, const struct cache_view *view
     buffer->base = (uintptr_t)address;
     buffer->data = cache_layout_tile(layout, count);
     buffer->file_bytes = buffer->typed ? cache_piece_external_size(&buffer->data) : bytes;
-    if (!address && bytes > 0 && cache_piece_order(&layout->root).first == 0)
+    if (!address && bytes > 0 && cache_layout_order(&layout->root).first == 0)
         return core_fail(MPI_ERR_BUFFER, "the buffer is a null pointer");
     if (view->etype_size > 1 && buffer->file_bytes % view->etype_size != 0)
         return core_fail(MPI_ERR_IO, "the data is not a whole number of etypes");

@@ -9,7 +9,7 @@ struct cursor {
     int runs;
 };
 
-static int compare_run(void *context, const struct cache_piece *run)
+static int compare_run(void *context, const struct layout_piece *run)
 {
     struct cursor *cursor = context;
     for (int64_t i = 0; i < run->count; i++)
@@ -27,25 +27,25 @@ static void check_random_type(enum cache_layout_use use, enum type_demand demand
     CHECK_EQ(layout->size, mapped.size);
     CHECK_EQ(layout->extent, mapped.extent);
 
-    struct cache_piece tiles = cache_layout_tile(layout, 1 + random_below(4));
-    int size = (int)cache_piece_size(&tiles);
+    struct layout_piece tiles = cache_layout_tile(layout, 1 + random_below(4));
+    int size = (int)layout_piece_size(&tiles);
     int skip = random_below(2) * random_below(size);
     int take = size - skip - random_below(2) * random_below(size - skip);
     struct cursor cursor = {.mapped = &mapped, .position = skip};
-    CHECK_MPI(cache_piece_walk(&tiles, skip, take, compare_run, &cursor));
+    CHECK_MPI(cache_layout_walk(&tiles, skip, take, compare_run, &cursor));
     CHECK_EQ(cursor.position, skip + take);
 
     bool ascends = true;
     for (int i = 1; i < size; i++)
         ascends &= offset_of(&mapped, i - 1) < offset_of(&mapped, i);
-    struct cache_order order = cache_piece_order(&tiles);
+    struct layout_order order = cache_layout_order(&tiles);
     CHECK_EQ(!order.overlaps, ascends);
     CHECK(!order.decreases || !ascends);
     cache_layout_free(layout);
     free_mapped_type(&mapped);
 }
 
-static int count_run(void *context, const struct cache_piece *run)
+static int count_run(void *context, const struct layout_piece *run)
 {
     (void)run;
     ((struct cursor *)context)->runs++;
@@ -57,9 +57,9 @@ static void check_one_run(MPI_Datatype type, int64_t count)
 {
     struct cache_layout *layout = NULL;
     CHECK_MPI(cache_layout_decode(type, CACHE_LAYOUT_NATIVE, &layout));
-    struct cache_piece tiles = cache_layout_tile(layout, count);
+    struct layout_piece tiles = cache_layout_tile(layout, count);
     struct cursor cursor = {0};
-    CHECK_MPI(cache_piece_walk(&tiles, 0, cache_piece_size(&tiles), count_run, &cursor));
+    CHECK_MPI(cache_layout_walk(&tiles, 0, layout_piece_size(&tiles), count_run, &cursor));
     CHECK_EQ(cursor.runs, 1);
     cache_layout_free(layout);
     MPI_Type_free(&type);
