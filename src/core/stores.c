@@ -170,11 +170,6 @@ int core_stores_make(const struct core_place *places, int ranks, struct core_sto
     return made ? 0 : core_fail_memory();
 }
 
-int core_stores_of_comm(MPI_Comm comm, const char *pattern, struct core_stores *stores)
-{
-    return core_stores_of_places(comm, core_place_of(pattern), stores);
-}
-
 int core_stores_of_places(MPI_Comm comm, struct core_place here, struct core_stores *stores)
 {
     int ranks;

@@ -39,10 +39,7 @@ struct core_place core_place_of(const char *pattern);
 /* The stores of `ranks` ranks, from their places. */
 int core_stores_make(const struct core_place *places, int ranks, struct core_stores *stores);
 
-/* Collective: the stores of a communicator, whose ranks may differ in `pattern`. */
-int core_stores_of_comm(MPI_Comm comm, const char *pattern, struct core_stores *stores);
-
-/* The same, from each rank's own place. */
+/* Collective: the stores of a communicator, from each rank's own place. */
 int core_stores_of_places(MPI_Comm comm, struct core_place here, struct core_stores *stores);
 
 /* The stores of the whole job, had all ranks this `pattern`; if NULL, their environment's. */

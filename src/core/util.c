@@ -105,35 +105,3 @@ void core_print_name(FILE *out, const char *name)
             fputc(*c, out);
     }
 }
-
-/* The length of the UTF-8 sequence of several bytes at `c`, or 0 if there is none. */
-static int sequence_length(const unsigned char *c)
-{
-    static const unsigned least[] = {0, 0, 0x80, 0x800, 0x10000};
-    int length = *c >= 0xf8 ? 0 : *c >= 0xf0 ? 4 : *c >= 0xe0 ? 3 : *c >= 0xc0 ? 2 : 0;
-    unsigned point = *c & (0x7fU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((c[i] & 0xc0) != 0x80)
-            return 0;
-        point = point << 6 | (c[i] & 0x3fU);
-    }
-    bool surrogate = point >= 0xd800 && point < 0xe000;
-    return point >= least[length] && point <= 0x10ffff && !surrogate ? length : 0;
-}
-
-void core_print_json(FILE *out, const char *text)
-{
-    fputc('"', out);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        int length = *c < 0x80 ? 1 : sequence_length(c);
-        if (*c == '"' || *c == '\\') {
-            fprintf(out, "\\%c", *c);
-        } else if (*c < ' ' || !length) {
-            fprintf(out, "\\u%04x", length ? *c : 0xfffdU);
-        } else {
-            fwrite(c, 1, length, out);
-            c += length - 1;
-        }
-    }
-    fputc('"', out);
-}

@@ -28,8 +28,9 @@ static inline int64_t core_round_up(int64_t value, int64_t unit)
 }
 
 /*
- * Gives `array`, which holds `count` items of `each` bytes, room for one more. Room doubles, so only
- * this function may have allocated it. Returns NULL, and leaves it as it was, if memory is short.
+ * Gives `array`, which holds `count` items of `each` bytes, room for one more. Room doubles, so
+ * only this function may have allocated it. Returns NULL, and leaves it as it was, if memory is
+ * short.
  */
 void *core_grow(void *array, size_t count, size_t each);
 
@@ -61,8 +62,5 @@ char *core_trim(char *text);
 
 /* Prints a user's name on one line, with control characters and backslashes escaped. */
 void core_print_name(FILE *out, const char *name);
-
-/* Prints `text` as a JSON string, quotes included. Bytes that are not UTF-8 become U+FFFD. */
-void core_print_json(FILE *out, const char *text);
 
 #endif
