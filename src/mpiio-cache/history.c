@@ -152,6 +152,7 @@ void cache_history_close(struct cache_history *history)
 {
     if (!history)
         return;
+    cache_history_await_reaper(history);
     pthread_mutex_destroy(&history->mutex);
     free(history->changes.ranges);
     free(history);

@@ -33,7 +33,6 @@ struct entry {
 struct listing {
     struct entry *entries;
     size_t count;
-    size_t capacity;
 };
 
 const char *cache_history_name(const struct cache_history *history, int64_t version,
@@ -61,13 +60,10 @@ static int add_entry(const char *name, void *context)
         part++;
     if (digits == 0 || digits > DIGITS_MAX || name[0] == '0' || part == HISTORY_PARTS)
         return 0;
-    if (listing->count == listing->capacity) {
-        listing->capacity = 2 * listing->capacity + 16;
-        struct entry *entries = realloc(listing->entries, listing->capacity * sizeof *entries);
-        if (!entries)
-            return -ENOMEM;
-        listing->entries = entries;
-    }
+    struct entry *entries = core_grow(listing->entries, listing->count, sizeof *entries);
+    if (!entries)
+        return -ENOMEM;
+    listing->entries = entries;
     listing->entries[listing->count++] = (struct entry){strtoll(name, NULL, 10), part, false};
     return 0;
 }
@@ -103,17 +99,36 @@ static int64_t oldest_kept(const struct listing *listing, int64_t keep)
     return oldest;
 }
 
-static int remove_entry(const struct cache_history *history, const struct entry *entry)
+static void *reap(void *file)
+{
+    cache_disk_close(file);
+    return NULL;
+}
+
+void cache_history_await_reaper(struct cache_history *history)
+{
+    if (history->reaping)
+        pthread_join(history->reaper, NULL);
+    history->reaping = false;
+}
+
+/* Freeing a large file takes a while. It happens at the last close, which a thread can wait for. */
+static int remove_entry(struct cache_history *history, const struct entry *entry)
 {
     char name[CACHE_DISK_NAME_MAX];
-    int result = cache_disk_remove(cache_history_name(history, entry->version, entry->part, name));
+    struct cache_disk *file = NULL;
+    cache_history_name(history, entry->version, entry->part, name);
+    if (entry->part == HISTORY_FULL && !history->reaping)
+        (void)cache_disk_open(name, CACHE_DISK_READ, 0, &file);
+    int result = cache_disk_remove(name);
+    if (file && !(history->reaping = !core_thread_start(&history->reaper, reap, file)))
+        cache_disk_close(file);
     store_persist_point();
     return cache_disk_check(result == -ENOENT ? 0 : result, "remove", name);
 }
 
 /* Removes the doomed entries that are marks, or those that are not. */
-static int remove_doomed(const struct cache_history *history, const struct listing *listing,
-                         bool marks)
+static int remove_doomed(struct cache_history *history, const struct listing *listing, bool marks)
 {
     int error = 0;
     bool any = false;
@@ -177,7 +192,7 @@ static void doom_unfinished(struct listing *listing)
             listing->entries[i].doomed = true;
 }
 
-static int sweep(const struct cache_history *history, int64_t keep, bool unfinished)
+static int sweep(struct cache_history *history, int64_t keep, bool unfinished)
 {
     struct listing listing;
     int error = read_listing(history, &listing);
@@ -241,7 +256,7 @@ static int take_number(const struct cache_history *history, int64_t after,
     return cache_disk_check(result, "create", name);
 }
 
-int cache_history_claim(const struct cache_history *history, struct history_claim *claim)
+int cache_history_claim(struct cache_history *history, struct history_claim *claim)
 {
     *claim = (struct history_claim){0};
     int result = make_directory(history->directory);
@@ -261,10 +276,11 @@ int cache_history_claim(const struct cache_history *history, struct history_clai
         after = claim->newest;
     }
     free(listing.entries);
+    cache_history_await_reaper(history);
     return !error ? take_number(history, after, claim) : error;
 }
 
-int cache_history_commit(const struct cache_history *history, const struct history_head *head)
+int cache_history_commit(struct cache_history *history, const struct history_head *head)
 {
     char name[CACHE_DISK_NAME_MAX];
     struct cache_disk *mark = NULL;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define GAP_MAX ((uint64_t)8 << 10)    /* reading through this much costs less than a request */
-#define UNSENT_MAX ((uint64_t)4 << 20) /* written bytes that make it worth starting the medium */
+#define UNSENT_MAX ((uint64_t)1 << 20) /* written bytes that make it worth starting the medium */
 #define PIECES_MAX 64
 
 static uint64_t start_of(const struct history_extent *extent, enum history_address address)

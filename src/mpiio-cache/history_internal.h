@@ -114,6 +114,9 @@ struct cache_history {
     uint64_t current_token;
     struct cache_disk_stat at_open;
 
+    pthread_t reaper; /* frees the space of a version that has gone, if `reaping` */
+    bool reaping;
+
     uint64_t verified_token; /* the last version found sound, with all that it stands on */
     cache_history_progress *progress;
     void *progress_context;
@@ -165,10 +168,13 @@ struct history_claim {
 
 /* Takes the next number by creating its manifest. End with cache_history_release, whatever the
  * result. */
-int cache_history_claim(const struct cache_history *history, struct history_claim *claim);
+int cache_history_claim(struct cache_history *history, struct history_claim *claim);
 
 /* Lists a version whose data and manifest are durable, then drops those beyond `keep`. */
-int cache_history_commit(const struct cache_history *history, const struct history_head *head);
+int cache_history_commit(struct cache_history *history, const struct history_head *head);
+
+/* Returns once the space of removed versions is free. */
+void cache_history_await_reaper(struct cache_history *history);
 
 void cache_history_release(const struct cache_history *history, struct history_claim *claim,
                            bool committed);

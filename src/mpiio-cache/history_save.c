@@ -108,7 +108,7 @@ static void plan_delta(struct save *save)
 
 static int make_plan(struct save *save)
 {
-    const struct cache_history *history = save->history;
+    struct cache_history *history = save->history;
     struct cache_disk_stat file;
     int error = cache_history_claim(history, &save->claim);
     if (!error)
@@ -293,7 +293,7 @@ static int copy_data(struct save *save)
 static int finish(struct save *save)
 {
     char name[CACHE_DISK_NAME_MAX];
-    const struct cache_history *history = save->history;
+    struct cache_history *history = save->history;
     struct history_head *head = &save->plan.head;
     struct cache_disk_stat data;
     int result = cache_disk_stat(cache_history_data_name(history, head, name), &data);
