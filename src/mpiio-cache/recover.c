@@ -192,6 +192,23 @@ static bool is_read(const struct cache_scene *scene, const struct cache_item *it
     return !is_unread(scene, item);
 }
 
+/* Finished pieces may be swept away at any time, so first the marker must cease to count on them.
+ */
+static int clear_marker(const struct cache_scene *scene, const struct cache_marker *marker)
+{
+    struct cache_plan plan;
+    struct cache_disk *disk = NULL;
+    name_marker(scene, marker, &plan);
+    int error = cache_marker_open(&plan, &disk);
+    for (uint32_t i = 0; i < marker->parts && !error; i++) {
+        struct cache_marker_entry entry = marker->entries[i];
+        entry.unsynced = false;
+        error = cache_marker_write(disk, plan.name, i, &entry, i + 1 == marker->parts);
+    }
+    cache_disk_close(disk);
+    return error;
+}
+
 /* With a `stamp`, the clean parts are known to match the file, and may stay. */
 static int drop(const struct cache_scene *scene, const struct cache_wreck *wreck,
                 struct cache_stamp stamp)
@@ -203,8 +220,11 @@ static int drop(const struct cache_scene *scene, const struct cache_wreck *wreck
         .verb = CACHE_FINISH, .wanted = keep_unread ? is_read : NULL, .stamp = stamp};
     struct cache_bidding remove = {.verb = CACHE_REMOVE,
                                    .wanted = stamp.ctime ? is_unwanted : finish.wanted};
+    bool counted_on = wreck->marker && wreck->unsynced && !wreck->missing;
+    int error = counted_on ? clear_marker(scene, wreck->marker) : 0;
     /* All pieces say that the cache is finished before any goes, so none can seem to be lost. */
-    int error = wreck->finished ? 0 : cache_scene_tell(scene, wreck, &finish);
+    if (!error && !wreck->finished)
+        error = cache_scene_tell(scene, wreck, &finish);
     if (!error && keep_unread)
         error = cache_scene_tell(
             scene, wreck, &(struct cache_bidding){.verb = CACHE_SET_ASIDE, .wanted = is_unread});

@@ -1,5 +1,6 @@
 """What the next open makes of a crash, after all that may have happened since."""
 
+import itertools
 import os
 import random
 import re
@@ -167,6 +168,19 @@ def test_separate_opens_of_one_file_all_come_back(cluster):
     reads = [step[2:].replace("write", "read") for step in writes]
     assert script(cluster, 3, "open,0,self,ro,data", *reads, "close,0").stderr == ""
     assert_no_litter(cluster)
+
+
+def test_a_sweep_after_a_cut_in_a_recovery_leaves_nothing_missing(cluster):
+    cluster.spread()
+    for point in itertools.count(1, sample(5, 1)):
+        Scribe(cluster, 2, 0)
+        data = crashed(cluster)
+        cut = cluster.tool("recover", "data", check=False, test_power_loss=f"1:{point}").returncode
+        cluster.tool("prune")
+        assert cluster.tool("recover", "data").stderr == "" and data.read_bytes() == NEW
+        if not cut:
+            break
+    assert point > 20
 
 
 def test_a_delete_drops_what_a_crash_left(cluster):
