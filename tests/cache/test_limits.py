@@ -130,3 +130,20 @@ def test_a_default_store_that_cannot_be_used_is_a_warning(cluster):
     steps = (OPEN, "write,0,0,9,1", "info,0,pmem_cache", "close,0", OPEN, "read,0,0,9,1", "close,0")
     result = cluster.run(None, "unshare", "--mount", "sh", "-c", private, "sh", program, *steps)
     assert result.stdout == "pmem_cache=disable\n" and len(result.stderr.splitlines()) == 1
+
+
+def losing_disk(cluster):
+    cluster.env["LD_PRELOAD"] += f":{BUILD}/tests/cache/.libs/liblosing.so"
+    (cluster.dir / "losing").touch()
+    return cluster
+
+
+def test_a_flush_that_fails_leaves_the_data_to_the_next_sync(cluster):
+    result = script(losing_disk(cluster), 1, OPEN, "write,0,0,9,1", "?sync,0", "sync,0", "close,0")
+    assert "error:" in result.stdout and (cluster.dir / "data").read_bytes() == b"\1" * 9
+
+
+def test_a_flush_that_fails_after_blocks_became_clean_fails_every_later_sync(cluster):
+    steps = (OPEN, f"write,0,0,{8 * MIB},1", "?sync,0", "?sync,0", "?close,0")
+    errors = script(losing_disk(cluster), 1, *steps, cache_size="1M").stdout.splitlines()
+    assert len(errors) == 3 and all("may be lost" in error for error in errors[1:])

@@ -1,0 +1,19 @@
+/*
+ * Preloaded, this is a disk that reports a lost write late: while there is a file `losing`, the
+ * next flush of the file `data` takes that away, empties `data` and fails. Later flushes succeed.
+ */
+#include <errno.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int fdatasync(int fd)
+{
+    struct stat flushed, data;
+    if (fstat(fd, &flushed) || stat("data", &data) || flushed.st_ino != data.st_ino ||
+        flushed.st_dev != data.st_dev || unlink("losing"))
+        return (int)syscall(SYS_fdatasync, fd);
+    errno = ftruncate(fd, 0) ? errno : EIO;
+    return -1;
+}
