@@ -17,7 +17,9 @@ int64_t cache_bench_scale(const struct bench *bench, int64_t full)
 
 unsigned char *cache_bench_buffer(int64_t bytes)
 {
-    unsigned char *buffer = app_allocate(bytes);
+    /* The speed of a copy can depend on where in a page it starts. */
+    void *buffer = NULL;
+    bench_require(posix_memalign(&buffer, 4096, (size_t)bytes) == 0, "posix_memalign");
     memset(buffer, 0x5a, (size_t)bytes);
     return buffer;
 }

@@ -1,6 +1,7 @@
 /* The cache across stores, at rest, and as the work grows. */
 #include "cache.h"
 
+#include <libpmem.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -12,8 +13,11 @@
 
 /* ---- Remote access ---- */
 
-/* Seconds for rank 0 to send rank 1 `out` bytes and get `back` in return. */
-static double time_round_trip(const struct bench *bench, void *data, int out, int back,
+/*
+ * Seconds for rank 0 to send rank 1 `out` bytes and get `back` in return. With `kept`, rank 1 first
+ * copies them there, durably.
+ */
+static double time_round_trip(const struct bench *bench, void *data, int out, int back, void *kept,
                               int64_t count)
 {
     int peer = 1 - bench->rank;
@@ -22,6 +26,8 @@ static double time_round_trip(const struct bench *bench, void *data, int out, in
         if (bench->rank == 0)
             MPI_Send(data, out, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
         MPI_Recv(data, peer ? back : out, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (bench->rank == 1 && kept)
+            pmem_memcpy_persist(kept, data, (size_t)out);
         if (bench->rank == 1)
             MPI_Send(data, back, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
     }
@@ -73,23 +79,26 @@ BENCH_SUITE(suite_remote, "cache-remote", "access to another store, against MPI'
     int64_t many = cache_bench_scale(bench, 20000),
             few = cache_bench_scale(bench, 512 * MIB / large);
     double amount = (double)large / MIB;
-    unsigned char *data = cache_bench_buffer(large);
+    unsigned char *data = cache_bench_buffer(large), *kept = cache_bench_buffer(large);
     snprintf(group, sizeof group, "%d KiB", (int)(large / KIB));
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
         bench_sample("64 bytes", "MPI round trip", "us",
-                     1e6 * time_round_trip(bench, data, 64, 64, many));
+                     1e6 * time_round_trip(bench, data, 64, 64, NULL, many));
         bench_sample("64 bytes", "read", "us",
                      1e6 * time_remote(bench, file, false, at, data, 64, many));
         bench_sample("64 bytes", "write", "us",
                      1e6 * time_remote(bench, file, true, at, data, 64, many));
         bench_sample(group, "MPI message and reply", "MiB/s",
-                     amount / time_round_trip(bench, data, large, 0, few));
+                     amount / time_round_trip(bench, data, large, 0, NULL, few));
         bench_sample(group, "read", "MiB/s",
                      amount / time_remote(bench, file, false, at, data, large, few));
         bench_sample(group, "write", "MiB/s",
                      amount / time_remote(bench, file, true, at, data, large, few));
+        bench_sample(group, "floor of a write: message, copy, flush", "MiB/s",
+                     amount / time_round_trip(bench, data, large, 0, kept, few));
     }
     MPI_File_close(&file);
+    free(kept);
     free(data);
 }
 
@@ -113,8 +122,9 @@ static void sample_rest(const struct bench *bench, const char *variant)
     bench_sample("a sleeping rank", variant, "% core",
                  100 * (processor_seconds() - before) / (MPI_Wtime() - start));
     if (bench->ranks >= 2)
-        bench_sample("8-byte round trip", variant, "us",
-                     1e6 * time_round_trip(bench, data, 8, 8, cache_bench_scale(bench, 300000)));
+        bench_sample(
+            "8-byte round trip", variant, "us",
+            1e6 * time_round_trip(bench, data, 8, 8, NULL, cache_bench_scale(bench, 300000)));
 }
 
 /* A process can't be without its manager: bench/slowdown compares with plain MPI. */

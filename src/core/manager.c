@@ -11,13 +11,15 @@
 
 /*
  * A call is a message on ASKS and one on ANSWERS. Data up to INLINE_MAX rides in them; more takes
- * a message of its own, on BULK_OUT or BULK_IN. All carry the same tag, which is the call's own.
+ * a message of its own, on BULK_OUT or BULK_IN. A held call's release comes
+ * last on BULK_OUT. All carry the same tag, which is the call's own.
  */
 enum channel { ASKS, ANSWERS, BULK_OUT, BULK_IN, CHANNELS };
-enum { INLINE_MAX = 4096, TAGS = 32768 };
+enum { INLINE_MAX = 4096, TAGS = 32768, EAGER_TESTS = 16 };
 
 struct ask {
-    uint32_t service, head_size, out_size, in_size;
+    uint16_t service, held;
+    uint32_t head_size, out_size, in_size;
 };
 
 struct answer {
@@ -75,45 +77,84 @@ static int handle(enum core_service service, struct core_request *request, int s
 /* ---- Serving ---- */
 
 /* Waits without serving. The peer has posted its side already, so this needs only its progress. */
-static void complete(MPI_Request *transfer, MPI_Status *status)
+static void complete(MPI_Request *transfer)
 {
     int done = 0;
-    while (PMPI_Test(transfer, &done, status) == MPI_SUCCESS && !done)
+    while (PMPI_Test(transfer, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done)
         sched_yield();
 }
 
-static void reply(const void *data, size_t bytes, const MPI_Status *from, enum channel channel)
+/* A request from another rank, as its server knows it. */
+struct core_visit {
+    int rank, tag;
+    bool lent;
+};
+
+static void reply(const struct core_visit *visit, enum channel channel, const void *data,
+                  size_t bytes)
 {
     MPI_Request transfer;
-    PMPI_Isend(data, (int)bytes, MPI_BYTE, from->MPI_SOURCE, from->MPI_TAG,
-               manager.channels[channel], &transfer);
-    complete(&transfer, MPI_STATUS_IGNORE);
+    PMPI_Isend(data, (int)bytes, MPI_BYTE, visit->rank, visit->tag, manager.channels[channel],
+               &transfer);
+    complete(&transfer);
 }
 
-/* One large buffer is kept between requests, as fresh memory costs a page fault every 4 KiB. */
-static _Atomic(size_t *) spare;
-
-static void *take_buffer(size_t bytes)
+static void receive(const struct core_visit *visit, void *data, size_t bytes)
 {
-    size_t *buffer = atomic_exchange(&spare, NULL);
-    if (!buffer || buffer[0] < bytes) {
+    MPI_Request transfer;
+    PMPI_Irecv(data, (int)bytes, MPI_BYTE, visit->rank, visit->tag, manager.channels[BULK_OUT],
+               &transfer);
+    complete(&transfer);
+}
+
+bool core_lend(struct core_request *request, const void *data, size_t bytes)
+{
+    if (!request->visit || request->in_size <= INLINE_MAX)
+        return false;
+    reply(request->visit, BULK_IN, data, request->in_size = bytes);
+    return request->visit->lent = true;
+}
+
+/*
+ * One large buffer is kept between requests, as fresh memory costs a page fault every 4 KiB. Its
+ * data starts a page: some CPUs copy four times more slowly to just past the source's offset in
+ * one.
+ */
+struct buffer {
+    size_t room;
+    _Alignas(4096) char data[];
+};
+
+static _Atomic(struct buffer *) spare;
+
+static char *take_buffer(size_t bytes)
+{
+    struct buffer *buffer = atomic_exchange(&spare, NULL);
+    if (!buffer || buffer->room < bytes) {
         free(buffer);
-        if (!(buffer = malloc(bytes + 2 * sizeof *buffer)))
+        size_t room = core_round_up((int64_t)bytes, sizeof *buffer);
+        if (!(buffer = aligned_alloc(_Alignof(struct buffer), sizeof *buffer + room)))
             return NULL;
-        buffer[0] = bytes;
+        buffer->room = room;
     }
-    return buffer + 2;
+    return buffer->data;
 }
 
-static void return_buffer(void *buffer)
+static void return_buffer(char *data)
 {
-    if (buffer)
-        free(atomic_exchange(&spare, (size_t *)buffer - 2));
+    if (data)
+        free(atomic_exchange(&spare, (struct buffer *)data - 1));
+}
+
+static int fail_withdrawn(void)
+{
+    return core_fail(MPI_ERR_OTHER, "the request was withdrawn");
 }
 
 static void answer_ask(const struct ask *ask, const MPI_Status *from)
 {
     struct answer answer;
+    struct core_visit visit = {.rank = from->MPI_SOURCE, .tag = from->MPI_TAG};
     struct core_request request = {
         .head = ask + 1,
         .head_size = ask->head_size,
@@ -121,6 +162,7 @@ static void answer_ask(const struct ask *ask, const MPI_Status *from)
         .out_size = ask->out_size,
         .in = answer.data,
         .in_size = ask->in_size,
+        .visit = &visit,
     };
     size_t bulk_out = ask->out_size - inlined(ask->out_size);
     size_t bulk_in = ask->in_size - inlined(ask->in_size);
@@ -128,25 +170,25 @@ static void answer_ask(const struct ask *ask, const MPI_Status *from)
     answer.error = bulk_out + bulk_in && !bulk ? core_fail_memory() : 0;
     if (bulk_out) {
         /* With no memory this is cut short, which still lets the sender go. */
-        MPI_Request transfer;
-        PMPI_Irecv(bulk, bulk ? (int)bulk_out : 0, MPI_BYTE, from->MPI_SOURCE, from->MPI_TAG,
-                   manager.channels[BULK_OUT], &transfer);
-        complete(&transfer, MPI_STATUS_IGNORE);
+        receive(&visit, bulk, bulk ? bulk_out : 0);
         request.out = bulk;
     }
     if (bulk_in && bulk)
         request.in = bulk + aligned(bulk_out);
+    bool proceed = !ask->held;
+    if (ask->held)
+        receive(&visit, &proceed, sizeof proceed);
     if (!answer.error)
-        answer.error = handle(ask->service, &request, from->MPI_SOURCE);
+        answer.error = proceed ? handle(ask->service, &request, visit.rank) : fail_withdrawn();
 
     answer.in_size = answer.error ? 0 : request.in_size;
     memcpy(answer.result, request.result, sizeof answer.result);
     size_t bytes = bulk_in ? 0 : answer.in_size;
     if (answer.error)
         bytes = snprintf(answer.data, sizeof answer.data, "%s", core_message()) + 1;
-    reply(&answer, offsetof(struct answer, data) + bytes, from, ANSWERS);
-    if (bulk_in)
-        reply(request.in, answer.in_size, from, BULK_IN);
+    reply(&visit, ANSWERS, &answer, offsetof(struct answer, data) + bytes);
+    if (bulk_in && !visit.lent)
+        reply(&visit, BULK_IN, request.in, answer.in_size);
     return_buffer(bulk);
 }
 
@@ -196,10 +238,14 @@ void core_pause(int64_t since)
 
 int core_wait(MPI_Request *request, MPI_Status *status)
 {
-    for (int64_t since = 0;;) {
+    int64_t since = 0;
+    for (unsigned tests = 1;; tests++) {
         int done, code = PMPI_Test(request, &done, status);
         if (code || done)
             return code;
+        /* A pause takes as long as a short message, and would delay the news of one. */
+        if (tests < EAGER_TESTS)
+            continue;
         if (!since || pause_since(since))
             since = core_now();
     }
@@ -222,6 +268,19 @@ int core_greatest(MPI_Comm comm, int64_t values[], size_t count)
 
 /* ---- Calling ---- */
 
+static int post_send(struct core_call *call, enum channel channel, const void *data, size_t bytes)
+{
+    return PMPI_Isend(data, (int)bytes, MPI_BYTE, call->rank, call->tag, manager.channels[channel],
+                      &call->transfers[call->count++]);
+}
+
+static int post_receive(struct core_call *call, enum channel channel, void *data, size_t bytes)
+{
+    return PMPI_Irecv(data, (int)bytes, MPI_BYTE, call->rank, call->tag, manager.channels[channel],
+                      &call->transfers[call->count++]);
+}
+
+/* The ask goes first, so that the rest is posted while it travels. */
 static int post(struct core_call *call)
 {
     const struct core_request *request = &call->request;
@@ -231,27 +290,22 @@ static int post(struct core_call *call)
         return core_fail_memory();
 
     char *ask = call->buffer + sizeof(struct answer);
-    *(struct ask *)ask =
-        (struct ask){call->service, request->head_size, request->out_size, request->in_size};
+    *(struct ask *)ask = (struct ask){call->service, request->held, request->head_size,
+                                      request->out_size, request->in_size};
     if (request->head_size)
         memcpy(ask + sizeof(struct ask), request->head, request->head_size);
     if (inlined(request->out_size))
         memcpy(ask + out_at, request->out, request->out_size);
 
-    int tag = (int)(manager.next_tag++ % TAGS);
-    MPI_Comm *on = manager.channels;
-    MPI_Request *transfers = call->transfers;
-    int code = PMPI_Irecv(call->buffer, sizeof(struct answer), MPI_BYTE, call->rank, tag,
-                          on[ANSWERS], &transfers[ANSWERS]);
-    if (!code && request->in_size > INLINE_MAX)
-        code = PMPI_Irecv(request->in, (int)request->in_size, MPI_BYTE, call->rank, tag,
-                          on[BULK_IN], &transfers[BULK_IN]);
+    call->tag = (int)(manager.next_tag++ % TAGS);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): MPI leaves call->buffer as it is */
+    int code = post_send(call, ASKS, ask, ask_size);
     if (!code && request->out_size > INLINE_MAX)
-        code = PMPI_Isend(request->out, (int)request->out_size, MPI_BYTE, call->rank, tag,
-                          on[BULK_OUT], &transfers[BULK_OUT]);
+        code = post_send(call, BULK_OUT, request->out, request->out_size);
+    if (!code && request->in_size > INLINE_MAX)
+        code = post_receive(call, BULK_IN, request->in, request->in_size);
     if (!code)
-        code =
-            PMPI_Isend(ask, (int)ask_size, MPI_BYTE, call->rank, tag, on[ASKS], &transfers[ASKS]);
+        code = post_receive(call, ANSWERS, call->buffer, sizeof(struct answer));
     return core_from_mpi(code);
 }
 
@@ -260,18 +314,25 @@ void core_call_start(struct core_call *call, int rank, enum core_service service
     call->rank = rank;
     call->service = service;
     call->buffer = NULL;
-    for (int i = 0; i < CHANNELS; i++)
-        call->transfers[i] = MPI_REQUEST_NULL;
+    call->count = 0;
     if (rank == core_job.rank)
         call->error = 0;
     else
         call->error = core_manager_runs() ? post(call) : MPI_ERR_UNSUPPORTED_OPERATION;
 }
 
+void core_call_release(struct core_call *call, bool proceed)
+{
+    static const bool words[] = {false, true};
+    call->request.held = !proceed;
+    if (call->rank != core_job.rank && !call->error)
+        call->error = core_from_mpi(post_send(call, BULK_OUT, &words[proceed], sizeof *words));
+}
+
 bool core_call_is_done(struct core_call *call)
 {
     int done = 1;
-    for (int i = 0; i < CHANNELS && done && call->buffer && !call->error; i++)
+    for (int i = 0; i < call->count && done && !call->error; i++)
         PMPI_Test(&call->transfers[i], &done, MPI_STATUS_IGNORE);
     return done;
 }
@@ -280,14 +341,12 @@ int core_call_finish(struct core_call *call)
 {
     struct core_request *request = &call->request;
     if (call->rank == core_job.rank)
-        return handle(call->service, request, call->rank);
+        return request->held ? fail_withdrawn() : handle(call->service, request, call->rank);
     if (call->error) /* A receive may still be posted into the buffer, so that stays. */
         return core_fail(call->error, "cannot reach rank %d%s", call->rank,
                          core_manager_runs() ? "" : " without a manager thread (pmem_threads)");
 
-    for (int i = 0; i < CHANNELS; i++) {
-        if (call->transfers[i] == MPI_REQUEST_NULL)
-            continue;
+    for (int i = 0; i < call->count; i++) {
         int code = core_wait(&call->transfers[i], MPI_STATUS_IGNORE);
         if (code)
             return core_from_mpi(code);
@@ -354,12 +413,6 @@ void core_manager_expect(int change)
 {
     if (atomic_fetch_add(&manager.expected, change) == 0)
         wake();
-}
-
-void core_manager_rouse(void)
-{
-    manager.last_served = core_now();
-    wake();
 }
 
 static void end_thread(void)

@@ -35,10 +35,19 @@ struct core_request {
     void *in;       /* room for data from the handler, under 2 GiB */
     size_t in_size; /* the handler lowers it if it has less to give */
     int64_t result[CORE_RESULTS];
+    struct core_visit *visit; /* the manager's own */
+    bool held;                /* it travels at once, but its handler waits for core_call_release */
 };
 
 /* Its error and message become the caller's. `source` is a rank in MPI_COMM_WORLD. */
 typedef int core_handler(struct core_request *request, int source);
+
+/*
+ * For a handler, in place of filling `in`: sends at most as many bytes from where they lie. It
+ * returns when the caller has them, so the handler must hold no lock. It declines, and gives false,
+ * if the request is small or this rank's own.
+ */
+bool core_lend(struct core_request *request, const void *data, size_t bytes);
 
 /* Sets a service's handler. Do so before any rank can call it. */
 void core_manager_serve(enum core_service service, core_handler *handler);
@@ -49,7 +58,8 @@ struct core_call {
     int rank, error;
     enum core_service service;
     char *buffer;
-    MPI_Request transfers[4];
+    int tag, count;
+    MPI_Request transfers[5];
 };
 
 /*
@@ -59,6 +69,10 @@ struct core_call {
  */
 void core_call_start(struct core_call *call, int rank, enum core_service service);
 int core_call_finish(struct core_call *call);
+
+/* Lets a held call go on or, without `proceed`, makes it fail. Call nothing else here in between.
+ */
+void core_call_release(struct core_call *call, bool proceed);
 
 /* Whether core_call_finish would return without waiting for another rank. */
 bool core_call_is_done(struct core_call *call);
@@ -86,9 +100,6 @@ bool core_manager_runs(void);
  * there is one, the manager's longest sleep is 2 ms rather than 20.
  */
 void core_manager_expect(int change);
-
-/* Keeps the manager awake for now, as if it had just served a request. */
-void core_manager_rouse(void);
 
 /* For core/job.c, and collective. After `retire`, only threads that wait here serve requests. */
 int core_manager_start(void);

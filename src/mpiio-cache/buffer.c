@@ -72,7 +72,7 @@ static size_t lane_start(const struct cache_part *part, int lane)
     return part->piece.plan->lanes_at + lane * CACHE_ATOMIC_MAX;
 }
 
-static int take_lane(struct cache_part *part)
+int cache_lane_take(struct cache_part *part)
 {
     for (uint32_t lane = 0; lane < part->piece.plan->lanes; lane++) {
         if (!(atomic_fetch_or(&part->control->lanes_taken, 1U << lane) & 1U << lane))
@@ -81,30 +81,24 @@ static int take_lane(struct cache_part *part)
     return -1;
 }
 
-int cache_lane_write(struct cache_part *part, int64_t offset, size_t length, const void *data,
-                     int *lane)
+int cache_lane_write(struct cache_part *part, int lane, int64_t offset, size_t length,
+                     const void *data)
 {
-    if ((*lane = take_lane(part)) < 0)
-        return 0;
     const struct store_map *map = &part->piece.map;
-    uint32_t *room = &part->control->lane_room[*lane];
-    int error = 0;
+    uint32_t *room = &part->control->lane_room[lane];
     if (*room < length) {
         size_t more = CORE_MIN(core_round_up(2 * (int64_t)length, STORE_PAGE), CACHE_ATOMIC_MAX);
-        if (!(error = store_map_allocate(map, lane_start(part, *lane), more)))
-            *room = more;
+        int error = store_map_allocate(map, lane_start(part, lane), more);
+        if (error)
+            return error;
+        *room = more;
     }
-    if (!error) {
-        struct cache_buffered head = {0, offset, length};
-        head.checksum = checksum(&head, data);
-        store_copy(map, map->base + lane_start(part, *lane), data, length);
-        store_copy(map, lane_head(part, *lane), &head, sizeof head);
-        /* The lane is whole before any block changes. */
-        error = store_fence(map);
-    }
-    if (error)
-        cache_lane_clear(part, *lane);
-    return error;
+    struct cache_buffered head = {0, offset, length};
+    head.checksum = checksum(&head, data);
+    store_copy(map, map->base + lane_start(part, lane), data, length);
+    store_copy(map, lane_head(part, lane), &head, sizeof head);
+    /* The lane is whole before any block changes. */
+    return store_fence(map);
 }
 
 int cache_lane_clear(struct cache_part *part, int lane)

@@ -20,10 +20,13 @@ int cache_note_drop(struct cache_part *part, struct cache_stripe *stripe);
 /* The note of a stripe, if it is whole. */
 const struct cache_note *cache_note_get(const struct cache_part *part, int stripe);
 
-/* Makes the write durable in a free lane. If all are taken, *lane is -1: try again. */
-int cache_lane_write(struct cache_part *part, int64_t offset, size_t length, const void *data,
-                     int *lane);
+/* Takes a free lane, or gives -1: try again. Clearing it gives it back. */
+int cache_lane_take(struct cache_part *part);
 int cache_lane_clear(struct cache_part *part, int lane);
+
+/* Makes the write durable in the lane. */
+int cache_lane_write(struct cache_part *part, int lane, int64_t offset, size_t length,
+                     const void *data);
 
 /* Empties and flushes all lanes of a part that is merely open. */
 void cache_lanes_wipe(const struct cache_part *part);

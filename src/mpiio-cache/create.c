@@ -148,8 +148,10 @@ static int make_journal(const struct creation *creation, uint32_t copy)
     struct cache_order order = {.verb = CACHE_MAKE_JOURNAL};
     int host = creation->routes[creation->plan.index * (creation->plan.copies + 1) + copy];
     for (int64_t since = core_now();; core_pause(since)) {
-        struct core_request request = {&order, sizeof order, &commission, sizeof commission, NULL,
-                                       0,      {0}};
+        struct core_request request = {.head = &order,
+                                       .head_size = sizeof order,
+                                       .out = &commission,
+                                       .out_size = sizeof commission};
         int error = core_call(host, CORE_SERVICE_CACHE, &request);
         if (error || !request.result[0])
             return error;

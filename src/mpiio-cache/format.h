@@ -33,16 +33,18 @@ enum {
     CACHE_PARTS_MAX = 1 << 20,
     CACHE_SLOTS_MAX = 1 << 28,
 
-    /* Slots come in groups: a page of heads, and then each slot's bitmap and its data. */
+    /* Slots come in groups: a page of heads, then all their bitmaps, then all their data. */
     CACHE_GROUP_SLOTS = 64,
     CACHE_GROUP_HEADS = 4096,
-    CACHE_GROUP = CACHE_GROUP_HEADS + CACHE_GROUP_SLOTS * (CACHE_BITMAP + CACHE_BLOCK),
+    CACHE_GROUP_DATA_AT = CACHE_GROUP_HEADS + CACHE_GROUP_SLOTS * CACHE_BITMAP,
+    CACHE_GROUP = CACHE_GROUP_DATA_AT + CACHE_GROUP_SLOTS * CACHE_BLOCK,
 
     /* Offsets in a piece. The plan is at 0. */
     CACHE_STATUS_AT = 8192,
     CACHE_LANE_HEADS_AT = CACHE_STATUS_AT + 1024,
     CACHE_NOTES_AT = 12288,
     CACHE_SCRATCH_AT = CACHE_NOTES_AT + CACHE_STRIPES * 512,
+    CACHE_CONTROL_ROOM = 8192,
     CACHE_JOURNAL_SCRATCH_AT = 12288,
     CACHE_ENTRIES_AT = 16384,
 };

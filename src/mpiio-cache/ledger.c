@@ -29,6 +29,29 @@ int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp)
     return error;
 }
 
+void cache_ledger_found_size(struct cache_part *part, int64_t size)
+{
+    struct cache_control *control = part->control;
+    control->disk_size = control->found_size = size;
+    for (size_t i = 0; i < CORE_COUNT(control->traces); i++)
+        atomic_store_explicit(&control->traces[i], 0, memory_order_relaxed);
+}
+
+/* Chunks far apart share a trace, which only hides some holes. */
+static size_t trace_of(const struct cache_part *part, uint64_t offset)
+{
+    return offset / CACHE_CHUNK / part->piece.plan->parts % CACHE_TRACES;
+}
+
+bool cache_ledger_is_hole(const struct cache_part *part, uint64_t block)
+{
+    const struct cache_control *control = part->control;
+    int64_t offset = (int64_t)block * CACHE_BLOCK;
+    size_t trace = trace_of(part, offset);
+    return offset >= control->disk_size ||
+           (offset >= control->found_size && !(control->traces[trace / 8] >> trace % 8 & 1));
+}
+
 /*
  * Only the marker's maker keeps it open, and closes it before it goes: NFS and FUSE cannot remove
  * the directory of a file that someone has open.
@@ -180,6 +203,8 @@ static int write_pieces(struct cache_part *part, const struct cache_disk_piece *
         return error;
 
     store_persist_point();
+    size_t trace = trace_of(part, pieces->offset);
+    control->traces[trace / 8] |= 1U << trace % 8;
     cache_raise(&control->disk_size,
                 (int64_t)(pieces[count - 1].offset + pieces[count - 1].length));
     error = cache_disk_write_list(part->disk, pieces, count);

@@ -19,6 +19,12 @@ static inline int64_t cache_ledger_settled_ctime(int64_t ctime)
 /* Records, in the part alone, that its clean blocks are those of the file with this stamp. */
 int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp);
 
+/* Takes note of the real file's size. The caller holds all stripes, or is alone. */
+void cache_ledger_found_size(struct cache_part *part, int64_t size);
+
+/* Whether the real file surely has nothing in the block, as far as this cache goes. */
+bool cache_ledger_is_hole(const struct cache_part *part, uint64_t block);
+
 /* Moves between CACHE_SYNCED and CACHE_UNSYNCED. With `flush`, the marker is flushed. */
 int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool flush);
 
@@ -29,7 +35,8 @@ void cache_ledger_close_marker(struct cache_part *part);
 int cache_ledger_begin(struct cache_part *part, bool resizing);
 int cache_ledger_end(struct cache_part *part, bool flush);
 
-/* Gathers writes to the real file into few requests. The data must last until the finish. */
+/* Gathers writes to one chunk of the real file into few requests. The data must last until the
+ * finish. */
 struct cache_batch {
     struct cache_part *part;
     int error;

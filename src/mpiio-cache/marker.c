@@ -317,7 +317,7 @@ static int add_marker(const char *entry, void *context)
     markers->left_ctime = CORE_MAX(markers->left_ctime, parse_left(entry));
     if (!parse_entry(entry, &marker.job, &marker.id))
         return 0;
-    struct cache_marker *list = realloc(markers->list, (markers->count + 1) * sizeof marker);
+    struct cache_marker *list = core_grow(markers->list, markers->count, sizeof marker);
     if (!list)
         return -ENOMEM;
     markers->list = list;

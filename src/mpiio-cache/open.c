@@ -101,7 +101,7 @@ static int attach_piece(const struct store *folder, const char *name, void *cont
                            : cache_held_attach(opening->store, opening->name, label, &cache->held);
 
     struct cache_held **journals =
-        realloc(cache->journals, (cache->journal_count + 1) * sizeof(struct cache_held *));
+        core_grow(cache->journals, cache->journal_count, sizeof(struct cache_held *));
     if (!journals)
         return core_fail_memory();
     cache->journals = journals;

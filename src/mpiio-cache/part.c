@@ -14,7 +14,7 @@
 
 static size_t routes_at(void)
 {
-    return CACHE_SCRATCH_AT + core_round_up(sizeof(struct cache_control), STORE_PAGE);
+    return CACHE_SCRATCH_AT + CACHE_CONTROL_ROOM;
 }
 
 static size_t routes_size(const struct cache_plan *plan)
@@ -203,7 +203,8 @@ int cache_part_create(const struct cache_gate *gate, const struct cache_plan *wa
     control->policy.limit = limit;
     control->careful = plan.levels & CORE_LEVEL_LOG || !is_on_local_disk(plan.name) ||
                        (cache_part_is_kept(part) && piece->plan->flags & CACHE_DURABLE);
-    control->size = control->disk_size = (int64_t)file.size;
+    control->size = (int64_t)file.size;
+    cache_ledger_found_size(part, control->size);
     control->fresh_ctime = cache_ledger_settled_ctime(file.ctime_ns);
     error = cache_ledger_restamp(part, (struct cache_stamp){file.ctime_ns, file.size, 0});
     return error ? error : cache_piece_shelve(piece, CACHE_IN_USE);
@@ -281,7 +282,7 @@ int cache_part_reach(struct cache_part *part, int flags)
     struct cache_disk_stat file = {0};
     int error = open_disk(part, part->piece.plan, flags, &file);
     if (!error)
-        part->control->disk_size = (int64_t)file.size;
+        cache_ledger_found_size(part, (int64_t)file.size);
     return error;
 }
 

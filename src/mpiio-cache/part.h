@@ -10,13 +10,14 @@
 #include "mpiio-cache/cache.h"
 #include "mpiio-cache/piece.h"
 
-enum { CACHE_OPENS_MAX = 256 };
+enum { CACHE_OPENS_MAX = 256, CACHE_TRACES = 16384 };
 
 /* A stripe guards the chunks that hash to it: their slots, its buckets and its note. */
 struct cache_stripe {
     _Alignas(STORE_LINE) pthread_mutex_t mutex;
     uint32_t buckets, slots;
-    bool noted; /* its note may be valid */
+    uint32_t evictions; /* counts the slots that it has given up */
+    bool noted;         /* its note may be valid */
 };
 
 /* What the user chose, as far as a part cares. */
@@ -40,11 +41,12 @@ struct cache_control {
     _Atomic int64_t dirty_since; /* when the oldest dirty block became so, or 0 */
 
     _Alignas(STORE_LINE) pthread_mutex_t pass;
-    int64_t fresh_ctime;    /* a ctime at which the clean blocks are known to be right, or 0 */
-    bool unflushed;         /* blocks have become clean that the real file has yet to flush */
-    bool spoilt;            /* and then a flush failed, so they may be lost */
-    atomic_bool changed;    /* the real file, since the last version */
-    atomic_bool unreported; /* a change that the host's history was not told of */
+    int64_t fresh_ctime;         /* a ctime at which the clean blocks are known to be right, or 0 */
+    bool unflushed;              /* blocks have become clean that the real file has yet to flush */
+    bool spoilt;                 /* and then a flush failed, so they may be lost */
+    _Atomic int64_t next_behind; /* after a failure, no writing behind before this time */
+    atomic_bool changed;         /* the real file, since the last version */
+    atomic_bool unreported;      /* a change that the host's history was not told of */
 
     _Alignas(STORE_LINE) pthread_mutex_t space;
     uint32_t free, hand; /* the free list; the clock of eviction */
@@ -56,6 +58,10 @@ struct cache_control {
     bool marker_named; /* durably */
     struct cache_probe probe;
 
+    /* Beyond `found_size`, the real file is a hole but for the chunks that have left a trace. */
+    _Atomic int64_t found_size;
+    _Atomic uint8_t traces[CACHE_TRACES / 8];
+
     _Atomic uint32_t lanes_taken;
     uint32_t lane_room[CACHE_LANES_MAX];
 
@@ -65,6 +71,8 @@ struct cache_control {
     bool is_open[CACHE_OPENS_MAX];
     _Atomic int64_t counters[CACHE_OPENS_MAX];
 };
+
+_Static_assert(sizeof(struct cache_control) <= CACHE_CONTROL_ROOM, "");
 
 /* One process's hold on a part. */
 struct cache_part {
@@ -128,6 +136,20 @@ int cache_part_read(struct cache_part *part, const struct cache_run *runs, size_
 int cache_part_write(struct cache_part *part, const struct cache_run *runs, size_t count,
                      const void *data);
 
+/* The start of a contiguous run, where it lies in the part. No lock keeps it there. */
+struct cache_loan {
+    const char *data;
+    int64_t bytes;
+    uint64_t block;
+    uint32_t evictions;
+};
+
+/* Fails unless the whole run is cached, and in few stretches of slots. */
+bool cache_part_lend(struct cache_part *part, const struct cache_run *run, struct cache_loan *loan);
+
+/* Whether the blocks have stayed in place since they were lent. */
+bool cache_loan_has_held(struct cache_part *part, const struct cache_loan *loan);
+
 /*
  * Writes up to CACHE_NOTE_MAX bytes within one block, whole or not at all. Without room for the
  * block, it changes nothing and sets *done to false.
@@ -149,10 +171,14 @@ enum cache_pass_flags {
     CACHE_PASS_FLUSH = 1,   /* flush the real file, even if the part is not careful */
     CACHE_PASS_SETTLE = 2,  /* become CACHE_SYNCED, unless written to meanwhile */
     CACHE_PASS_REFRESH = 4, /* then forget what others may have changed */
+    CACHE_PASS_SHED = 8,    /* then free the blocks that were written whole */
 };
 
 /* Writes every dirty byte back. Writes of epochs before *epoch are then in the real file. */
 int cache_part_write_back(struct cache_part *part, int flags, uint64_t *epoch);
+
+/* Follows a write of a whole new chunk, and may write back. A failure leaves the data dirty. */
+void cache_part_write_behind(struct cache_part *part);
 
 /* Forgets what others may have changed. With `resized`, that is everything clean. */
 int cache_part_refresh(struct cache_part *part, bool resized);

@@ -6,6 +6,9 @@
 
 #include <stdlib.h>
 
+/* Each stretch of a loan takes a request, and more than these would cost more than a copy. */
+enum { STRETCHES_MAX = 3 };
+
 static void gather(char *to, const char *block, const struct cache_run *run)
 {
     cache_copy_pieces(to, run->length, block + run->offset % CACHE_BLOCK, run->stride, run->length,
@@ -93,4 +96,37 @@ int cache_part_read(struct cache_part *part, const struct cache_run *runs, size_
         count -= same;
     }
     return error;
+}
+
+bool cache_part_lend(struct cache_part *part, const struct cache_run *run, struct cache_loan *loan)
+{
+    *loan = (struct cache_loan){.block = run->offset / CACHE_BLOCK};
+    struct cache_stripe *stripe = cache_stripe_lock(part, loan->block);
+    struct cache_cutter cutter = cache_cutter(run, 1);
+    struct cache_run piece;
+    const char *end = NULL;
+    int stretches = 0;
+    for (int64_t at; cache_cut(&cutter, CACHE_BLOCK_SHIFT, &piece, &at);) {
+        const struct cache_slot *slot = cache_slot_find(part, piece.offset / CACHE_BLOCK);
+        if (!slot || !holds(slot, &piece)) {
+            stretches = STRETCHES_MAX + 1;
+            break;
+        }
+        const char *data = cache_slot_data(slot) + piece.offset % CACHE_BLOCK;
+        stretches += data != end;
+        end = data + piece.length;
+        loan->data = at ? loan->data : data;
+        loan->bytes += stretches == 1 ? piece.length : 0;
+    }
+    loan->evictions = stripe->evictions;
+    cache_stripe_unlock(stripe);
+    return stretches <= STRETCHES_MAX;
+}
+
+bool cache_loan_has_held(struct cache_part *part, const struct cache_loan *loan)
+{
+    struct cache_stripe *stripe = cache_stripe_lock(part, loan->block);
+    bool held = stripe->evictions == loan->evictions;
+    cache_stripe_unlock(stripe);
+    return held;
 }

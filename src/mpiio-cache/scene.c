@@ -52,7 +52,7 @@ static int add_place(struct cache_scene *scene, const struct cache_site *site, i
         if (scene->places[i].site.identity == site->identity)
             return 0;
     }
-    struct cache_place *places = realloc(scene->places, (scene->place_count + 1) * sizeof *places);
+    struct cache_place *places = core_grow(scene->places, scene->place_count, sizeof *places);
     if (!places)
         return core_fail_memory();
     scene->places = places;
@@ -63,13 +63,13 @@ static int add_place(struct cache_scene *scene, const struct cache_site *site, i
 static int add_items(struct cache_scene *scene, const struct cache_finding *findings, size_t count,
                      int place)
 {
-    struct cache_item *items =
-        realloc(scene->items, (scene->item_count + count + 1) * sizeof *items);
-    if (!items)
-        return core_fail_memory();
-    scene->items = items;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        struct cache_item *items = core_grow(scene->items, scene->item_count, sizeof *items);
+        if (!items)
+            return core_fail_memory();
+        scene->items = items;
         items[scene->item_count++] = (struct cache_item){findings[i], place, false};
+    }
     return 0;
 }
 
@@ -231,8 +231,10 @@ int cache_scene_ask(const struct cache_scene *scene, const struct cache_item *it
 {
     struct cache_order order = order_for(scene, item, verb);
     task->shelf = item->finding.shelf;
-    *request = (struct core_request){&order,      sizeof order,     task, sizeof *task + data_bytes,
-                                     request->in, request->in_size, {0}};
+    request->head = &order;
+    request->head_size = sizeof order;
+    request->out = task;
+    request->out_size = sizeof *task + data_bytes;
     int error = core_call(scene->places[item->place].rank, CORE_SERVICE_CACHE, request);
     request->head = NULL;
     return error;

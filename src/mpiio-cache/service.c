@@ -69,6 +69,18 @@ static int64_t keep_books(struct cache_part *part, const struct cache_order *ord
     }
 }
 
+/* Sends the start of a large run without copying it. */
+static bool lend(struct cache_part *part, const struct cache_run *run, struct core_request *request)
+{
+    struct cache_loan loan;
+    if (run->length < 4 * CACHE_BLOCK || !cache_part_lend(part, run, &loan) ||
+        !core_lend(request, loan.data, loan.bytes))
+        return false;
+    if (!cache_loan_has_held(part, &loan))
+        request->in_size = 0;
+    return true;
+}
+
 static int serve_part(struct cache_part *part, const struct cache_order *order, size_t count,
                       struct core_request *request)
 {
@@ -78,6 +90,8 @@ static int serve_part(struct cache_part *part, const struct cache_order *order, 
     int error = 0;
     switch (order->verb) {
     case CACHE_READ:
+        if (order->value && lend(part, runs, request))
+            return 0;
         return cache_part_read(part, runs, count, request->in);
     case CACHE_WRITE:
     case CACHE_WRITE_SMALL:

@@ -7,7 +7,7 @@
 
 enum cache_verb {
     /* To a live part. r0, r1 are the request's results. */
-    CACHE_READ,  /* the runs, to `in` */
+    CACHE_READ,  /* the runs, to `in`; if `value`, just the start of the only one will do */
     CACHE_WRITE, /* the runs, from `out`; r0 is the epoch for the journals, or 0 if needless */
     CACHE_WRITE_SMALL, /* the same; r1 tells whether it was done */
     CACHE_SIZE,        /* r0 */

@@ -22,7 +22,7 @@ size_t cache_slots_extent(uint64_t count)
 {
     size_t rest = count % CACHE_GROUP_SLOTS;
     return count / CACHE_GROUP_SLOTS * CACHE_GROUP +
-           (rest ? CACHE_GROUP_HEADS + rest * (CACHE_BITMAP + CACHE_BLOCK) : 0);
+           (rest ? CACHE_GROUP_DATA_AT + rest * CACHE_BLOCK : 0);
 }
 
 /* ---- Stripes ---- */
@@ -115,12 +115,28 @@ static void release(struct cache_part *part, uint32_t link)
     while (*head != link)
         head = &cache_slot_at(part, *head - 1)->next;
     unchain(part, head);
-    part->control->stripes[cache_stripe_of(slot->block)].slots--;
+    struct cache_stripe *stripe = &part->control->stripes[cache_stripe_of(slot->block)];
+    stripe->slots--;
+    stripe->evictions++;
     cache_slot_set(part, slot, (struct cache_state){0});
     chain(part, &part->control->free, link);
 }
 
 /* ---- Finding room, under `space` ---- */
+
+/* Gives space to `count` slots of one group, from `first`. */
+static int allocate(const struct cache_part *part, const struct cache_slot *first, size_t count)
+{
+    const struct store_map *map = &part->piece.map;
+    size_t data = cache_slot_data(first) - map->base;
+    int error = store_map_allocate(map, (char *)first - map->base, count * sizeof *first);
+    if (!error)
+        error = store_map_allocate(map, (char *)cache_slot_bitmap(first) - map->base,
+                                   count * CACHE_BITMAP);
+    if (!error && !(error = store_map_allocate(map, data, count * CACHE_BLOCK)))
+        store_map_populate(map, data, count * CACHE_BLOCK);
+    return error;
+}
 
 /* Adds slots: an eighth more each time, so that a small file stays small. */
 static void grow(struct cache_part *part)
@@ -129,17 +145,14 @@ static void grow(struct cache_part *part)
     uint32_t count = cache_slots_count(part);
     if (!part->usage || count == piece->plan->capacity || core_now() < part->control->next_growth)
         return;
-    uint64_t wanted = CORE_MIN(count / 8 + 1, CACHE_GROUP_SLOTS);
+    uint64_t wanted = CORE_MIN(count / 8 + 1, CACHE_GROUP_SLOTS - count % CACHE_GROUP_SLOTS);
     wanted = CORE_MIN(wanted, piece->plan->capacity - count);
     uint32_t more = cache_usage_take(part->usage, wanted, part->control->policy.limit);
-    size_t start = part->groups - piece->map.base + cache_slots_extent(count);
-    size_t bytes = cache_slots_extent(count + more) - cache_slots_extent(count);
-    if (!more || store_map_allocate(&piece->map, start, bytes)) {
+    if (!more || allocate(part, cache_slot_at(part, count), more)) {
         cache_usage_give(part->usage, more);
         part->control->next_growth = core_now() + CORE_SECOND / 10;
         return;
     }
-    store_map_populate(&piece->map, start, bytes);
     for (uint32_t i = count; i < count + more; i++)
         cache_slot_set(part, cache_slot_at(part, i), (struct cache_state){0});
     /* The heads are valid before they are counted, and counted before they hold data. */
@@ -183,6 +196,10 @@ static void evict_some(struct cache_part *part, uint64_t chunk)
         control->hand = control->hand % count + 1;
         evicted += try_to_evict(part, control->hand, chunk);
     }
+    /* They are taken in the clock's order, so that a chunk's blocks tend to adjoin. */
+    uint32_t reversed = control->free, link;
+    for (control->free = 0; (link = unchain(part, &reversed));)
+        chain(part, &control->free, link);
     /* The slots are free on the medium before they get new data. */
     if (evicted && store_fence(&part->piece.map))
         control->free = 0;

@@ -35,19 +35,23 @@ static inline struct cache_slot *cache_slot_at(const struct cache_part *part, ui
 }
 
 /* A group's heads fill one page, so a slot's address tells where its group is. */
-static inline uint64_t *cache_slot_bitmap(const struct cache_slot *slot)
+static inline char *cache_slot_body(const struct cache_slot *slot, size_t first_at, size_t each)
 {
     size_t within = (uintptr_t)slot % CACHE_GROUP_HEADS;
-    char *bodies = (char *)slot - within + CACHE_GROUP_HEADS;
-    return (uint64_t *)(bodies + within / sizeof *slot * (CACHE_BITMAP + CACHE_BLOCK));
+    return (char *)slot - within + first_at + within / sizeof *slot * each;
+}
+
+static inline uint64_t *cache_slot_bitmap(const struct cache_slot *slot)
+{
+    return (uint64_t *)cache_slot_body(slot, CACHE_GROUP_HEADS, CACHE_BITMAP);
 }
 
 static inline char *cache_slot_data(const struct cache_slot *slot)
 {
-    return (char *)cache_slot_bitmap(slot) + CACHE_BITMAP;
+    return cache_slot_body(slot, CACHE_GROUP_DATA_AT, CACHE_BLOCK);
 }
 
-/* The bytes that the first `count` slots take, from part->groups. */
+/* Where the first `count` slots end, from part->groups. */
 size_t cache_slots_extent(uint64_t count);
 
 /* ---- Stripes ---- */

@@ -30,8 +30,10 @@ struct transfer {
     bool writing;
     char *data;
     int error;
-    char *message; /* of the error */
+    char *message;  /* of the error */
+    int64_t remote; /* bytes */
     struct parcel *parcels[PARCELS];
+    bool holding; /* parcels wait at their owners until the write is in a lane */
 
     /* Runs for this store's part that follow one another in the buffer. */
     size_t count;
@@ -42,6 +44,11 @@ struct transfer {
 static uint32_t owner_of(const struct cache *cache, int64_t offset)
 {
     return cache->parts == 1 ? 0 : (uint64_t)offset / CACHE_CHUNK % cache->parts;
+}
+
+static bool is_in_one_chunk(const struct cache_run *run)
+{
+    return (run->offset ^ (cache_run_end(run) - 1)) < CACHE_CHUNK;
 }
 
 static void start_call(struct cache *cache, struct core_call *call, int rank)
@@ -135,13 +142,34 @@ static void send_parcel(struct transfer *transfer, struct parcel *parcel)
         repack(transfer, parcel);
         request->out = data;
         request->out_size = parcel->bytes;
+        request->held = transfer->holding;
     } else {
         request->in = data;
         request->in_size = parcel->bytes;
+        parcel->order.value = parcel->count == 1 && parcel->runs->count == 1;
     }
     start_call(transfer->cache, &parcel->call,
                cache_route(transfer->cache->part, parcel->order.label));
     parcel->sent = true;
+}
+
+/* An owner that lends a run gives it a stretch at a time, and none that went stale on the way. */
+static int read_rest(struct cache *cache, struct parcel *parcel)
+{
+    struct core_request *request = &parcel->call.request;
+    struct cache_run *run = parcel->runs, whole = *run;
+    int error = 0;
+    while (!error && parcel->order.value && (int64_t)request->in_size < run->length) {
+        parcel->order.value = request->in_size > 0;
+        run->offset += (int64_t)request->in_size;
+        run->length -= (int64_t)request->in_size;
+        request->in = (char *)request->in + request->in_size;
+        request->in_size = run->length;
+        start_call(cache, &parcel->call, parcel->call.rank);
+        error = core_call_finish(&parcel->call);
+    }
+    *run = whole;
+    return error;
 }
 
 static void finish_parcel(struct transfer *transfer, struct parcel *parcel)
@@ -149,6 +177,8 @@ static void finish_parcel(struct transfer *transfer, struct parcel *parcel)
     send_parcel(transfer, parcel);
     if (parcel->sent) {
         int error = core_call_finish(&parcel->call);
+        if (!error && !transfer->writing)
+            error = read_rest(transfer->cache, parcel);
         if (!error && transfer->writing)
             error = log_write(transfer->cache, &parcel->order, &parcel->call.request);
         else if (!error)
@@ -218,48 +248,64 @@ static void add_local(struct transfer *transfer, const struct cache_run *run, in
 
 /* ---- Requests ---- */
 
-/* Moves the first `limit` bytes of the runs. */
+static void begin(struct transfer *transfer, struct cache *cache, bool writing, char *data)
+{
+    memset(transfer, 0, offsetof(struct transfer, runs));
+    transfer->cache = cache;
+    transfer->writing = writing;
+    transfer->data = data;
+}
+
+/* Sets the first `limit` bytes of the runs on their way. */
+static void dispatch(struct transfer *transfer, const struct cache_run *runs, size_t count,
+                     int64_t limit)
+{
+    const struct cache *cache = transfer->cache;
+    struct cache_cutter cutter = cache_cutter(runs, count);
+    cutter.limit = limit;
+    struct cache_run run;
+    int64_t at;
+    while (!transfer->error && cache_cut(&cutter, CACHE_CHUNK_SHIFT, &run, &at)) {
+        uint32_t owner = owner_of(cache, run.offset);
+        transfer->remote += owner == cache->index ? 0 : cache_run_bytes(&run);
+        if (owner == cache->index && !(transfer->writing && cache->copies))
+            add_local(transfer, &run, at);
+        else
+            add_to_parcel(transfer, owner, &run, at);
+    }
+    for (int i = 0; i < PARCELS; i++) {
+        if (transfer->parcels[i])
+            send_parcel(transfer, transfer->parcels[i]);
+    }
+}
+
+static int conclude(struct transfer *transfer)
+{
+    finish_local(transfer);
+    for (int i = 0; i < PARCELS; i++) {
+        if (transfer->parcels[i]) {
+            finish_parcel(transfer, transfer->parcels[i]);
+            free(transfer->parcels[i]->copy);
+            free(transfer->parcels[i]);
+        }
+    }
+    if (transfer->error) {
+        core_describe("%s", transfer->message ? transfer->message : "out of memory");
+        free(transfer->message);
+        return transfer->error;
+    }
+    if (transfer->remote)
+        cache_count(transfer->cache, CACHE_BYTES_REMOTE, transfer->remote);
+    return 0;
+}
+
 static int move(struct cache *cache, bool writing, const struct cache_run *runs, size_t count,
                 char *data, int64_t limit)
 {
     struct transfer transfer;
-    memset(&transfer, 0, offsetof(struct transfer, runs));
-    transfer.cache = cache;
-    transfer.writing = writing;
-    transfer.data = data;
-
-    struct cache_cutter cutter = cache_cutter(runs, count);
-    cutter.limit = limit;
-    struct cache_run run;
-    int64_t at, remote = 0;
-    while (!transfer.error && cache_cut(&cutter, CACHE_CHUNK_SHIFT, &run, &at)) {
-        uint32_t owner = owner_of(cache, run.offset);
-        remote += owner == cache->index ? 0 : cache_run_bytes(&run);
-        if (owner == cache->index && !(writing && cache->copies))
-            add_local(&transfer, &run, at);
-        else
-            add_to_parcel(&transfer, owner, &run, at);
-    }
-    for (int i = 0; i < PARCELS; i++) {
-        if (transfer.parcels[i])
-            send_parcel(&transfer, transfer.parcels[i]);
-    }
-    finish_local(&transfer);
-    for (int i = 0; i < PARCELS; i++) {
-        if (transfer.parcels[i]) {
-            finish_parcel(&transfer, transfer.parcels[i]);
-            free(transfer.parcels[i]->copy);
-            free(transfer.parcels[i]);
-        }
-    }
-    if (transfer.error) {
-        core_describe("%s", transfer.message ? transfer.message : "out of memory");
-        free(transfer.message);
-        return transfer.error;
-    }
-    if (remote)
-        cache_count(cache, CACHE_BYTES_REMOTE, remote);
-    return 0;
+    begin(&transfer, cache, writing, data);
+    dispatch(&transfer, runs, count, limit);
+    return conclude(&transfer);
 }
 
 static int write_small(struct cache *cache, struct cache_run run, const void *data, bool *done)
@@ -273,7 +319,8 @@ static int write_small(struct cache *cache, struct cache_run run, const void *da
         struct cache_run run;
     } head = {{.verb = CACHE_WRITE_SMALL, .label = {cache->part->piece.label.id, owner, 0}}, run};
     struct core_call call;
-    call.request = (struct core_request){&head, sizeof head, data, run.length, NULL, 0, {0}};
+    call.request = (struct core_request){
+        .head = &head, .head_size = sizeof head, .out = data, .out_size = run.length};
     start_call(cache, &call, cache_route(cache->part, head.order.label));
     int error = core_call_finish(&call);
     if (error || !(*done = call.request.result[1]))
@@ -283,24 +330,38 @@ static int write_small(struct cache *cache, struct cache_run run, const void *da
     return log_write(cache, &head.order, &call.request);
 }
 
+/* A large write within one chunk travels to its owner while the lane is being filled. */
+static int write_by_lane(struct cache *cache, struct cache_run run, const void *data, int lane)
+{
+    struct transfer transfer;
+    begin(&transfer, cache, true, (char *)data);
+    transfer.holding = run.length >= CACHE_BLOCK && is_in_one_chunk(&run);
+    if (transfer.holding)
+        dispatch(&transfer, &run, 1, run.length);
+    note_error(&transfer, cache_lane_write(cache->part, lane, run.offset, run.length, data));
+    if (!transfer.holding)
+        dispatch(&transfer, &run, 1, run.length);
+    for (int i = 0; i < PARCELS && transfer.holding; i++) {
+        if (transfer.parcels[i] && transfer.parcels[i]->sent)
+            core_call_release(&transfer.parcels[i]->call, !transfer.error);
+    }
+    return conclude(&transfer);
+}
+
 /* Writes one piece so that a crash leaves all of it or none. */
 static int write_whole(struct cache *cache, struct cache_run run, const void *data)
 {
     bool done = false;
-    int error = 0, lane = -1;
+    int error = 0;
     if (run.length <= CACHE_NOTE_MAX && run.offset % CACHE_BLOCK + run.length <= CACHE_BLOCK)
         error = write_small(cache, run, data, &done);
     if (error || done)
         return error;
 
-    for (int64_t since = 0; !error && lane < 0;) {
-        error = cache_lane_write(cache->part, run.offset, run.length, data, &lane);
-        if (lane < 0)
-            core_pause(since = since ? since : core_now());
-    }
-    if (error)
-        return error;
-    error = move(cache, true, &run, 1, (char *)data, run.length);
+    int lane;
+    for (int64_t since = 0; (lane = cache_lane_take(cache->part)) < 0;)
+        core_pause(since = since ? since : core_now());
+    error = write_by_lane(cache, run, data, lane);
     int cleared = cache_lane_clear(cache->part, lane);
     return error ? error : cleared;
 }
@@ -352,8 +413,8 @@ int cache_read(struct cache *cache, const struct cache_run *runs, size_t count, 
     if (!all && !(error = cache_get_size(cache, &size)))
         *got = bytes_within(runs, count, size, &all);
 
-    bool simple = all && count == 1 && (runs->offset ^ (cache_run_end(runs) - 1)) < CACHE_CHUNK &&
-                  owner_of(cache, runs->offset) == cache->index;
+    bool simple =
+        all && count == 1 && is_in_one_chunk(runs) && owner_of(cache, runs->offset) == cache->index;
     if (!error && *got)
         error = simple ? cache_part_read(cache->part, runs, 1, data)
                        : move(cache, false, runs, count, data, *got);

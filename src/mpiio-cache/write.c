@@ -38,7 +38,7 @@ static bool needs_fetch(struct cache_part *part, const struct target *target)
     struct cache_state state = cache_slot_state(target->slot);
     uint64_t block = target->slot->block;
     if (!cache_part_is_kept(part) || is_changing(state) || state.flags & CACHE_FILLED ||
-        (int64_t)block * CACHE_BLOCK >= part->control->disk_size)
+        cache_ledger_is_hole(part, block))
         return false;
     return !cache_dirty_is_whole(target->state) || part->control->witnesses++ < WITNESSES ||
            block % WITNESS_EVERY == 0;
@@ -50,10 +50,10 @@ static void begin_change(struct cache_part *part, struct target *target)
     struct cache_slot *slot = target->slot;
     struct cache_state state = cache_slot_state(slot);
     if (!is_changing(state)) {
-        bool beyond = (int64_t)slot->block * CACHE_BLOCK >= part->control->disk_size;
+        bool hole = cache_ledger_is_hole(part, slot->block);
         state.flags &= ~(CACHE_WRITTEN | CACHE_WITNESSED);
-        if (cache_part_is_kept(part) && (beyond || state.flags & CACHE_FILLED)) {
-            slot->witness = cache_witness(beyond ? NULL : cache_slot_data(slot));
+        if (cache_part_is_kept(part) && (hole || state.flags & CACHE_FILLED)) {
+            slot->witness = cache_witness(hole ? NULL : cache_slot_data(slot));
             state.flags |= CACHE_WITNESSED;
         }
         cache_slot_set(part, slot, state);
@@ -337,7 +337,11 @@ int cache_part_write(struct cache_part *part, const struct cache_run *runs, size
     for (int64_t at = 0, bytes; count && !error; at += bytes) {
         struct chunk_write write = {.part = part, .runs = runs, .data = (const char *)data + at};
         write.count = cache_runs_in_chunk(runs, count, &bytes);
+        bool streaming =
+            bytes == CACHE_CHUNK && cache_ledger_is_hole(part, runs->offset / CACHE_BLOCK);
         error = write_chunk(&write);
+        if (!error && streaming)
+            cache_part_write_behind(part);
         runs += write.count;
         count -= write.count;
     }

@@ -6,8 +6,10 @@
 
 #include <stdlib.h>
 
-/* A value of cache_slot.recent: this sync wrote all of the block, so it cannot be stale. */
+/* A value of cache_slot.recent: this pass wrote all of the block, so it cannot be stale. */
 enum { JUST_WRITTEN = 2 };
+
+enum { BEHIND_SLOTS = 4 * CACHE_CHUNK_BLOCKS };
 
 struct chunks {
     uint64_t *numbers;
@@ -99,7 +101,7 @@ static int write_chunk(struct cache_part *part, uint64_t chunk, bool will_flush)
 }
 
 /* The caller holds all stripes. A block that has changed since it was written stays dirty. */
-static int mark_clean(struct cache_part *part, const struct chunks *chunks, bool refreshing)
+static int mark_clean(struct cache_part *part, const struct chunks *chunks, bool noting)
 {
     for (size_t i = 0; i < chunks->count * CACHE_CHUNK_BLOCKS; i++) {
         uint64_t chunk = chunks->numbers[i / CACHE_CHUNK_BLOCKS];
@@ -108,7 +110,7 @@ static int mark_clean(struct cache_part *part, const struct chunks *chunks, bool
         struct cache_state state = slot ? cache_slot_state(slot) : (struct cache_state){0};
         if (!(state.flags & CACHE_WRITTEN))
             continue;
-        slot->recent = refreshing && cache_dirty_is_whole(state) ? JUST_WRITTEN : false;
+        slot->recent = noting && cache_dirty_is_whole(state) ? JUST_WRITTEN : false;
         cache_slot_set(part, slot,
                        (struct cache_state){0, 0, state.flags & (CACHE_TAKEN | CACHE_FILLED)});
     }
@@ -119,6 +121,11 @@ static int mark_clean(struct cache_part *part, const struct chunks *chunks, bool
 static bool was_just_written(const struct cache_slot *slot)
 {
     return slot->recent == JUST_WRITTEN;
+}
+
+static bool was_not_just_written(const struct cache_slot *slot)
+{
+    return !was_just_written(slot);
 }
 
 /* The caller holds `pass` and all stripes. */
@@ -145,7 +152,7 @@ static int refresh(struct cache_part *part, bool resized)
         cache_slot_set(part, slot, state);
     }
     control->size = size;
-    control->disk_size = (int64_t)stamp.size;
+    cache_ledger_found_size(part, (int64_t)stamp.size);
     control->fresh_ctime = cache_ledger_settled_ctime(stamp.ctime);
     /* The blocks stop being filled before a fetch changes them. */
     if (!error)
@@ -190,7 +197,9 @@ static int run_pass(struct cache_part *part, int flags, uint64_t *epoch)
 
     cache_stripes_lock_all(part);
     if (!error)
-        error = mark_clean(part, &chunks, flags & CACHE_PASS_REFRESH);
+        error = mark_clean(part, &chunks, flags & (CACHE_PASS_REFRESH | CACHE_PASS_SHED));
+    if (!error && flags & CACHE_PASS_SHED)
+        error = cache_slots_free_clean(part, was_not_just_written);
     control->dirty_since = control->dirty_slots ? began : 0;
     if (!error && flags & CACHE_PASS_SETTLE && !control->dirty_slots) {
         control->witnesses = 0;
@@ -213,6 +222,26 @@ int cache_part_write_back(struct cache_part *part, int flags, uint64_t *epoch)
                           part->piece.plan->name);
     pthread_mutex_unlock(&part->control->pass);
     return error;
+}
+
+/*
+ * A stream of new data would claim new pages of the store, which cost more than the copy into them,
+ * and then wait there for the close. Where a write-back is only a copy into the kernel's page
+ * cache, one writer makes it at once, while the others refill the slots that it has freed.
+ */
+void cache_part_write_behind(struct cache_part *part)
+{
+    struct cache_control *control = part->control;
+    uint64_t epoch;
+    if (control->careful || !control->policy.background || core_now() < control->next_behind ||
+        control->dirty_slots < BEHIND_SLOTS)
+        return;
+    if (control->dirty_slots >= 2 * BEHIND_SLOTS ? pthread_mutex_lock(&control->pass)
+                                                 : pthread_mutex_trylock(&control->pass))
+        return;
+    if (control->dirty_slots >= BEHIND_SLOTS && run_pass(part, CACHE_PASS_SHED, &epoch))
+        control->next_behind = core_now() + 10 * CORE_SECOND;
+    pthread_mutex_unlock(&control->pass);
 }
 
 int cache_part_refresh(struct cache_part *part, bool resized)

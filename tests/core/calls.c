@@ -1,4 +1,5 @@
-/* Requests between ranks: of every size, with errors, and to a rank that computes outside MPI. */
+/* Requests between ranks: of every size, held, with errors, and to a rank that computes outside
+ * MPI. */
 #include "../check.h"
 
 #include "core/error.h"
@@ -31,7 +32,12 @@ static void call_all_sizes(int rank)
         size_t size = sizes[i / 2];
         char amount = (char)(i % 2 * i);
         memset(out, 40, size);
-        struct core_request request = {&amount, 1, out, size, in, size + 100, {0}};
+        struct core_request request = {.head = &amount,
+                                       .head_size = 1,
+                                       .out = out,
+                                       .out_size = size,
+                                       .in = in,
+                                       .in_size = size + 100};
         int error = core_call(rank, CORE_SERVICE_CACHE, &request);
         if (!amount) {
             CHECK(error == MPI_ERR_ARG && strcmp(core_message(), "nothing to add") == 0);
@@ -42,13 +48,34 @@ static void call_all_sizes(int rank)
     }
 }
 
+static void call_held(int rank, bool proceed)
+{
+    static char out[5000] = {40}, in[sizeof out];
+    char amount = 1;
+    struct core_call call = {.request = {.head = &amount,
+                                         .head_size = 1,
+                                         .out = out,
+                                         .out_size = sizeof out,
+                                         .in = in,
+                                         .in_size = sizeof in,
+                                         .held = true}};
+    in[0] = 0;
+    core_call_start(&call, rank, CORE_SERVICE_CACHE);
+    core_call_release(&call, proceed);
+    CHECK(core_call_finish(&call) == (proceed ? 0 : MPI_ERR_OTHER));
+    CHECK(in[0] == (proceed ? 41 : 0));
+}
+
 int main(int argc, char **argv)
 {
     core_manager_serve(CORE_SERVICE_CACHE, add);
     CHECK_MPI(core_job_start(&argc, &argv, MPI_THREAD_SINGLE, NULL));
-    for (int rank = 0; rank < core_job.size && core_job.rank != 0; rank++)
+    for (int rank = 0; rank < core_job.size && core_job.rank != 0; rank++) {
+        call_held(rank, false);
+        call_held(rank, true);
         call_all_sizes(rank);
-    while (served < (core_job.size - 1) * 2 * (int)CORE_COUNT(sizes))
+    }
+    while (served < (core_job.size - 1) * (2 * (int)CORE_COUNT(sizes) + 1))
         core_sleep(CORE_MILLISECOND);
 
     int last = core_job.size - 1;
