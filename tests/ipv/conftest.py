@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,10 @@ def openmp(cluster):
     if not Path(configured("LLVM_LIBDIR"), "libomp.so").exists():
         pytest.skip("LLVM's OpenMP runtime is not installed")
     cluster.env.update(OMP_NUM_THREADS="3", OMP_WAIT_POLICY="passive")
+    # LLVM's runtime leaves a file behind when a test kills its process.
+    marks = functools.partial(Path("/dev/shm").glob, "__KMP_REGISTERED_LIB_*")
+    before = set(marks())
+    yield
+    for mark in set(marks()) - before:
+        if not Path("/proc", mark.name.split("_")[5]).exists():
+            mark.unlink(missing_ok=True)

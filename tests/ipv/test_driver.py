@@ -173,11 +173,12 @@ def test_another_problem_ignores_the_state(workshop, cluster, ranks, size, param
     assert resumed_at(result, ranks - 1) == [0]
 
 
-def test_a_lost_store_comes_back_from_its_neighbour(cluster):
-    program = build(cluster, SOURCE / "tests/ipv/messages.c", "-O2")
+@pytest.mark.parametrize("case", ["overlapped", "swapped_halos"])
+def test_a_lost_store_comes_back_from_its_neighbour(workshop, cluster, case):
+    program = build(workshop, SOURCE / "tests/ipv/messages.c", "-O2")
     cluster.spread().env["MPIPMEM_FAILSAFE"] = "log"
-    plain = cluster.run(3, program.plain, "overlapped", 3000, -1, 0)
-    cluster.run(3, program.transformed, "overlapped", 3000, 7, 0, check=False)
+    plain = cluster.run(3, program.plain, case, 3000, -1, 0)
+    cluster.run(3, program.transformed, case, 3000, 7, 0, check=False)
     cluster.lose(1)
-    result = cluster.run(3, program.transformed, "overlapped", 3000, -1, 0, verbose=1)
+    result = cluster.run(3, program.transformed, case, 3000, -1, 0, verbose=1)
     assert result.stdout == plain.stdout and resumed_at(result) == [7]

@@ -12,7 +12,7 @@ import time
 import pytest
 from state.script import OBJECTS, PROGRAM, opened, restore, run, versions
 
-from harness import FULL, sample
+from harness import sample
 
 MODES = {
     "whole": ("run:3", {}),
@@ -25,27 +25,33 @@ def acknowledged(result):
     return max(versions(result, "committed").values(), default=0)
 
 
+# The seed for each persist point. Seed 1 loses every line that was not fenced; even ones keep half.
+SEEDS = sample(
+    {"mixed": lambda point: 1 if point % 2 else point},
+    {"none": lambda point: 1, "half": lambda point: 2 * point},
+)
+
+
+@pytest.mark.parametrize("survivors", SEEDS)
 @pytest.mark.parametrize("mode", MODES)
-def test_power_cuts_at_every_persist_point(cluster, mode):
-    """Seed 1 loses every line that was not fenced; others keep some. The default run spares time
-    by taking every fifth point."""
+def test_power_cuts_at_every_persist_point(cluster, mode, survivors):
+    """The default run spares time by taking every fifth point."""
     steps, hints = MODES[mode]
     cluster.spread()
     seen = set()
     for point in itertools.count(1, sample(5, 1)):
-        for seed in (1, 2 * point) if FULL else (1 if point % 2 else point,):
-            for store in cluster.shm.iterdir():
-                shutil.rmtree(store)
-            cut = run(cluster, 2, f"open:s {OBJECTS} {steps} close", check=False,
-                      flush="cpu", test_power_loss=f"{seed}:{point}", **hints)  # fmt: skip
-            assert "not of version" not in cut.stdout and "failed" not in cut.stdout, cut
-            if mode == "log" and acknowledged(cut) > 0:
-                cluster.lose(point % 2)
-            after = run(cluster, 2, f"open:s {OBJECTS} run:5 close open:s {OBJECTS} drop", **hints)
-            version = int(after.stdout.split("opened ")[1].split()[0])
-            assert acknowledged(cut) <= version <= acknowledged(cut) + 1, (point, cut, after)
-            assert after.stdout.count(f"opened {version}\n") == 2 and opened(after, 2) == 5
-            seen.add(version)
+        for store in cluster.shm.iterdir():
+            shutil.rmtree(store)
+        cut = run(cluster, 2, f"open:s {OBJECTS} {steps} close", check=False, flush="cpu",
+                  test_power_loss=f"{SEEDS[survivors](point)}:{point}", **hints)  # fmt: skip
+        assert "not of version" not in cut.stdout and "failed" not in cut.stdout, cut
+        if mode == "log" and acknowledged(cut) > 0:
+            cluster.lose(point % 2)
+        after = run(cluster, 2, f"open:s {OBJECTS} run:5 close open:s {OBJECTS} drop", **hints)
+        version = int(after.stdout.split("opened ")[1].split()[0])
+        assert acknowledged(cut) <= version <= acknowledged(cut) + 1, (point, cut, after)
+        assert after.stdout.count(f"opened {version}\n") == 2 and opened(after, 2) == 5
+        seen.add(version)
         if cut.returncode == 0:
             break
     assert min(seen) == 0 and max(seen) >= 2
