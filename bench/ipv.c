@@ -9,14 +9,15 @@
 
 #ifdef HAVE_LLVM
 /* A turn has two iterations, which is the period of a loop that swaps its arrays. */
-enum { TURN = 2, WARM_UP_TURNS = 2, TURNS = 20, QUICK_TURNS = 3 };
+enum { TURN = 2, WARM_UP_TURNS = 2, TURNS = 15, QUICK_TURNS = 3 };
 
 /* The two ways take short turns, so that both meet the machine in the same moods. */
 static struct race {
     const struct bench_ipv_loop *loop;
     int size, iterations; /* that the transformed loop has begun */
     struct bench_ipv_twin twin;
-    double resumed_at, transformed_seconds, twin_seconds;
+    double resumed_at, ratios[TURNS]; /* of a transformed turn's time to the twin's after it */
+    int timed;
 } race;
 
 static void open_twin(void)
@@ -43,13 +44,18 @@ static void before_iteration(int signal_number)
         BENCH_MPI(mpipmem_state_commit(race.twin.state));
     }
     double now = MPI_Wtime();
-    if (iteration > WARM_UP_TURNS * TURN) {
-        race.transformed_seconds += paused_at - race.resumed_at;
-        race.twin_seconds += now - paused_at;
-    }
+    if (iteration > WARM_UP_TURNS * TURN)
+        race.ratios[race.timed++] = (paused_at - race.resumed_at) / (now - paused_at);
     race.resumed_at = now;
 }
 
+static int compare_ratios(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* Each sample has memory of its own, whose place in the machine moves it by a few percent. */
 static void compare(const struct bench *bench, const struct bench_ipv_loop *loop)
 {
     int turns = WARM_UP_TURNS + 1 + (bench->quick ? QUICK_TURNS : TURNS);
@@ -62,9 +68,9 @@ static void compare(const struct bench *bench, const struct bench_ipv_loop *loop
         bench_require(checksum == loop->checksum(race.twin.old[0], race.size),
                       "the twins' results to be equal");
         BENCH_MPI(mpipmem_state_drop(&race.twin.state));
+        qsort(race.ratios, race.timed, sizeof *race.ratios, compare_ratios);
         bench_sample(loop->name, "by hand", "%", 100);
-        bench_sample(loop->name, "mpipmem-ipv", "%",
-                     100 * race.transformed_seconds / race.twin_seconds);
+        bench_sample(loop->name, "mpipmem-ipv", "%", 100 * race.ratios[race.timed / 2]);
     }
 }
 

@@ -86,6 +86,27 @@ static void swapped_globals(void)
     finish(other, n);
 }
 
+/* The partner of a named array is also read under its own name. */
+static void swapped_statics(void)
+{
+    enum { COUNT = 2000 };
+    static double one[COUNT], two[COUNT];
+    double *u = one, *v = two, sum = 0;
+    filled(one, COUNT);
+#pragma mpipmem persist(one)
+    for (int step = 0; step < STEPS; step++) {
+        for (int i = 0; i < COUNT; i++)
+            v[i] = u[i] / 2 + step;
+        sum += two[5];
+        die_at(step);
+        double *last = u;
+        u = v;
+        v = last;
+    }
+    show(&sum, sizeof sum);
+    show(two, sizeof two);
+}
+
 static void relax_plate(void)
 {
     for (int i = 1; i < SIDE - 1; i++)
@@ -271,11 +292,20 @@ static void late_library_call(void)
 
 int main(int argc, char **argv)
 {
-    static const struct test_case cases[] = {
-        CASE(aliased),           CASE(overlapping),      CASE(pooled),
-        CASE(swapped),           CASE(swapped_globals),  CASE(global_array),
-        CASE(callers_stack),     CASE(row_pointers),     CASE(in_a_structure),
-        CASE(unnamed),           CASE(early_break),      CASE(break_before_update),
-        CASE(through_a_pointer), CASE(late_library_call)};
+    static const struct test_case cases[] = {CASE(aliased),
+                                             CASE(overlapping),
+                                             CASE(pooled),
+                                             CASE(swapped),
+                                             CASE(swapped_globals),
+                                             CASE(swapped_statics),
+                                             CASE(global_array),
+                                             CASE(callers_stack),
+                                             CASE(row_pointers),
+                                             CASE(in_a_structure),
+                                             CASE(unnamed),
+                                             CASE(early_break),
+                                             CASE(break_before_update),
+                                             CASE(through_a_pointer),
+                                             CASE(late_library_call)};
     return run_cases(argc, argv, cases, sizeof cases / sizeof *cases);
 }

@@ -36,6 +36,7 @@ CASES = {
         "pooled": {"u": 0, "v": 0},
         "swapped": {"u": 1.1},
         "swapped_globals": {"current": 1.1},
+        "swapped_statics": {"one": 1.1},
         "global_array": {},
         "callers_stack": {"u": 0},
         "row_pointers": {"rows[0]": 0},

@@ -7,6 +7,7 @@
 #include "passes.h"
 
 #include <llvm/ADT/Optional.h>
+#include <llvm/Analysis/AliasAnalysis.h>
 
 using namespace llvm;
 
@@ -32,6 +33,12 @@ struct Update {
 Value *thawed(Value *value)
 {
     return isa<FreezeInst>(value) ? cast<FreezeInst>(value)->getOperand(0) : value;
+}
+
+// Two of these never overlap.
+bool isWholeObject(const Value *base)
+{
+    return isa<GlobalVariable>(base) || isa<AllocaInst>(base) || isNoAliasCall(base);
 }
 
 class Judge
@@ -198,6 +205,24 @@ void judgeArrays(MainLoop &loop, const std::vector<Kernel> &kernels, Analyses &a
     for (Array &array : loop.arrays)
         if (array.call && array.copyReason.empty() && array.verdict.empty())
             Judge(array, analyses.evolution).decide(kernels, !loop.callees.empty());
+}
+
+void dropUnrelated(const MainLoop &loop, std::vector<Kernel> &kernels)
+{
+    SmallPtrSet<const Value *, 8> objects;
+    for (const Array &array : loop.arrays) {
+        if (!array.call)
+            return;
+        objects.insert(baseOf(cast<CallInst>(array.call)->getArgOperand(ADDRESS)));
+    }
+    if (loop.movesPointers || !all_of(objects, isWholeObject))
+        return;
+    for (Kernel &kernel : kernels)
+        erase_if(kernel.accesses, [&](const Access &access) {
+            const Value *base = baseOf(access.base);
+            return isWholeObject(base) && !objects.count(base);
+        });
+    erase_if(kernels, [](const Kernel &kernel) { return kernel.accesses.empty(); });
 }
 
 } // namespace ipv

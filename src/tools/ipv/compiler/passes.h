@@ -46,6 +46,7 @@ struct MainLoop {
     // Those that it may reach through pointers. They are read, but not changed.
     llvm::SetVector<llvm::Function *> callbacks;
     std::vector<Array> arrays;
+    bool movesPointers = false; // then the runtime may add an array's partner in a swap
     std::vector<std::string> notes;
     llvm::WeakTrackingVH start, commit; // the calls of the runtime
 
@@ -175,6 +176,9 @@ std::vector<Kernel> findKernels(const Blocks &blocks, Analyses &analyses);
 bool needsHook(llvm::Instruction &instruction);
 // Sets each array's verdict, from the first update in an iteration and how much it covers.
 void judgeArrays(MainLoop &loop, const std::vector<Kernel> &kernels, Analyses &analyses);
+// Leaves out the accesses that cannot reach any of the loop's arrays, so that they stay as they
+// are.
+void dropUnrelated(const MainLoop &loop, std::vector<Kernel> &kernels);
 // Sends each access and call to the version that the runtime chooses.
 void redirect(const Blocks &blocks, const std::vector<Kernel> &kernels, Analyses &analyses);
 

@@ -39,6 +39,7 @@ void Prologue::addArray(const std::string &name, Value *address, Value *bytes, i
 void Prologue::addCells(Value *address, Type *type, uint64_t offset, int64_t flags)
 {
     if (!holdsPointers(type) || type->isPointerTy()) {
+        loop.movesPointers |= type->isPointerTy();
         Value *bytes = builder.CreatePointerCast(address, builder.getInt8PtrTy());
         callRuntime(builder, "cell", nullptr,
                     {handle, builder.CreateConstGEP1_64(builder.getInt8Ty(), bytes, offset),

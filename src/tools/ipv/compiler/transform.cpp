@@ -159,6 +159,7 @@ void versionInPlace(MainLoop &loop)
     judgeArrays(loop, kernels, analyses);
     if (none_of(loop.arrays, [](const Array &array) { return array.copyReason.empty(); }))
         return;
+    dropUnrelated(loop, kernels);
     redirect(region, kernels, analyses);
     for (Function *callee : loop.callees) {
         Analyses inCallee(*callee);
