@@ -122,15 +122,16 @@ static int compare_doubles(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static double median(struct figure *figure)
+double bench_median(double samples[], int count)
 {
-    qsort(figure->samples, figure->count, sizeof(double), compare_doubles);
-    return (figure->samples[(figure->count - 1) / 2] + figure->samples[figure->count / 2]) / 2;
+    qsort(samples, count, sizeof(double), compare_doubles);
+    return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
 }
 
 static void print_figure(struct figure *figure, struct figure *baseline)
 {
-    double middle = median(figure), base = median(baseline);
+    double middle = bench_median(figure->samples, figure->count);
+    double base = bench_median(baseline->samples, baseline->count);
     double least = figure->samples[0], most = figure->samples[figure->count - 1];
     bool comparable = base != 0 && strcmp(figure->unit, baseline->unit) == 0;
     if (json) {

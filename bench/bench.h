@@ -42,6 +42,9 @@ double bench_stop(double start);
  */
 void bench_sample(const char *group, const char *variant, const char *unit, double value);
 
+/* Sorts the samples, and gives their median. */
+double bench_median(double samples[], int count);
+
 /* Reports that the suite, or a part of it, cannot run here. */
 void bench_skip(const char *reason);
 

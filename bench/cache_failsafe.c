@@ -39,32 +39,27 @@ static double time_app(const struct bench *bench, const struct app *app,
     return bench_stop(start);
 }
 
-/* Rounds of app_work in a second, with every rank at it. */
-static double work_rate(void)
+/* The time of an application's computation alone, with every rank at it. */
+static double time_work(int64_t rounds)
 {
-    const int64_t rounds = 20000000;
     double start = bench_start();
     app_work(rounds);
-    return (double)rounds / bench_stop(start);
-}
-
-static double median_of_three(double a, double b, double c)
-{
-    double low = a < b ? a : b, high = a < b ? b : a;
-    if (c < low)
-        return low;
-    return c < high ? c : high;
+    return bench_stop(start);
 }
 
 /* Sets the computation to nine times the I/O, as it is without protection. */
 static void make_io_a_tenth(const struct bench *bench, const struct app *app,
                             struct app_options *options)
 {
-    double io[3];
-    for (int i = 0; i < 3; i++)
+    enum { SAMPLES = 5 };
+    const int64_t rounds = cache_bench_scale(bench, 20000000);
+    double io[SAMPLES], work[SAMPLES];
+    for (int i = 0; i < SAMPLES; i++) {
         io[i] = bench->quick ? 0.001 : time_app(bench, app, options, UNPROTECTED);
-    options->work =
-        (int64_t)(9 * median_of_three(io[0], io[1], io[2]) * work_rate() / (double)options->steps);
+        work[i] = time_work(rounds);
+    }
+    double rate = (double)rounds / bench_median(work, SAMPLES);
+    options->work = (int64_t)(9 * bench_median(io, SAMPLES) * rate / (double)options->steps);
 }
 
 static void sample_levels(const struct bench *bench, const char *group, const struct app *app,
@@ -86,6 +81,7 @@ static void compare_levels(const struct bench *bench, const struct app *app,
     make_io_a_tenth(bench, app, &computing);
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
         sample_levels(bench, "I/O a tenth of the run", app, &computing);
+        bench_sample("I/O a tenth of the run", "the computation alone", "s", time_work(computing.work * computing.steps));
         sample_levels(bench, "no computation", app, &alone);
         bench_sample("no computation", "plain MPI-IO", "s", time_app(bench, app, &alone, PLAIN));
     }

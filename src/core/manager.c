@@ -15,7 +15,7 @@
  * last on BULK_OUT. All carry the same tag, which is the call's own.
  */
 enum channel { ASKS, ANSWERS, BULK_OUT, BULK_IN, CHANNELS };
-enum { INLINE_MAX = 4096, TAGS = 32768, EAGER_TESTS = 16 };
+enum { INLINE_MAX = 4096, TAGS = 32768, TESTS_TO_A_PAUSE = 4 };
 
 struct ask {
     uint16_t service, held;
@@ -31,6 +31,7 @@ struct answer {
 
 #define GREEDY_TIME (5 * CORE_MICROSECOND) /* before a waiting thread offers its core to others */
 #define SPIN_TIME (200 * CORE_MICROSECOND)
+#define RELIEF_TIME (10 * CORE_MICROSECOND)
 #define EXPECTANT_SLEEP (2 * CORE_MILLISECOND)
 #define IDLE_SLEEP (20 * CORE_MILLISECOND)
 
@@ -43,7 +44,7 @@ static struct {
     atomic_bool running, stopping;
     atomic_uint next_tag;
     atomic_int expected;
-    _Atomic int64_t last_served; /* by the manager itself */
+    _Atomic int64_t last_relieved; /* when a waiting thread last looked for requests */
 } manager = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
 
 void core_manager_serve(enum core_service service, core_handler *handler)
@@ -223,7 +224,9 @@ static bool pause_since(int64_t since)
 {
     if (serve())
         return true;
-    int64_t waited = core_now() - since;
+    int64_t now = core_now(), waited = now - since;
+    if (waited < SPIN_TIME)
+        atomic_store_explicit(&manager.last_relieved, now, memory_order_relaxed);
     if (waited > 10 * SPIN_TIME)
         core_sleep(CORE_MIN(waited / 32, CORE_MILLISECOND));
     else if (waited > GREEDY_TIME)
@@ -244,7 +247,7 @@ int core_wait(MPI_Request *request, MPI_Status *status)
         if (code || done)
             return code;
         /* A pause takes as long as a short message, and would delay the news of one. */
-        if (tests < EAGER_TESTS)
+        if (tests % TESTS_TO_A_PAUSE)
             continue;
         if (!since || pause_since(since))
             since = core_now();
@@ -386,16 +389,17 @@ static void *manage(void *unused)
 {
     prctl(PR_SET_NAME, "mpipmem-manager");
     prctl(PR_SET_TIMERSLACK, 1000UL);
-    while (!manager.stopping) {
+    for (int64_t last_served = 0; !manager.stopping;) {
         /* A probe that finds nothing makes progress, and only the next sees what that brought. */
-        if (serve() || serve()) { /* NOLINT(misc-redundant-expression) */
-            manager.last_served = core_now();
-            continue;
-        }
-        int64_t idle = core_now() - manager.last_served;
+        bool served = serve() || serve(); /* NOLINT(misc-redundant-expression) */
+        int64_t now = core_now();
+        last_served = served ? now : last_served;
+        int64_t idle = now - last_served;
         int64_t longest = manager.expected > 0 ? EXPECTANT_SLEEP : IDLE_SLEEP;
         if (idle >= SPIN_TIME)
             doze(CORE_MIN(idle / 8, longest));
+        else if (now - manager.last_relieved < RELIEF_TIME)
+            doze(SPIN_TIME / 2); /* spinning would only take that thread's core */
         else if (idle > GREEDY_TIME)
             sched_yield();
     }
