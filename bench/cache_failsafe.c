@@ -81,7 +81,8 @@ static void compare_levels(const struct bench *bench, const struct app *app,
     make_io_a_tenth(bench, app, &computing);
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
         sample_levels(bench, "I/O a tenth of the run", app, &computing);
-        bench_sample("I/O a tenth of the run", "the computation alone", "s", time_work(computing.work * computing.steps));
+        bench_sample("I/O a tenth of the run", "the computation alone", "s",
+                     time_work(computing.work * computing.steps));
         sample_levels(bench, "no computation", app, &alone);
         bench_sample("no computation", "plain MPI-IO", "s", time_app(bench, app, &alone, PLAIN));
     }
