@@ -241,18 +241,25 @@ static void sample_row(const struct bench *bench, const char *name, const struct
     bench_sample("persistent", name, "B/row", result.persistent_bytes / rows);
 }
 
+/* The first size fits a server's cache, and the others lie far beyond it. */
 BENCH_SUITE(solver_growth, "solver-growth", "the cost of a row, at ten times the rows")
 {
     static const struct {
         const char *name;
         int64_t side;
-    } SIZES[] = {{"Poisson 80", 80}, {"Poisson 172", 172}};
+    } SIZES[] = {{"Poisson 59", 59}, {"Poisson 128", 128}, {"Poisson 276", 276}};
+    int roomy = bench->quick || sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >= 15 * CORE_GIB;
+    MPI_Allreduce(MPI_IN_PLACE, &roomy, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+    if (!roomy)
+        bench_skip("the largest size needs a host with 16 GiB");
+    size_t sizes = CORE_COUNT(SIZES) - !roomy;
+
     struct problem problems[CORE_COUNT(SIZES)];
-    for (size_t i = 0; i < CORE_COUNT(SIZES); i++)
+    for (size_t i = 0; i < sizes; i++)
         problems[i] = cube(bench, SIZES[i].side, bench->ranks);
     for (int repeat = 0; repeat < bench->repeats; repeat++)
-        for (size_t i = 0; i < CORE_COUNT(SIZES); i++)
+        for (size_t i = 0; i < sizes; i++)
             sample_row(bench, SIZES[i].name, &problems[i]);
-    for (size_t i = 0; i < CORE_COUNT(SIZES); i++)
+    for (size_t i = 0; i < sizes; i++)
         problem_free(&problems[i]);
 }
