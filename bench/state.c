@@ -12,12 +12,12 @@
 
 enum { EDGE = 200, QUICK_EDGE = 24, HEAVY_SWEEPS = 4, WARM_UP = 3 };
 
-enum scheme { VOLATILE, FLUSH_ONLY, PAIR, OVERLAPPED, THREADED, COPIED, TRANSACTION, SCHEMES };
+enum scheme { VOLATILE, PAIR, FLUSH_ONLY, OVERLAPPED, THREADED, COPIED, TRANSACTION, SCHEMES };
 
 static const char *const scheme_names[SCHEMES] = {
     [VOLATILE] = "volatile",
-    [FLUSH_ONLY] = "flush alone",
     [PAIR] = "pair",
+    [FLUSH_ONLY] = "flush alone",
     [OVERLAPPED] = "pair, begin and end",
     [THREADED] = "pair, two flush threads",
     [COPIED] = "copied",
@@ -204,10 +204,16 @@ static void measure(const struct bench *bench, int sweeps, const char *group)
     }
     BENCH_MPI(mpipmem_state_commit_end(runs[OVERLAPPED].state));
 
-    for (int repeat = 0; repeat < bench->repeats; repeat++)
-        for (int scheme = 0; scheme < SCHEMES; scheme++)
-            bench_sample(group, scheme_names[scheme], "ms",
-                         1e3 * time_iteration(&grid, &runs[scheme], sweeps));
+    /* Each is compared with the baseline of its own round, since a machine's speed drifts. */
+    for (int repeat = 0; repeat < bench->repeats; repeat++) {
+        double seconds[SCHEMES];
+        for (int scheme = 0; scheme < SCHEMES; scheme++) {
+            seconds[scheme] = time_iteration(&grid, &runs[scheme], sweeps);
+            bench_sample(group, scheme_names[scheme], "%",
+                         100 * seconds[scheme] / seconds[VOLATILE]);
+        }
+        bench_sample("the baseline", scheme_names[VOLATILE], "ms", 1e3 * seconds[VOLATILE]);
+    }
 
     for (int scheme = SCHEMES - 1; scheme >= 0; scheme--) {
         bench_require(memcmp((char *)(runs[scheme].u + plane), (char *)(runs[VOLATILE].u + plane),
