@@ -293,11 +293,31 @@ static int64_t orangefs_write(struct cache_disk *disk, const void *data, size_t 
     return transfer(disk, PVFS_IO_WRITE, (void *)data, bytes, offset);
 }
 
+/*
+ * The library takes pieces of memory whose lengths add up to their span for one block, even if they
+ * come in another order, and would write the wrong bytes. Of such, it gets those that do adjoin.
+ */
+static size_t safe_count(const struct cache_disk_piece *pieces, size_t count)
+{
+    uintptr_t low = UINTPTR_MAX, high = 0, end = 0, bytes = 0;
+    size_t adjoining = 0;
+    for (size_t i = 0; i < count; i++) {
+        uintptr_t start = (uintptr_t)pieces[i].data;
+        adjoining += adjoining == i && (i == 0 || start == end);
+        end = start + pieces[i].length;
+        bytes += pieces[i].length;
+        low = start < low ? start : low;
+        high = end > high ? end : high;
+    }
+    return high - low == bytes ? adjoining : count;
+}
+
 static int64_t orangefs_write_list(struct cache_disk *disk, const struct cache_disk_piece *pieces,
                                    size_t count)
 {
     if (!file_of(disk)->writable)
         return -EBADF;
+    count = safe_count(pieces, count);
     int32_t lengths[CACHE_DISK_LIST_MAX];
     PVFS_size offsets[CACHE_DISK_LIST_MAX];
     PVFS_size addresses[CACHE_DISK_LIST_MAX];

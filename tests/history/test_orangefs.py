@@ -52,7 +52,7 @@ def test_versions_and_rollback(cluster, prefix, file):
     assert same((cluster.dir / "third").read_bytes(), expected[2])
     cluster.tool("restore", name)
     assert same(file.read_bytes(), expected[3])
-    assert not list(file.parent.glob(".mpipmem-restore-*"))
+    assert not list(file.parent.glob(".*"))
 
 
 @pytest.mark.parametrize("lost", [(), (1,)], ids=["killed", "store lost"])

@@ -91,6 +91,17 @@ static void lists_of_pieces(void **state)
     assert_ok(cache_disk_close(disk));
 }
 
+static void pieces_that_fill_their_memory_in_another_order(void **state)
+{
+    (void)state;
+    static const char source[] = "efghabcd--------";
+    struct cache_disk_piece pieces[] = {{0, source + 4, 2}, {2, source + 6, 2}, {4, source, 4}};
+    struct cache_disk *disk = create("order");
+    assert_ok(cache_disk_write_list(disk, pieces, CORE_COUNT(pieces)));
+    assert_holds(disk, "abcdefgh", 8);
+    assert_ok(cache_disk_close(disk));
+}
+
 static void *write_stripes(void *disk)
 {
     static _Atomic int next;
@@ -258,6 +269,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         scratch_test(holes_and_sizes),
         scratch_test(lists_of_pieces),
+        scratch_test(pieces_that_fill_their_memory_in_another_order),
         scratch_test(threads_share_a_handle),
         scratch_test(directories),
         scratch_test(rights),
