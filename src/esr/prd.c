@@ -43,6 +43,9 @@ static int open_window(esr_solver *solver, int number, int w, MPI_Comm comm)
         hints.version = CORE_VERSION_NONE;
         error = esr_window_open(&server->window[w], comm, name, bytes, &hints);
     }
+    /* A ward's share is empty, and one that dies could not remove it when the solve ends. */
+    if (!error && server != prd->own && esr_team_survives(&solver->team))
+        esr_window_discard(&server->window[w]);
     prd->unsaved |= (unsigned)(hints.version == CORE_VERSION_NONE) << w;
     return error;
 }

@@ -53,12 +53,18 @@ int esr_window_persist_alone(struct esr_window *window)
     return esr_window_persist(window);
 }
 
+void esr_window_discard(struct esr_window *window)
+{
+    if (store_set_discard(osc_window_set(window->win)) != MPI_SUCCESS)
+        core_warn("%s", core_message());
+}
+
 void esr_window_close(struct esr_window *window, bool drop, bool alone)
 {
     if (!window->open)
         return;
-    if (drop && store_set_discard(osc_window_set(window->win)) != MPI_SUCCESS)
-        core_warn("%s", core_message());
+    if (drop)
+        esr_window_discard(window);
     if (!alone)
         osc_win_free(&window->win);
     window->open = false;

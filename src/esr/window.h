@@ -27,6 +27,9 @@ int esr_window_persist(struct esr_window *window);
 /* The same outside an epoch, with no other rank. */
 int esr_window_persist_alone(struct esr_window *window);
 
+/* Deletes what this rank's store has of the window. */
+void esr_window_discard(struct esr_window *window);
+
 /* Collective, unless `alone`: then the window is left to the end of the process. With `drop`,
  * deletes this rank's versions. */
 void esr_window_close(struct esr_window *window, bool drop, bool alone);

@@ -49,6 +49,7 @@ def test_spares_replace_killed_ranks(cluster):
         report = solve(cluster, 5 + extra, flags, matrix, survive=True)
         assert recovered(report) == kills, flags
         assert abs(report["iterations"] - last) <= 2 and report["resumed_at"] is None
+        assert cluster.stored() == [], flags
 
 
 def test_nothing_fails_or_only_a_spare(cluster):
