@@ -27,7 +27,7 @@ static const struct command {
      false, NULL},
     {"info", "[--hints]", "show the stores, their medium and which failures they survive", "H",
      NO_TARGET, true, tool_info},
-    {"ls", "", "list cached files, windows and states, with their unsynced bytes", "", NO_TARGET,
+    {"ls", "", "list cached files, windows, states and solves, with unsynced bytes", "", NO_TARGET,
      true, tool_ls},
     {"recover", "FILE [--force]",
      "bring FILE up to every write that returned; --force also applies\n      data that is in "
@@ -39,13 +39,14 @@ static const struct command {
      "put a version, by default the newest, in place of FILE or at PATH", "Vt", ONE_TARGET, false,
      tool_roll_back},
     {"verify", "FILE|NAME [--version N]",
-     "check a file's versions and cached data, or a window or a state", "V", ONE_TARGET, true,
+     "check a file's versions and cached data, or a window, state or solve", "V", ONE_TARGET, true,
      tool_verify},
     {"prune", "[FILE|NAME] [--keep N]",
      "remove all but the newest versions; alone, what dead jobs left that is\n      of no use", "k",
      ANY_TARGET, true, tool_prune},
     {"rm", "FILE|NAME [--force]",
-     "remove a file's cached data, even unsynced, or a window or a state;\n      --force: in every "
+     "remove a file's cached data, even unsynced, or a window, state or solve;\n      --force: in "
+     "every "
      "namespace",
      "f", ONE_TARGET, true, tool_rm},
 };
