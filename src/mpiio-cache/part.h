@@ -171,7 +171,7 @@ enum cache_pass_flags {
     CACHE_PASS_FLUSH = 1,   /* flush the real file, even if the part is not careful */
     CACHE_PASS_SETTLE = 2,  /* become CACHE_SYNCED, unless written to meanwhile */
     CACHE_PASS_REFRESH = 4, /* then forget what others may have changed */
-    CACHE_PASS_SHED = 8,    /* then free the blocks that were written whole */
+    CACHE_PASS_SHED = 8,    /* then free most blocks that were written whole */
 };
 
 /* Writes every dirty byte back. Writes of epochs before *epoch are then in the real file. */

@@ -100,8 +100,15 @@ static int write_chunk(struct cache_part *part, uint64_t chunk, bool will_flush)
     return error;
 }
 
+/* A stream leaves a few blocks in the part, ever further apart, to witness what it wrote. */
+static bool is_milestone(const struct cache_part *part, uint64_t block)
+{
+    uint64_t nth = block / CACHE_CHUNK_BLOCKS / part->piece.plan->parts;
+    return block % CACHE_CHUNK_BLOCKS == 0 && (nth & (nth - 1)) == 0;
+}
+
 /* The caller holds all stripes. A block that has changed since it was written stays dirty. */
-static int mark_clean(struct cache_part *part, const struct chunks *chunks, bool noting)
+static int mark_clean(struct cache_part *part, const struct chunks *chunks, int flags)
 {
     for (size_t i = 0; i < chunks->count * CACHE_CHUNK_BLOCKS; i++) {
         uint64_t chunk = chunks->numbers[i / CACHE_CHUNK_BLOCKS];
@@ -110,6 +117,8 @@ static int mark_clean(struct cache_part *part, const struct chunks *chunks, bool
         struct cache_state state = slot ? cache_slot_state(slot) : (struct cache_state){0};
         if (!(state.flags & CACHE_WRITTEN))
             continue;
+        bool noting = flags & CACHE_PASS_REFRESH ||
+                      (flags & CACHE_PASS_SHED && !is_milestone(part, slot->block));
         slot->recent = noting && cache_dirty_is_whole(state) ? JUST_WRITTEN : false;
         cache_slot_set(part, slot,
                        (struct cache_state){0, 0, state.flags & (CACHE_TAKEN | CACHE_FILLED)});
@@ -197,7 +206,7 @@ static int run_pass(struct cache_part *part, int flags, uint64_t *epoch)
 
     cache_stripes_lock_all(part);
     if (!error)
-        error = mark_clean(part, &chunks, flags & (CACHE_PASS_REFRESH | CACHE_PASS_SHED));
+        error = mark_clean(part, &chunks, flags);
     if (!error && flags & CACHE_PASS_SHED)
         error = cache_slots_free_clean(part, was_not_just_written);
     control->dirty_since = control->dirty_slots ? began : 0;

@@ -25,6 +25,16 @@ def test_a_stream_passes_through_little_of_the_store(cluster, writeback, bounded
     assert (cluster.dir / "data").read_bytes() == chunks(150)
 
 
+def test_a_stream_keeps_witnesses_of_what_it_has_written_behind(cluster):
+    crash(cluster, 1, OPEN, f"write,0,0,{10 * MIB},1")
+    data = cluster.dir / "data"
+    wanted = b"x" * data.stat().st_size
+    assert 0 < len(wanted) < 10 * MIB
+    data.write_bytes(wanted)
+    assert "rewritten" in cluster.tool("recover", "data", check=False).stderr
+    assert data.read_bytes() == wanted
+
+
 def test_a_stream_that_is_killed_loses_no_write_that_returned(cluster):
     steps = [OPEN]
     for chunk in range(100):
