@@ -137,20 +137,33 @@ static bool is_unsynced(const struct cache_part *part)
     return cache_piece_get(&part->piece.status->phase) == CACHE_UNSYNCED;
 }
 
+/*
+ * A synced part may be swept away, so the marker must never count on one. It still warns before
+ * there is data, as writers wait for `ledger`, which the caller holds.
+ */
+static int change_phase(struct cache_part *part, enum cache_phase phase, bool flush)
+{
+    struct cache_piece *piece = &part->piece;
+    enum cache_phase before = cache_piece_get(&piece->status->phase);
+    bool unsynced = phase == CACHE_UNSYNCED;
+    struct cache_stamp stamp;
+    int error = look_again(part, &stamp);
+    if (!error && unsynced)
+        error = cache_piece_set(piece, &piece->status->phase, phase);
+    if (!error)
+        error = record(part, stamp, unsynced, flush);
+    if (!error && !unsynced)
+        return cache_piece_set(piece, &piece->status->phase, phase);
+    if (error && unsynced)
+        CORE_KEEPING_MESSAGE(cache_piece_set(piece, &piece->status->phase, before));
+    return error;
+}
+
 int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool flush)
 {
-    struct cache_status *status = part->piece.status;
-    int error = 0;
     pthread_mutex_lock(&part->control->ledger);
-    if (cache_piece_get(&status->phase) != phase) {
-        struct cache_stamp stamp;
-        error = look_again(part, &stamp);
-        /* The marker comes first: it warns before there is data, and never of a synced part. */
-        if (!error)
-            error = record(part, stamp, phase == CACHE_UNSYNCED, flush);
-        if (!error)
-            error = cache_piece_set(&part->piece, &status->phase, phase);
-    }
+    bool changes = cache_piece_get(&part->piece.status->phase) != phase;
+    int error = changes ? change_phase(part, phase, flush) : 0;
     pthread_mutex_unlock(&part->control->ledger);
     return error;
 }

@@ -183,6 +183,17 @@ def test_a_sweep_after_a_cut_in_a_recovery_leaves_nothing_missing(cluster):
     assert point > 20
 
 
+def test_a_sweep_after_a_cut_in_the_first_write_leaves_nothing_missing(cluster):
+    for point in itertools.count(1):
+        Scribe(cluster, None, 0)
+        steps = (OPEN, "write,0,0,9,1", "die")
+        script(cluster, None, *steps, check=False, test_power_loss=f"1:{point}")
+        cluster.tool("prune")
+        assert cluster.tool("recover", "data", check=False).stderr == "", point
+        if (cluster.dir / "data").read_bytes() == b"\1" * 9:
+            break
+
+
 def test_a_delete_drops_what_a_crash_left(cluster):
     crashed(cluster.spread())
     assert script(cluster, 2, "0/delete,data", "barrier", OPEN, "size,0,0", "close,0").stderr == ""
