@@ -283,6 +283,18 @@ static int post_receive(struct core_call *call, enum channel channel, void *data
                       &call->transfers[call->count++]);
 }
 
+static atomic_bool tags_taken[TAGS];
+
+/* Skips the tags of calls under way: a slow one would get the answer to a later one. */
+static int take_tag(void)
+{
+    for (int tries = 1;; tries++) {
+        int tag = (int)(manager.next_tag++ % TAGS);
+        if (!atomic_exchange(&tags_taken[tag], true) || tries == TAGS)
+            return tag;
+    }
+}
+
 /* The ask goes first, so that the rest is posted while it travels. */
 static int post(struct core_call *call)
 {
@@ -300,7 +312,7 @@ static int post(struct core_call *call)
     if (inlined(request->out_size))
         memcpy(ask + out_at, request->out, request->out_size);
 
-    call->tag = (int)(manager.next_tag++ % TAGS);
+    call->tag = take_tag();
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): MPI leaves call->buffer as it is */
     int code = post_send(call, ASKS, ask, ask_size);
     if (!code && request->out_size > INLINE_MAX)
@@ -354,6 +366,7 @@ int core_call_finish(struct core_call *call)
         if (code)
             return core_from_mpi(code);
     }
+    atomic_store_explicit(&tags_taken[call->tag], false, memory_order_release);
     const struct answer *answer = (const struct answer *)call->buffer;
     int error = answer->error ? core_fail(answer->error, "%s", answer->data) : 0;
     if (inlined(request->in_size))

@@ -1,5 +1,4 @@
-/* Requests between ranks: of every size, held, with errors, and to a rank that computes outside
- * MPI. */
+/* Requests between ranks: of every size, held, slow, failing, and to a rank that is outside MPI. */
 #include "../check.h"
 
 #include "core/error.h"
@@ -9,7 +8,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-static atomic_int served;
+static atomic_int served, turns;
 
 /* Gives back the data with the head's byte added; a head of 0 is an error. */
 static int add(struct core_request *request, int source)
@@ -66,9 +65,34 @@ static void call_held(int rank, bool proceed)
     CHECK(in[0] == (proceed ? 41 : 0));
 }
 
+enum { OVERTAKERS = 40000 };
+
+/* Gives the request's turn. The first is answered only after all that overtake it. */
+static int count_turns(struct core_request *request, int source)
+{
+    (void)source;
+    request->result[0] = turns++;
+    while (request->result[0] == 0 && turns <= OVERTAKERS)
+        core_pause(core_now());
+    return 0;
+}
+
+/* More calls than MPI has tags pass a slow one, and each gets its own answer. */
+static void call_slow(int rank)
+{
+    struct core_call slow = {0};
+    core_call_start(&slow, rank, CORE_SERVICE_SET);
+    for (int turn = 1; turn <= OVERTAKERS; turn++) {
+        struct core_request request = {0};
+        CHECK(!core_call(rank, CORE_SERVICE_SET, &request) && request.result[0] == turn);
+    }
+    CHECK(!core_call_finish(&slow) && slow.request.result[0] == 0);
+}
+
 int main(int argc, char **argv)
 {
     core_manager_serve(CORE_SERVICE_CACHE, add);
+    core_manager_serve(CORE_SERVICE_SET, count_turns);
     CHECK_MPI(core_job_start(&argc, &argv, MPI_THREAD_SINGLE, NULL));
     for (int rank = 0; rank < core_job.size && core_job.rank != 0; rank++) {
         call_held(rank, false);
@@ -76,6 +100,12 @@ int main(int argc, char **argv)
         call_all_sizes(rank);
     }
     while (served < (core_job.size - 1) * (2 * (int)CORE_COUNT(sizes) + 1))
+        core_sleep(CORE_MILLISECOND);
+
+    /* Rank 1 stays outside MPI, so that its manager takes the turns in order. */
+    if (core_job.rank == 0 && core_job.size > 1)
+        call_slow(1);
+    while (core_job.rank == 1 && turns <= OVERTAKERS)
         core_sleep(CORE_MILLISECOND);
 
     int last = core_job.size - 1;
