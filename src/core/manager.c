@@ -11,8 +11,8 @@
 
 /*
  * A call is a message on ASKS and one on ANSWERS. Data up to INLINE_MAX rides in them; more takes
- * a message of its own, on BULK_OUT or BULK_IN. A held call's release comes
- * last on BULK_OUT. All carry the same tag, which is the call's own.
+ * a message of its own, on BULK_OUT or BULK_IN. A held call's release comes last on BULK_OUT.
+ * All carry the same tag, which is the call's own.
  */
 enum channel { ASKS, ANSWERS, BULK_OUT, BULK_IN, CHANNELS };
 enum { INLINE_MAX = 4096, TAGS = 32768, TESTS_TO_A_PAUSE = 4 };
@@ -118,8 +118,7 @@ bool core_lend(struct core_request *request, const void *data, size_t bytes)
 
 /*
  * One large buffer is kept between requests, as fresh memory costs a page fault every 4 KiB. Its
- * data starts a page: some CPUs copy four times more slowly to just past the source's offset in
- * one.
+ * data starts a page: some CPUs copy at a quarter speed to just past the source's page offset.
  */
 struct buffer {
     size_t room;

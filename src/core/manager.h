@@ -70,8 +70,7 @@ struct core_call {
 void core_call_start(struct core_call *call, int rank, enum core_service service);
 int core_call_finish(struct core_call *call);
 
-/* Lets a held call go on or, without `proceed`, makes it fail. Call nothing else here in between.
- */
+/* Lets a held call go on or, without `proceed`, fail. Until then, call nothing else here. */
 void core_call_release(struct core_call *call, bool proceed);
 
 /* Whether core_call_finish would return without waiting for another rank. */

@@ -7,8 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* dax=inode leaves it to each file, and dax=never rules it out. virtiofs's DAX is a host's cache.
- */
+/* dax=inode leaves it to each file, and dax=never rules it out. virtiofs's is a host's cache. */
 static bool is_dax(const struct mntent *mount)
 {
     const char *option = hasmntopt(mount, "dax");

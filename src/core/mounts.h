@@ -4,8 +4,7 @@
 
 #include <limits.h>
 
-/* The user's directory on the first DAX mount of `table` that they can write to, else in /dev/shm.
- */
+/* The user's directory on the first DAX mount of `table` that they can write, else in /dev/shm. */
 void core_mounts_find_store(const char *table, char path[PATH_MAX]);
 
 /* The same for this machine's table, which is read once. */

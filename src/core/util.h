@@ -29,8 +29,7 @@ static inline int64_t core_round_up(int64_t value, int64_t unit)
 
 /*
  * Gives `array`, which holds `count` items of `each` bytes, room for one more. Room doubles, so
- * only this function may have allocated it. Returns NULL, and leaves it as it was, if memory is
- * short.
+ * only this function may have allocated it. If memory is short, it stays and NULL is returned.
  */
 void *core_grow(void *array, size_t count, size_t each);
 

@@ -9,8 +9,7 @@
 #include <semaphore.h>
 #include <sys/prctl.h>
 
-/* Waiting lets scattered writes merge into large ones; it leaves 20 of the promised 30 s to write.
- */
+/* Waiting lets scattered writes merge, and leaves 20 of the promised 30 s to write them. */
 #define RIPE (10 * CORE_SECOND)
 #define TICK (CORE_SECOND / 4)
 

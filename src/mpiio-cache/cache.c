@@ -1,5 +1,4 @@
-/* What a handle does besides reading and writing. Rank 0 speaks for the ranks of a collective call.
- */
+/* What a handle does besides reading and writing. Rank 0 speaks for all in a collective call. */
 #include "core/error.h"
 #include "mpiio-cache/handle.h"
 #include "mpiio-cache/history.h"
@@ -172,7 +171,8 @@ static int resize_real_file(struct cache *cache, int64_t size, bool only_grow)
     struct cache_part *part = cache->part;
     struct cache_stamp before;
     int error = write_back(cache, CACHE_PASS_SETTLE);
-    if (error || (error = cache_ledger_stamp(part, &before)) || (error = cache_ledger_begin(part, true)))
+    if (error || (error = cache_ledger_stamp(part, &before)) ||
+        (error = cache_ledger_begin(part, true)))
         return error;
     bool changes = only_grow ? size > (int64_t)before.size : size != (int64_t)before.size;
     store_persist_point();

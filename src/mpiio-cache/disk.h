@@ -170,8 +170,7 @@ int cache_disk_flush_parent(const char *name);
 /* As strerror(-error), but thread-safe, and with advice where this layer has some. */
 const char *cache_disk_strerror(int error);
 
-/* Turns a result of this layer into 0, or an error class whose message says what could not be done.
- */
+/* Turns a result of this layer into 0, or an error class whose message says what failed. */
 static inline int cache_disk_check(int result, const char *verb, const char *name)
 {
     if (result == 0)

@@ -102,8 +102,7 @@ int cache_file_seek(struct cache_file *file, unsigned how, MPI_Offset offset, in
     if (how & CACHE_OWN)
         return error ? error : move_pointer(file, how, offset, whence);
 
-    /* The first agreement follows all earlier uses of the pointer; the second precedes later ones.
-     */
+    /* The first agreement follows earlier uses of the pointer; the second precedes later ones. */
     const int64_t arguments[] = {offset, whence};
     error = cache_file_agree_on(file, error, (int64_t)core_hash(arguments, sizeof arguments, 0),
                                 "the offset and whence");

@@ -76,8 +76,7 @@ int cache_meet(struct cache_opening *opening, struct cache *cache, uint64_t *id)
 
 /* ---- prepare.c ---- */
 
-/* Collective: recovers the file called `name`, canonically, if anything suggests that it needs it.
- */
+/* Collective: recovers the file of this canonical name, if anything suggests that it needs it. */
 int cache_recover_if_needed(MPI_Comm comm, const char *name, const struct core_hints *hints);
 
 /* Whether this thread's last recovery changed the file. Asking resets it. */

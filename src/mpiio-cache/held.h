@@ -33,8 +33,7 @@ void cache_held_release(struct cache_held *held);
 /* Ends the hosting of a piece, if this process does it. */
 void cache_held_dismiss(struct cache_held *held);
 
-/* Calls `visit` on each part, or each of one file, holding it but no lock. Gives the first error.
- */
+/* Visits each part, or each of one file, holding it but no lock. Gives the first error. */
 typedef int cache_held_visitor(struct cache_held *held, void *context);
 int cache_held_each(const char *file, cache_held_visitor *visit, void *context);
 

@@ -29,8 +29,7 @@ int cache_history_open(MPI_Comm comm, const char *file, const struct core_hints 
 /* Local. Makes no version. NULL is accepted. */
 void cache_history_close(struct cache_history *history);
 
-/* Told now and then, on rank 0, how far a restore or a verify is. Its last call has done == total.
- */
+/* Told now and then, on rank 0, how far a restore or a verify is; last with done == total. */
 typedef void cache_history_progress(void *context, uint64_t done, uint64_t total);
 void cache_history_watch(struct cache_history *history, cache_history_progress *progress,
                          void *context);

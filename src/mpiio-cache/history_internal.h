@@ -166,8 +166,7 @@ struct history_claim {
     struct cache_disk *manifest;
 };
 
-/* Takes the next number by creating its manifest. End with cache_history_release, whatever the
- * result. */
+/* Takes the next number by creating its manifest. cache_history_release must always follow. */
 int cache_history_claim(struct cache_history *history, struct history_claim *claim);
 
 /* Lists a version whose data and manifest are durable, then drops those beyond `keep`. */

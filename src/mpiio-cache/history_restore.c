@@ -248,8 +248,7 @@ int cache_history_verify(struct cache_history *history, int64_t version)
     return listed ? listed : core_fail(error, "%s", cause);
 }
 
-/* The new file has one name for each target, so a restore that was killed leaves no lasting litter.
- */
+/* The new file has one name for each target, so a killed restore leaves no lasting litter. */
 static int name_files(struct restore *restore, const char *target)
 {
     int result = cache_disk_canonical(target, restore->target);

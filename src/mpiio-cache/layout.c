@@ -41,7 +41,7 @@ bool cache_layout_absorb(struct layout_piece *piece, const struct layout_piece *
     return true;
 }
 
-int cache_list_append(struct layout_list *list, const struct layout_piece *piece)
+int cache_layout_append(struct layout_list *list, const struct layout_piece *piece)
 {
     if (piece->count == 0)
         return 0;
@@ -61,8 +61,8 @@ int cache_list_append(struct layout_list *list, const struct layout_piece *piece
     return 0;
 }
 
-int cache_list_close(struct layout_list *list, struct cache_layout *owner,
-                     struct layout_piece *piece)
+int cache_layout_close_list(struct layout_list *list, struct cache_layout *owner,
+                            struct layout_piece *piece)
 {
     *piece = (struct layout_piece){0};
     if (list->count == 0)

@@ -82,11 +82,11 @@ bool cache_layout_repeat(struct layout_piece *piece, int64_t count, int64_t stri
 bool cache_layout_absorb(struct layout_piece *piece, const struct layout_piece *next);
 
 /* Adds `piece` to the end of `list`. Returns an MPI error class, as do the functions below. */
-int cache_list_append(struct layout_list *list, const struct layout_piece *piece);
+int cache_layout_append(struct layout_list *list, const struct layout_piece *piece);
 
 /* Consumes `list`, and gives one piece that stands for it while `owner` lives. */
-int cache_list_close(struct layout_list *list, struct cache_layout *owner,
-                     struct layout_piece *piece);
+int cache_layout_close_list(struct layout_list *list, struct cache_layout *owner,
+                            struct layout_piece *piece);
 
 /* `count` instances of the layout, an extent apart. */
 struct layout_piece cache_layout_tile(const struct cache_layout *layout, int64_t count);
@@ -132,7 +132,7 @@ int64_t cache_form_native_size(enum cache_form form);
 int64_t cache_form_external_size(enum cache_form form);
 
 /* The bytes that a piece of a CACHE_LAYOUT_TYPED layout takes in an external32 file. */
-int64_t cache_piece_external_size(const struct layout_piece *piece);
+int64_t cache_layout_external_size(const struct layout_piece *piece);
 
 /* Convert `count` elements. Neither side need be aligned. */
 void cache_form_encode(enum cache_form form, void *external, const void *native, int64_t count);

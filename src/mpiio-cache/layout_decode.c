@@ -178,8 +178,8 @@ static struct shape repeat(struct decoder *decoder, struct shape shape, int64_t 
         return (struct shape){0};
     if (!cache_layout_repeat(&shape.data, count, stride)) {
         struct layout_list item = {0};
-        failed(decoder, cache_list_append(&item, &shape.data));
-        failed(decoder, cache_list_close(&item, decoder->layout, &shape.data));
+        failed(decoder, cache_layout_append(&item, &shape.data));
+        failed(decoder, cache_layout_close_list(&item, decoder->layout, &shape.data));
         cache_layout_repeat(&shape.data, count, stride);
     }
     *(stride < 0 ? &shape.lb : &shape.ub) += (count - 1) * stride;
@@ -195,7 +195,7 @@ static struct shape block(struct decoder *decoder, struct shape shape, int64_t c
 static void append(struct decoder *decoder, struct sequence *sequence, struct shape next)
 {
     struct shape *all = &sequence->shape;
-    failed(decoder, cache_list_append(&sequence->list, &next.data));
+    failed(decoder, cache_layout_append(&sequence->list, &next.data));
     if (next.bounds > all->bounds) {
         *all = next;
     } else if (next.bounds == all->bounds && next.bounds != BY_NOTHING) {
@@ -210,7 +210,8 @@ static struct shape finish(struct decoder *decoder, struct sequence *sequence)
         sequence->shape.data = sequence->list.pieces[0];
         free(sequence->list.pieces);
     } else {
-        failed(decoder, cache_list_close(&sequence->list, decoder->layout, &sequence->shape.data));
+        failed(decoder,
+               cache_layout_close_list(&sequence->list, decoder->layout, &sequence->shape.data));
     }
     return sequence->shape;
 }

@@ -91,13 +91,13 @@ int64_t cache_form_external_size(enum cache_form form)
     return sizes[form].external;
 }
 
-int64_t cache_piece_external_size(const struct layout_piece *piece)
+int64_t cache_layout_external_size(const struct layout_piece *piece)
 {
     if (!piece->inner)
         return layout_piece_size(piece) / sizes[piece->form].native * sizes[piece->form].external;
     int64_t item = 0;
     for (size_t i = 0; i < piece->inner->count; i++)
-        item += cache_piece_external_size(&piece->inner->pieces[i]);
+        item += cache_layout_external_size(&piece->inner->pieces[i]);
     return item * piece->count;
 }
 

@@ -35,8 +35,7 @@ void cache_ledger_close_marker(struct cache_part *part);
 int cache_ledger_begin(struct cache_part *part, bool resizing);
 int cache_ledger_end(struct cache_part *part, bool flush);
 
-/* Gathers writes to one chunk of the real file into few requests. The data must last until the
- * finish. */
+/* Gathers writes to one chunk of the real file into few requests. Data must outlast the batch. */
 struct cache_batch {
     struct cache_part *part;
     int error;

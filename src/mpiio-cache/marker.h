@@ -10,12 +10,11 @@
 
 #include "mpiio-cache/format.h"
 
-/* Makes the marker, with no part unsynced, and holds it. If the directory forbids it, *marker is
- * NULL. */
+/* Makes and holds the marker, with no part unsynced. *marker is NULL if the directory forbids. */
 int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_stat *file,
                         struct cache_disk **marker);
 
-/* Opens the marker of plan->name, job and id.  */
+/* Opens the marker of plan->name, job and id. */
 int cache_marker_open(const struct cache_plan *plan, struct cache_disk **marker);
 
 /* Seals and writes an entry: that of a part, or the one after the last, which is recovery's. */

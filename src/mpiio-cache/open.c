@@ -53,8 +53,7 @@ static int check_servable(struct cache_opening *opening, const char *name)
     return core_agree(opening->comm, error);
 }
 
-/* Collective: gives up the cache with a warning, unless the user asked for more than it gives
- * anyway. */
+/* Collective: gives up the cache with a warning, unless the user named a store or a level. */
 static int fall_back(const struct cache_opening *opening, const char *name, int error)
 {
     char message[CORE_MESSAGE_MAX];

@@ -9,8 +9,7 @@
 #include <string.h>
 #include <sys/statfs.h>
 
-/* ---- Where things lie. The scratch area holds the control block, the routes and the buckets. ----
- */
+/* ---- Where things lie. The scratch area holds the control block, routes and buckets. ---- */
 
 static size_t routes_at(void)
 {

@@ -109,12 +109,6 @@ int cache_piece_lock(struct cache_piece *piece)
     return store_lock_take(piece->folder, name, STORE_LOCK_SHARED, &piece->lock);
 }
 
-bool cache_piece_is_live(const struct cache_piece *piece)
-{
-    NAME_OF(piece, name);
-    return store_lock_is_held(piece->folder, name);
-}
-
 static int write_plan(struct cache_piece *piece, const struct cache_plan *plan)
 {
     struct cache_plan *stored = (struct cache_plan *)piece->map.base;

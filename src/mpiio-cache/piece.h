@@ -69,12 +69,10 @@ int cache_piece_open(const struct store *folder, const char *name, struct cache_
 /* Maps `size` bytes of it instead. */
 int cache_piece_remap(struct cache_piece *piece, size_t size);
 
-/* Whether a dead piece was kept for recovery, and has met nothing that its store does not survive.
- */
+/* Whether a dead piece was kept for recovery, and its store survives all that it has met. */
 bool cache_piece_is_sound(const struct cache_piece *piece);
 
 int cache_piece_lock(struct cache_piece *piece);
-bool cache_piece_is_live(const struct cache_piece *piece);
 int cache_piece_shelve(struct cache_piece *piece, enum cache_shelf shelf);
 int cache_piece_remove(const struct cache_piece *piece);
 

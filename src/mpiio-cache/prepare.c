@@ -168,8 +168,7 @@ static int restore(MPI_Comm comm, const char *file, const struct core_hints *hin
     return error;
 }
 
-/* Collective. If it is cut short, the next open finds the file replaced and sets the old data
- * aside. */
+/* Collective. If cut short, the next open finds the file replaced and sets the old data aside. */
 static int roll_back(MPI_Comm comm, const char *file, const struct core_hints *hints)
 {
     struct cache_recovery recovery = {.file = file, .hints = hints, .aim = CACHE_PROBE};

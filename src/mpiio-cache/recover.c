@@ -1,5 +1,4 @@
-/* Acting on wrecks. A kill at any point leaves what the next recovery needs to do the same again.
- */
+/* Acting on wrecks. A kill at any point leaves what the next recovery needs to do it again. */
 #include "mpiio-cache/recover.h"
 
 #include "core/error.h"
@@ -192,8 +191,7 @@ static bool is_read(const struct cache_scene *scene, const struct cache_item *it
     return !is_unread(scene, item);
 }
 
-/* Finished pieces may be swept away at any time, so first the marker must cease to count on them.
- */
+/* Finished pieces may be swept away at any time, so first the marker ceases to count on them. */
 static int clear_marker(const struct cache_scene *scene, const struct cache_marker *marker)
 {
     struct cache_plan plan;

@@ -84,8 +84,7 @@ enum cache_audience { CACHE_TO_PARTS = 1, CACHE_TO_JOURNALS = 2, CACHE_TO_ALL = 
 int cache_tell(const struct cache_part *part, enum cache_audience audience,
                struct cache_order order, int64_t results[CORE_RESULTS]);
 
-/* Gives CACHE_WRITE_BACK or CACHE_BYPASS to `count` parts from `first`, then trims their journals.
- */
+/* Gives CACHE_WRITE_BACK or CACHE_BYPASS to `count` parts from `first`; trims their journals. */
 int cache_tell_write_back(const struct cache_part *part, uint32_t first, uint32_t count,
                           struct cache_order order);
 

@@ -51,8 +51,7 @@ static int save_part(struct cache_held *held, void *unused)
 {
     uint64_t epoch;
     (void)unused;
-    /* The host may be dead, so every rank of the store sees to it. All but the first find it
-     * synced. */
+    /* The host may be dead, so every rank of the store tries. All but the first find it synced. */
     if (cache_piece_get(&held->part.piece.status->phase) == CACHE_UNSYNCED &&
         cache_part_write_back(&held->part, CACHE_PASS_FLUSH | CACHE_PASS_SETTLE, &epoch))
         core_warn("%s", core_message());

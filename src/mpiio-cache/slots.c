@@ -162,8 +162,7 @@ static void grow(struct cache_part *part)
         chain(part, &part->control->free, link);
 }
 
-/* Frees the slot if it is clean and idle. The caller is at work on `chunk`, and holds its stripe.
- */
+/* Frees the slot if it is clean and idle. The caller works on `chunk`, and holds its stripe. */
 static bool try_to_evict(struct cache_part *part, uint32_t link, uint64_t chunk)
 {
     struct cache_slot *slot = cache_slot_at(part, link - 1);

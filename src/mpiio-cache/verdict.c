@@ -1,8 +1,7 @@
 /* Judging whether a file is still the one that a dead cache's data belongs in. */
 #include "mpiio-cache/scene.h"
 
-/* For how long after an intent a change to the file may be that write. It allows for skewed clocks.
- */
+/* For how long after an intent a change to the file may be that write, with skewed clocks. */
 #define INTENT_LASTS (60 * CORE_SECOND)
 
 /* The file as the wreck and its friends last knew it. */

@@ -256,7 +256,7 @@ int cache_buffer_make(struct cache_buffer *buffer, const struct cache_view *view
         return core_fail(MPI_ERR_COUNT, "%lld items are too many to address", (long long)count);
     buffer->base = (uintptr_t)address;
     buffer->data = cache_layout_tile(layout, count);
-    buffer->file_bytes = buffer->typed ? cache_piece_external_size(&buffer->data) : bytes;
+    buffer->file_bytes = buffer->typed ? cache_layout_external_size(&buffer->data) : bytes;
     if (!address && bytes > 0 && cache_layout_order(&layout->root).first == 0)
         return core_fail(MPI_ERR_BUFFER, "the buffer is a null pointer");
     if (view->etype_size > 1 && buffer->file_bytes % view->etype_size != 0)

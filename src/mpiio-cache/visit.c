@@ -127,8 +127,7 @@ static int get_lane(const struct cache_part *part, int lane, struct core_request
 static int finish(struct cache_part *part, struct cache_stamp stamp)
 {
     struct cache_piece *piece = &part->piece;
-    /* A later open takes over an idle part whose stamp fits, and must find no write waiting in it.
-     */
+    /* A later open takes over an idle part whose stamp fits, and must find its lanes empty. */
     struct cache_stamp blurred = cache_piece_stamp(piece);
     blurred.intent = CORE_MAX(blurred.intent, 1);
     int error = cache_piece_set_stamp(piece, blurred);

@@ -62,8 +62,7 @@ bool cache_probe_is_in(struct cache_disk *file, const struct cache_probe *probe)
            got == probe->length && core_hash(page, got, 0) == probe->checksum;
 }
 
-/* Whether a write-back of the slot has reached the file. A kill cuts one short only between pages.
- */
+/* Whether a write-back of the slot has reached the file. A kill cuts one only between pages. */
 static bool has_landed(const struct cache_slot *slot, const char *found)
 {
     uint32_t start, end = 0;

@@ -124,8 +124,7 @@ static void change(struct cache_part *part, const struct target *target,
 {
     const struct store_map *map = &part->piece.map;
     char *to = cache_slot_data(target->slot) + run->offset % CACHE_BLOCK;
-    /* If another rank made the slot, a fault on reading maps 16 pages, and one on writing just one.
-     */
+    /* If another rank made the slot, a read fault maps 16 pages, and a write fault just one. */
     int64_t span = cache_run_end(run) - run->offset;
     if (span > 4 * STORE_PAGE) {
         (void)*(volatile char *)to;
