@@ -42,7 +42,6 @@ static struct {
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     atomic_bool running, stopping;
-    atomic_uint next_tag;
     atomic_int expected;
     _Atomic int64_t last_relieved; /* when a waiting thread last looked for requests */
 } manager = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
@@ -284,14 +283,13 @@ static int post_receive(struct core_call *call, enum channel channel, void *data
 
 static atomic_bool tags_taken[TAGS];
 
-/* Skips the tags of calls under way: a slow one would get the answer to a later one. */
+/* Calls under way must differ in their tags, or a slow one would get the answer to a later one. */
 static int take_tag(void)
 {
-    for (int tries = 1;; tries++) {
-        int tag = (int)(manager.next_tag++ % TAGS);
-        if (!atomic_exchange(&tags_taken[tag], true) || tries == TAGS)
-            return tag;
-    }
+    int tag = 0;
+    while (tag < TAGS - 1 && (tags_taken[tag] || atomic_exchange(&tags_taken[tag], true)))
+        tag++;
+    return tag;
 }
 
 /* The ask goes first, so that the rest is posted while it travels. */
