@@ -171,6 +171,7 @@ def solve_on(cluster, chance):
     report = solving.solve(cluster.spread(), 3 + extra, flags, matrix, survive=True)
     assert solving.recovered(report) == [([victim], moment)], (flags, report)
     assert abs(report["iterations"] - iterations) <= 2, report
+    cluster.tool("prune")  # a dead rank leaves its locks
     assert cluster.stored() == [], (flags, cluster.stored())
 
 

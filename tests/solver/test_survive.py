@@ -49,6 +49,8 @@ def test_spares_replace_killed_ranks(cluster):
         report = solve(cluster, 5 + extra, flags, matrix, survive=True)
         assert recovered(report) == kills, flags
         assert abs(report["iterations"] - last) <= 2 and report["resumed_at"] is None
+        assert sum(path.stat().st_size for path in cluster.stored()) == 0, flags
+        cluster.tool("prune")  # a dead rank leaves its locks
         assert cluster.stored() == [], flags
 
 
