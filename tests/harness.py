@@ -4,6 +4,7 @@ To run one file by hand: MPIPMEM_TEST_BUILD=BUILD python3 -m pytest tests/AREA/t
 """
 
 import contextlib
+import fcntl
 import functools
 import os
 import re
@@ -241,6 +242,14 @@ class Cluster:
         """Deletes stores, named by rank after spread()."""
         for store in stores:
             shutil.rmtree(self.shm / str(store))
+
+    @contextlib.contextmanager
+    def power_stays_on(self):
+        """Unflushed lines are lost only once nobody holds the shadows that stand for the medium."""
+        with contextlib.ExitStack() as files:
+            for shadow in self.shm.rglob("~medium-*"):
+                fcntl.lockf(files.enter_context(shadow.open()), fcntl.LOCK_SH, 1)
+            yield
 
     def stored(self):
         """Every file in every store."""

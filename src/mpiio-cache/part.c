@@ -142,7 +142,7 @@ static int consider(const struct store *folder, const char *name, void *context)
                 !old.piece.label.copy && old.piece.shelf == CACHE_IN_USE &&
                 cache_piece_get(&old.piece.status->phase) == CACHE_IDLE;
     if (idle && !adoption->part->piece.folder && fits(&old.piece, adoption) &&
-        !cache_part_check(&old, &dirty) && !dirty) {
+        !cache_part_check(&old, &dirty) && !dirty && !cache_part_settle(&old)) {
         adoption->part->piece = old.piece;
         return 0;
     }
@@ -259,6 +259,28 @@ int cache_part_check(struct cache_part *part, int64_t *dirty)
             *dirty += end - start;
     }
     return 0;
+}
+
+int cache_part_settle(const struct cache_part *part)
+{
+    const struct store_map *map = &part->piece.map;
+    store_flush(map, map->base + CACHE_STATUS_AT, CACHE_SCRATCH_AT - CACHE_STATUS_AT);
+    for (int lane = 0; lane < CACHE_LANES_MAX; lane++) {
+        struct cache_buffered head;
+        const char *data = cache_lane_get(part, lane, &head);
+        store_flush(map, data, data ? head.length : 0);
+    }
+    for (uint32_t i = 0; i < cache_slots_count(part); i++) {
+        const struct cache_slot *slot = cache_slot_at(part, i);
+        struct cache_state state = cache_slot_state(slot);
+        store_flush(map, slot, sizeof *slot);
+        if (state.flags & CACHE_SCATTERED)
+            store_flush(map, cache_slot_bitmap(slot), CACHE_BITMAP);
+        if (cache_state_is_dirty(state))
+            store_flush(map, cache_slot_data(slot), CACHE_BLOCK);
+    }
+    /* A power cut from here on finds the part as it was read. */
+    return store_fence(map);
 }
 
 int cache_part_revive(struct cache_part *part)

@@ -112,6 +112,10 @@ int cache_part_reach(struct cache_part *part, int flags);
 /* Checks every slot of a part that is merely open; gives the number of dirty bytes. */
 int cache_part_check(struct cache_part *part, int64_t *dirty);
 
+/* Makes durable what a killed job left unflushed in a checked part, before anything builds on it.
+ */
+int cache_part_settle(const struct cache_part *part);
+
 /* These accept a part that failed to open. */
 int cache_part_remove(struct cache_part *part);
 void cache_part_close(struct cache_part *part);

@@ -175,6 +175,8 @@ static int work_on(const struct cache_finding *finding, struct cache_part *part,
     default:
         if (finding->condition != CACHE_DEAD && finding->condition != CACHE_UNSOUND)
             return core_fail(MPI_ERR_IO, "%s changed during its recovery", part->piece.map.path);
+        if (!finding->label.copy && (error = cache_part_settle(part)))
+            return error;
         if (work->order->verb == CACHE_GET_LANE)
             return get_lane(part, work->task.lane, work->request);
         if (!finding->label.copy)

@@ -12,8 +12,7 @@
 enum cache_visit_verb {
     /* `out` is a cache_errand. */
     CACHE_FIND = CACHE_VISIT_VERBS, /* `in` gets a cache_site for each store that has the folder */
-    CACHE_ENTER, /* `in` gets the findings; r0 tells that the gate was taken, r1 that they are more
-                  */
+    CACHE_ENTER, /* `in` gets the findings; r0: the gate was taken; r1: there are more */
     CACHE_EXIT,
 
     /* `out` is a cache_task, which for CACHE_PUT is followed by the data. */

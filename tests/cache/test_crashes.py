@@ -81,6 +81,18 @@ def test_power_cuts_at_every_persist_point_of_a_recovery(cluster, ranks, stride,
     assert first.returncode == 0 and point > 10
 
 
+def test_a_kill_and_then_a_power_cut_in_its_recovery(cluster):
+    """A recovery must not build on what the killed job left unflushed."""
+    for point in range(18, 260, sample(24, 1)):
+        scribe = Scribe(cluster, None, 5, 200_000)
+        assert scribe.cut_power(40, point)
+        with cluster.power_stays_on():
+            cut = f"{point}:{point % 13 + 1}"
+            cluster.tool("recover", "data", check=False, test_power_loss=cut)
+        recover(cluster)
+        scribe.check()
+
+
 def test_a_store_on_disk(cluster):
     for seed in range(sample(2, 20)):
         cluster.env["MPIPMEM_PATH"] = str(cluster.dir / "stores/%r")

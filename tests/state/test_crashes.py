@@ -2,8 +2,6 @@
 last that returned."""
 
 import bisect
-import contextlib
-import fcntl
 import itertools
 import random
 import shutil
@@ -73,15 +71,6 @@ def test_one_thread_may_add_and_another_commit(cluster, first, steps, last):
     run(cluster, None, f"open:s {last} close")
 
 
-@contextlib.contextmanager
-def power_stays_on(cluster):
-    """Unflushed lines are lost only once nobody holds the shadows that stand for the medium."""
-    with contextlib.ExitStack() as files:
-        for shadow in cluster.shm.rglob("~medium-*"):
-            fcntl.lockf(files.enter_context(shadow.open()), fcntl.LOCK_SH, 1)
-        yield
-
-
 def test_a_kill_and_then_a_power_cut(cluster):
     """A run must not build on an index that the killed one before it left unflushed."""
 
@@ -98,7 +87,7 @@ def test_a_kill_and_then_a_power_cut(cluster):
     for first in range(sample(last, 1), last + 1):
         for second in range(1, sample(6, 16)):
             killed = kill_at(first)
-            with power_stays_on(cluster):
+            with cluster.power_stays_on():
                 cut_at(second, "run:3")
             assert restore(cluster, 1, "copied:a:8") >= acknowledged(killed)
 
