@@ -212,7 +212,7 @@ static int run_pass(struct cache_part *part, int flags, uint64_t *epoch)
     control->dirty_since = control->dirty_slots ? began : 0;
     if (!error && flags & CACHE_PASS_SETTLE && !control->dirty_slots) {
         control->witnesses = 0;
-        error = cache_ledger_set_phase(part, CACHE_SYNCED, flush);
+        error = cache_ledger_set_phase(part, CACHE_SYNCED, flush || control->careful);
     }
     if (!error && flags & CACHE_PASS_REFRESH)
         error = refresh(part, false);
