@@ -1,7 +1,6 @@
 libinternal_la_SOURCES += \
 	src/state/direct.c src/state/direct.h \
-	src/state/direct_cg.c src/state/direct_matmul.c src/state/direct_monte_carlo.c \
-	src/store/power_loss_cache.c src/store/power_loss_cache.h
+	src/state/direct_cg.c src/state/direct_matmul.c src/state/direct_monte_carlo.c
 EXPORTS += src/state/algorithms.sym
 
 check_PROGRAMS += examples/algorithms/cg examples/algorithms/matmul \

@@ -2,7 +2,7 @@
  *
  * Windows, states and the solver all keep their data here. A set has a name and a communicator,
  * and each rank holds its own part of it: objects, added by key. A commit never writes where a
- * kept version lies, so one whole version always exists. docs/formats/versions.md has the format.
+ * kept version lies, so one whole version always exists. docs/formats/sets.md has the format.
  *
  * Functions that can fail return an MPI error class (core/error.h). Collective ones
  * fail on all ranks or on none. On a communicator of one rank nothing talks to another process or
