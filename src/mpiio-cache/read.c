@@ -59,6 +59,13 @@ static int miss(struct cache_part *part, uint64_t block, uint64_t last)
     return cache_fetch(part, slots, count);
 }
 
+/* A stream that was written behind is in the kernel's page cache, and is read back from there. */
+static bool is_streamed_back(const struct cache_part *part, const struct cache_run *run)
+{
+    const struct cache_control *control = part->control;
+    return run->length == CACHE_CHUNK && !control->careful && run->offset >= control->found_size;
+}
+
 static int read_chunk(struct cache_part *part, const struct cache_run *runs, size_t count,
                       char *data)
 {
@@ -71,7 +78,7 @@ static int read_chunk(struct cache_part *part, const struct cache_run *runs, siz
     for (; !error && cache_cut(&cutter, CACHE_BLOCK_SHIFT, &run, &at); whole = cutter.run) {
         uint64_t block = run.offset / CACHE_BLOCK;
         struct cache_slot *slot = cache_slot_find(part, block);
-        if (!slot || !holds(slot, &run)) {
+        if (slot ? !holds(slot, &run) : !is_streamed_back(part, whole)) {
             bool dense = whole->count == 1 || whole->stride <= CACHE_BLOCK;
             error = miss(part, block,
                          dense ? (uint64_t)(cache_run_end(whole) - 1) / CACHE_BLOCK : block);

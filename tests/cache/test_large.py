@@ -35,6 +35,12 @@ def test_a_stream_keeps_witnesses_of_what_it_has_written_behind(cluster):
     assert data.read_bytes() == wanted
 
 
+def test_a_stream_is_read_back_through_little_of_the_store(cluster):
+    steps = [f"{verb},0,0,{60 * MIB},1" for verb in ("write", "read")]
+    crash(cluster, 1, OPEN, *steps)
+    assert stored_bytes(cluster) < 20 * MIB
+
+
 def test_a_stream_that_is_killed_loses_no_write_that_returned(cluster):
     steps = [OPEN]
     for chunk in range(100):
