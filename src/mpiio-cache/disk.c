@@ -40,7 +40,7 @@ static int find_driver(const char **name, const struct cache_disk_driver **drive
         return -EPROTONOSUPPORT;
 #endif
     }
-    for (size_t i = 0; i < sizeof posix_prefixes / sizeof *posix_prefixes; i++)
+    for (size_t i = 0; i < CORE_COUNT(posix_prefixes); i++)
         if (strip_prefix(name, posix_prefixes[i]))
             break;
     return 0;

@@ -5,6 +5,7 @@
  * is one block goes to it directly; any other is gathered or scattered through a stage.
  */
 #include "core/error.h"
+#include "mpiio-cache/runs.h"
 #include "mpiio-cache/view.h"
 
 #include <stdlib.h>
@@ -159,13 +160,6 @@ static int stage_block(struct stage *stage, char *memory, int64_t length, enum c
     return 0;
 }
 
-static inline void copy_blocks(char *to, int64_t to_step, const char *from, int64_t from_step,
-                               size_t length, int64_t count)
-{
-    for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * to_step, from + i * from_step, length);
-}
-
 /* Copies as many of `count` unconverted blocks as the window holds whole, and says how many. */
 static int64_t stage_whole_blocks(struct stage *stage, char *memory, const struct layout_piece *run,
                                   int64_t count)
@@ -178,13 +172,7 @@ static int64_t stage_whole_blocks(struct stage *stage, char *memory, const struc
     char *to = writes ? window : memory, *from = writes ? memory : window;
     int64_t to_step = writes ? run->length : run->stride;
     int64_t from_step = writes ? run->stride : run->length;
-    /* With a constant length, memcpy is one instruction. */
-    if (run->length == 8)
-        copy_blocks(to, to_step, from, from_step, 8, count);
-    else if (run->length == 4)
-        copy_blocks(to, to_step, from, from_step, 4, count);
-    else
-        copy_blocks(to, to_step, from, from_step, run->length, count);
+    cache_copy_pieces(to, to_step, from, from_step, run->length, count);
     stage->used += count * run->length;
     stage->moved += count * run->length;
     return count;
