@@ -184,7 +184,8 @@ def test_a_lost_store_that_had_written_back_only_what_no_journal_has(cluster):
     limited = ["sh", "-c", 'ulimit -c 0; ulimit -f 65536; exec "$@"', "sh"]  # 32 MiB
     steps = (OPEN, f"1/write,0,{63 * MIB},9,1", f"1/write,0,{MIB},300000,2", "barrier")
     options = {"failsafe": "log", "log_size": "256K", "check": False}
-    assert cluster.spread().run(2, *limited, BUILD / "tests/cache/script", *steps, **options).returncode
+    program = BUILD / "tests/cache/script"
+    assert cluster.spread().run(2, *limited, program, *steps, **options).returncode
     assert data.read_bytes()[MIB :: 62 * MIB] == b"\2o"
     cluster.lose(1)
     assert cluster.tool("recover", "data").stderr == ""
