@@ -89,6 +89,7 @@ def test_a_request_over_2_gib(cluster):
 
 @everywhere
 def test_memory_does_not_grow_with_the_request(cluster, several):
+    cluster.env["ASAN_OPTIONS"] += ":quarantine_size_mb=0"  # else freed memory stays
     run_cases(cluster, several, 2, "lifetime", "bounded_memory")
 
 

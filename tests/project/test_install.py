@@ -64,7 +64,9 @@ def test_the_static_library_keeps_the_interposer(cluster, prefix):
 
 def configure(cluster, *arguments, **options):
     mpicc = f"MPICC={configured('MPICC')}"
-    return cluster.run(None, SOURCE / "configure", mpicc, *arguments, **options)
+    return cluster.run(
+        None, SOURCE / "configure", mpicc, *arguments, env={"LD_PRELOAD": ""}, **options
+    )
 
 
 @pytest.fixture
