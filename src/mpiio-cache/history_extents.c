@@ -21,14 +21,10 @@ uint64_t cache_history_checksum(const struct history_extent *extent, const char 
 
 int cache_history_extents_add(struct history_extents *extents, struct history_extent extent)
 {
-    if (extents->count == extents->capacity) {
-        size_t capacity = extents->capacity + extents->capacity / 2 + 256;
-        struct history_extent *items = realloc(extents->items, capacity * sizeof *items);
-        if (!items)
-            return -ENOMEM;
-        extents->items = items;
-        extents->capacity = capacity;
-    }
+    struct history_extent *items = core_grow(extents->items, extents->count, sizeof *items);
+    if (!items)
+        return -ENOMEM;
+    extents->items = items;
     extents->items[extents->count++] = extent;
     return 0;
 }

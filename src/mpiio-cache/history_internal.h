@@ -57,7 +57,6 @@ struct history_extent {
 struct history_extents {
     struct history_extent *items;
     size_t count;
-    size_t capacity;
 };
 
 /* One rank's part of a version's table. */

@@ -152,7 +152,7 @@ int cache_history_read_share(const struct cache_history *history, const struct h
     /* The next rank's first extent tells where this share ends. */
     bool more = first + count < head->extents;
     struct history_extent *items = calloc(count + 1, sizeof *items);
-    *share = (struct history_share){.extents = {items, count, count + 1}};
+    *share = (struct history_share){.extents = {items, count}};
     int error = items ? read_extents(history, head, first, count + more, items)
                       : cache_disk_check(-ENOMEM, "read", history->directory);
     error = cache_history_agree(history, error);

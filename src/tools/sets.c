@@ -143,7 +143,7 @@ static int seen_count;
 
 static int remember(const struct store_part *part)
 {
-    struct seen *more = realloc(seen, (seen_count + 1) * sizeof *more);
+    struct seen *more = core_grow(seen, (size_t)seen_count, sizeof *more);
     if (!more)
         return core_fail_memory();
     seen = more;
