@@ -37,8 +37,7 @@ static int remove_file(const struct esr_pool *pool, enum file file)
     return store_has(pool->directory, name) ? store_remove(pool->directory, name) : MPI_SUCCESS;
 }
 
-/* libpmemobj has a lock of its own, but only on a pool that exists, and to test it is to take it.
- */
+/* libpmemobj's own lock needs a pool that exists, and to test it is to take it. */
 static int take_lock(struct esr_pool *pool)
 {
     char name[PATH_MAX];

@@ -45,9 +45,8 @@ static const struct command {
      "remove all but the newest versions; alone, what dead jobs left that is\n      of no use", "k",
      ANY_TARGET, true, tool_prune},
     {"rm", "FILE|NAME [--force]",
-     "remove a file's cached data, even unsynced, or a window, state or solve;\n      --force: in "
-     "every "
-     "namespace",
+     "remove a file's cached data, even unsynced, or a window, state or solve;\n"
+     "      --force: in every namespace",
      "f", ONE_TARGET, true, tool_rm},
 };
 
