@@ -46,20 +46,18 @@ EXTRA_libmpipmem_la_DEPENDENCIES = libmpipmem.map
 
 include src/core/local.mk
 include src/store/local.mk
+include src/backend/local.mk
+include src/snapshot/local.mk
 include src/pmpi/local.mk
 include src/tools/local.mk
 include bench/local.mk
 include tests/local.mk
 include packaging/local.mk
-
-include src/store/sets.mk
-include src/store/tracker.mk
-include src/mpiio-cache/engine.mk
-include src/mpiio-cache/mpiio.mk
-include src/mpiio-cache/history.mk
+include src/mpiio-cache/local.mk
 include src/osc-pmem/local.mk
 include src/state/local.mk
 include src/state/algorithms.mk
 include src/state/fortran.mk
+include src/ft/local.mk
 include src/esr/local.mk
 include src/tools/ipv/local.mk

@@ -7,7 +7,7 @@
  */
 #include "config.h"
 
-#include "mpiio-cache/disk_driver.h"
+#include "backend/driver.h"
 
 #ifdef HAVE_ORANGEFS
 
@@ -22,7 +22,7 @@
 #define ENTRIES_PER_REQUEST 64
 
 struct orangefs_disk {
-    struct cache_disk base;
+    struct backend_file base;
     PVFS_object_ref object;
     bool writable;
 };
@@ -30,7 +30,7 @@ struct orangefs_disk {
 /* Where a path lies: in which volume, and under which name there. */
 struct place {
     PVFS_fs_id volume;
-    char path[CACHE_DISK_NAME_MAX];
+    char path[BACKEND_NAME_MAX];
 };
 
 static struct {
@@ -94,7 +94,7 @@ static long mount_length(const char *mount, const char *path)
 /* Contacts only the volume that holds `path`, so that another one being down delays nobody. */
 static int locate(const char *path, struct place *place)
 {
-    int error = cache_disk_resolve(path, false, place->path);
+    int error = backend_resolve(path, false, place->path);
     if (error)
         return error;
     struct PVFS_sys_mntent *volume = NULL;
@@ -149,7 +149,7 @@ static int look_up_parent(const char *path, PVFS_object_ref *parent, char entry[
     return look_up_in(place.volume, place.path, parent);
 }
 
-static int stat_object(PVFS_object_ref object, struct cache_disk_stat *status)
+static int stat_object(PVFS_object_ref object, struct backend_stat *status)
 {
     PVFS_sysresp_getattr reply = {0};
     int error = checked(PVFS_sys_getattr(object, PVFS_ATTR_SYS_COMMON_ALL | PVFS_ATTR_SYS_SIZE,
@@ -157,7 +157,7 @@ static int stat_object(PVFS_object_ref object, struct cache_disk_stat *status)
     if (error)
         return error;
     bool directory = reply.attr.objtype == PVFS_TYPE_DIRECTORY;
-    *status = (struct cache_disk_stat){
+    *status = (struct backend_stat){
         .size = directory ? 0 : (uint64_t)reply.attr.size,
         .mtime_ns = (int64_t)(reply.attr.mtime * 1000000000U),
         .ctime_ns = (int64_t)(reply.attr.ctime * 1000000000U),
@@ -198,7 +198,7 @@ static int create_file(const char *path, unsigned mode, PVFS_object_ref *object)
 }
 
 /* The servers check each request; an open should fail at once, as it does on a mount. */
-static bool permitted(const struct cache_disk_stat *status, bool write)
+static bool permitted(const struct backend_stat *status, bool write)
 {
     unsigned wanted = write ? S_IROTH | S_IWOTH : S_IROTH;
     unsigned granted = status->mode;
@@ -212,7 +212,7 @@ static bool permitted(const struct cache_disk_stat *status, bool write)
 
 static int find_file(const char *path, bool write, PVFS_object_ref *object)
 {
-    struct cache_disk_stat status;
+    struct backend_stat status;
     int error = look_up(path, object);
     if (!error)
         error = stat_object(*object, &status);
@@ -225,10 +225,10 @@ static int find_file(const char *path, bool write, PVFS_object_ref *object)
 
 static int find_or_create(const char *path, int flags, unsigned mode, PVFS_object_ref *object)
 {
-    bool write = flags & CACHE_DISK_WRITE;
-    if (!(flags & CACHE_DISK_CREATE))
+    bool write = flags & BACKEND_WRITE;
+    if (!(flags & BACKEND_CREATE))
         return find_file(path, write, object);
-    if (flags & CACHE_DISK_EXCLUSIVE)
+    if (flags & BACKEND_EXCLUSIVE)
         return create_file(path, mode, object);
     int error = find_file(path, write, object);
     if (error == -ENOENT)
@@ -236,13 +236,13 @@ static int find_or_create(const char *path, int flags, unsigned mode, PVFS_objec
     return error == -EEXIST ? find_file(path, write, object) : error; /* another host was first */
 }
 
-static int orangefs_open(const char *path, int flags, unsigned mode, struct cache_disk **disk)
+static int orangefs_open(const char *path, int flags, unsigned mode, struct backend_file **disk)
 {
     struct orangefs_disk *file = malloc(sizeof *file);
     if (!file)
         return -ENOMEM;
-    file->base.driver = &cache_disk_orangefs;
-    file->writable = flags & CACHE_DISK_WRITE;
+    file->base.driver = &backend_orangefs;
+    file->writable = flags & BACKEND_WRITE;
     int error = enter();
     if (!error)
         error = find_or_create(path, flags, mode, &file->object);
@@ -253,18 +253,18 @@ static int orangefs_open(const char *path, int flags, unsigned mode, struct cach
     return leave(error);
 }
 
-static int orangefs_close(struct cache_disk *disk)
+static int orangefs_close(struct backend_file *disk)
 {
     free(disk);
     return 0;
 }
 
-static const struct orangefs_disk *file_of(const struct cache_disk *disk)
+static const struct orangefs_disk *file_of(const struct backend_file *disk)
 {
     return (const struct orangefs_disk *)disk;
 }
 
-static int64_t transfer(struct cache_disk *disk, enum PVFS_io_type direction, void *data,
+static int64_t transfer(struct backend_file *disk, enum PVFS_io_type direction, void *data,
                         size_t bytes, uint64_t offset)
 {
     PVFS_Request memory = NULL;
@@ -280,12 +280,12 @@ static int64_t transfer(struct cache_disk *disk, enum PVFS_io_type direction, vo
     return leave(error) ? error : reply.total_completed;
 }
 
-static int64_t orangefs_read(struct cache_disk *disk, void *data, size_t bytes, uint64_t offset)
+static int64_t orangefs_read(struct backend_file *disk, void *data, size_t bytes, uint64_t offset)
 {
     return transfer(disk, PVFS_IO_READ, data, bytes, offset);
 }
 
-static int64_t orangefs_write(struct cache_disk *disk, const void *data, size_t bytes,
+static int64_t orangefs_write(struct backend_file *disk, const void *data, size_t bytes,
                               uint64_t offset)
 {
     if (!file_of(disk)->writable)
@@ -297,7 +297,7 @@ static int64_t orangefs_write(struct cache_disk *disk, const void *data, size_t 
  * The library takes pieces of memory whose lengths add up to their span for one block, even if they
  * come in another order, and would write the wrong bytes. Of such, it gets those that do adjoin.
  */
-static size_t safe_count(const struct cache_disk_piece *pieces, size_t count)
+static size_t safe_count(const struct backend_iovec *pieces, size_t count)
 {
     uintptr_t low = UINTPTR_MAX, high = 0, end = 0, bytes = 0;
     size_t adjoining = 0;
@@ -312,15 +312,15 @@ static size_t safe_count(const struct cache_disk_piece *pieces, size_t count)
     return high - low == bytes ? adjoining : count;
 }
 
-static int64_t orangefs_write_list(struct cache_disk *disk, const struct cache_disk_piece *pieces,
+static int64_t orangefs_write_list(struct backend_file *disk, const struct backend_iovec *pieces,
                                    size_t count)
 {
     if (!file_of(disk)->writable)
         return -EBADF;
     count = safe_count(pieces, count);
-    int32_t lengths[CACHE_DISK_LIST_MAX];
-    PVFS_size offsets[CACHE_DISK_LIST_MAX];
-    PVFS_size addresses[CACHE_DISK_LIST_MAX];
+    int32_t lengths[BACKEND_LIST_MAX];
+    PVFS_size offsets[BACKEND_LIST_MAX];
+    PVFS_size addresses[BACKEND_LIST_MAX];
     for (size_t i = 0; i < count; i++) {
         lengths[i] = (int32_t)pieces[i].length;
         offsets[i] = (PVFS_size)pieces[i].offset;
@@ -345,7 +345,7 @@ static int64_t orangefs_write_list(struct cache_disk *disk, const struct cache_d
     return leave(error) ? error : reply.total_completed;
 }
 
-static int orangefs_truncate(struct cache_disk *disk, uint64_t size)
+static int orangefs_truncate(struct backend_file *disk, uint64_t size)
 {
     if (!file_of(disk)->writable)
         return -EBADF;
@@ -357,7 +357,7 @@ static int orangefs_truncate(struct cache_disk *disk, uint64_t size)
 }
 
 /* Every server that holds a stripe of the file syncs it before it answers. */
-static int orangefs_flush(struct cache_disk *disk)
+static int orangefs_flush(struct backend_file *disk)
 {
     int error = enter();
     if (!error)
@@ -365,13 +365,13 @@ static int orangefs_flush(struct cache_disk *disk)
     return leave(error);
 }
 
-static int orangefs_fstat(struct cache_disk *disk, struct cache_disk_stat *status)
+static int orangefs_fstat(struct backend_file *disk, struct backend_stat *status)
 {
     int error = enter();
     return leave(error ? error : stat_object(file_of(disk)->object, status));
 }
 
-static int orangefs_stat(const char *path, struct cache_disk_stat *status)
+static int orangefs_stat(const char *path, struct backend_stat *status)
 {
     PVFS_object_ref object;
     int error = enter();
@@ -385,7 +385,7 @@ static int remove_entry(const char *path, bool directory)
 {
     char entry[PVFS_NAME_MAX];
     PVFS_object_ref parent;
-    struct cache_disk_stat status;
+    struct backend_stat status;
     if (orangefs_stat(path, &status) == 0 && S_ISDIR(status.mode) != directory)
         return directory ? -ENOTDIR : -EISDIR;
     int error = enter();
@@ -482,7 +482,7 @@ static void free_in_library(void *memory)
 }
 
 /* Visits without the mutex, since a visitor may well call back in. */
-static int orangefs_list(const char *path, cache_disk_visitor *visit, void *context)
+static int orangefs_list(const char *path, backend_visitor *visit, void *context)
 {
     int result = 0;
     for (PVFS_ds_position position = PVFS_READDIR_START;
@@ -498,7 +498,7 @@ static int orangefs_list(const char *path, cache_disk_visitor *visit, void *cont
 }
 
 /* There is no flush_directory: servers commit an entry before they answer (TroveSyncMeta). */
-const struct cache_disk_driver cache_disk_orangefs = {
+const struct backend_driver backend_orangefs = {
     .open = orangefs_open,
     .close = orangefs_close,
     .read = orangefs_read,

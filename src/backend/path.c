@@ -1,5 +1,5 @@
 /* Absolute names. Unlike realpath, this goes on where the path stops existing. */
-#include "mpiio-cache/disk_driver.h"
+#include "backend/driver.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 
 struct walk {
     char *done; /* the resolved part, with no final slash: "" is the root */
-    char rest[CACHE_DISK_NAME_MAX];
+    char rest[BACKEND_NAME_MAX];
     const char *next; /* in `rest` */
     int links;
 };
@@ -25,7 +25,7 @@ static void step_up(struct walk *walk)
 static int step_down(struct walk *walk, const char *part, size_t length)
 {
     size_t used = strlen(walk->done);
-    if (used + 1 + length >= CACHE_DISK_NAME_MAX)
+    if (used + 1 + length >= BACKEND_NAME_MAX)
         return -ENAMETOOLONG;
     walk->done[used] = '/';
     memcpy(walk->done + used + 1, part, length);
@@ -36,7 +36,7 @@ static int step_down(struct walk *walk, const char *part, size_t length)
 /* If the last step was onto a link, takes it back and puts the link's target ahead of the rest. */
 static int expand_link(struct walk *walk)
 {
-    char target[CACHE_DISK_NAME_MAX];
+    char target[BACKEND_NAME_MAX];
     ssize_t length = readlink(walk->done, target, sizeof target);
     if (length < 0)
         return errno == EINVAL || errno == ENOENT ? 0 : -errno;
@@ -70,14 +70,14 @@ static int step(struct walk *walk, bool follow_links)
     return error || !follow_links ? error : expand_link(walk);
 }
 
-int cache_disk_resolve(const char *path, bool follow_links, char resolved[CACHE_DISK_NAME_MAX])
+int backend_resolve(const char *path, bool follow_links, char resolved[BACKEND_NAME_MAX])
 {
     struct walk walk = {.done = resolved};
     if (path[0] == '\0')
         return -ENOENT;
     if ((size_t)snprintf(walk.rest, sizeof walk.rest, "%s", path) >= sizeof walk.rest)
         return -ENAMETOOLONG;
-    if (path[0] != '/' && !getcwd(resolved, CACHE_DISK_NAME_MAX))
+    if (path[0] != '/' && !getcwd(resolved, BACKEND_NAME_MAX))
         return errno == ERANGE ? -ENAMETOOLONG : -errno;
     if (path[0] == '/' || strcmp(resolved, "/") == 0)
         resolved[0] = '\0';

@@ -1,5 +1,5 @@
 /* The disk layer's driver for whatever the kernel has mounted. */
-#include "mpiio-cache/disk_driver.h"
+#include "backend/driver.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -23,7 +23,7 @@
 #define HOLD_OFFSET (INT64_MAX - 1)
 
 struct posix_disk {
-    struct cache_disk base;
+    struct backend_file base;
     int fd;
     bool holding;
     LIST_ENTRY(posix_disk) link; /* in holders.list while `holding` */
@@ -36,7 +36,7 @@ static struct {
     LIST_HEAD(, posix_disk) list;
 } holders = {.mutex = PTHREAD_MUTEX_INITIALIZER, .once = PTHREAD_ONCE_INIT};
 
-static int descriptor(const struct cache_disk *disk)
+static int descriptor(const struct backend_file *disk)
 {
     return ((const struct posix_disk *)disk)->fd;
 }
@@ -60,13 +60,13 @@ static long file_system_type(int fd)
     return CALL(fstatfs(fd, &system)) == 0 ? (long)system.f_type : 0;
 }
 
-static int stat_descriptor(int fd, struct cache_disk_stat *status)
+static int stat_descriptor(int fd, struct backend_stat *status)
 {
     struct statx inode;
     int error = (int)CALL(statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &inode));
     if (error)
         return error;
-    *status = (struct cache_disk_stat){
+    *status = (struct backend_stat){
         .size = inode.stx_size,
         .mtime_ns = nanoseconds(inode.stx_mtime),
         .ctime_ns = nanoseconds(inode.stx_ctime),
@@ -105,11 +105,11 @@ static int open_regular(const char *path, int flags, unsigned mode)
     return (int)CALL(open(path, flags | O_CLOEXEC | O_NOCTTY, (mode_t)mode));
 }
 
-static int posix_open(const char *path, int flags, unsigned mode, struct cache_disk **disk)
+static int posix_open(const char *path, int flags, unsigned mode, struct backend_file **disk)
 {
-    int how = flags & CACHE_DISK_WRITE ? O_RDWR : O_RDONLY;
-    if (flags & CACHE_DISK_CREATE)
-        how |= flags & CACHE_DISK_EXCLUSIVE ? O_CREAT | O_EXCL : O_CREAT;
+    int how = flags & BACKEND_WRITE ? O_RDWR : O_RDONLY;
+    if (flags & BACKEND_CREATE)
+        how |= flags & BACKEND_EXCLUSIVE ? O_CREAT | O_EXCL : O_CREAT;
     struct posix_disk *file = malloc(sizeof *file);
     if (!file)
         return -ENOMEM;
@@ -118,7 +118,7 @@ static int posix_open(const char *path, int flags, unsigned mode, struct cache_d
         free(file);
         return fd;
     }
-    *file = (struct posix_disk){.base.driver = &cache_disk_posix, .fd = fd};
+    *file = (struct posix_disk){.base.driver = &backend_posix, .fd = fd};
     *disk = &file->base;
     return 0;
 }
@@ -161,7 +161,7 @@ static int lock_hold_byte(int fd, int command, short type)
     return error ? error : lock.l_type;
 }
 
-static int take_lock(struct cache_disk *disk, int command, short type)
+static int take_lock(struct backend_file *disk, int command, short type)
 {
     struct posix_disk *file = (struct posix_disk *)disk;
     pthread_once(&holders.once, watch_forks);
@@ -176,23 +176,23 @@ static int take_lock(struct cache_disk *disk, int command, short type)
     return 0;
 }
 
-static int posix_hold(struct cache_disk *disk)
+static int posix_hold(struct backend_file *disk)
 {
     return take_lock(disk, F_OFD_SETLK, F_RDLCK);
 }
 
-static int posix_lock(struct cache_disk *disk)
+static int posix_lock(struct backend_file *disk)
 {
     return take_lock(disk, F_OFD_SETLKW, F_WRLCK);
 }
 
-static int posix_held(struct cache_disk *disk)
+static int posix_held(struct backend_file *disk)
 {
     int type = lock_hold_byte(descriptor(disk), F_OFD_GETLK, F_WRLCK);
     return type < 0 ? type : type != F_UNLCK;
 }
 
-static int posix_close(struct cache_disk *disk)
+static int posix_close(struct backend_file *disk)
 {
     struct posix_disk *file = (struct posix_disk *)disk;
     if (file->holding) {
@@ -206,21 +206,22 @@ static int posix_close(struct cache_disk *disk)
     return error == -EINTR ? 0 : error;
 }
 
-static int64_t posix_read(struct cache_disk *disk, void *data, size_t bytes, uint64_t offset)
+static int64_t posix_read(struct backend_file *disk, void *data, size_t bytes, uint64_t offset)
 {
     return CALL(pread(descriptor(disk), data, bytes, (off_t)offset));
 }
 
-static int64_t posix_write(struct cache_disk *disk, const void *data, size_t bytes, uint64_t offset)
+static int64_t posix_write(struct backend_file *disk, const void *data, size_t bytes,
+                           uint64_t offset)
 {
     return CALL(pwrite(descriptor(disk), data, bytes, (off_t)offset));
 }
 
 /* Writes the leading pieces that adjoin one another. */
-static int64_t posix_write_list(struct cache_disk *disk, const struct cache_disk_piece *pieces,
+static int64_t posix_write_list(struct backend_file *disk, const struct backend_iovec *pieces,
                                 size_t count)
 {
-    struct iovec parts[CACHE_DISK_LIST_MAX];
+    struct iovec parts[BACKEND_LIST_MAX];
     size_t used = 0;
     for (uint64_t end = pieces[0].offset; used < count && pieces[used].offset == end; used++) {
         parts[used] = (struct iovec){(void *)pieces[used].data, pieces[used].length};
@@ -229,30 +230,31 @@ static int64_t posix_write_list(struct cache_disk *disk, const struct cache_disk
     return CALL(pwritev(descriptor(disk), parts, (int)used, (off_t)pieces[0].offset));
 }
 
-static int posix_truncate(struct cache_disk *disk, uint64_t size)
+static int posix_truncate(struct backend_file *disk, uint64_t size)
 {
     return (int)CALL(ftruncate(descriptor(disk), (off_t)size));
 }
 
 /* Not posix_fallocate: its fallback writes zeros, and would race with other hosts' writes. */
-static int posix_reserve(struct cache_disk *disk, uint64_t size)
+static int posix_reserve(struct backend_file *disk, uint64_t size)
 {
     int error = (int)CALL(fallocate(descriptor(disk), 0, 0, (off_t)size));
     return error == -ENOSYS ? -EOPNOTSUPP : error;
 }
 
-static int posix_flush(struct cache_disk *disk)
+static int posix_flush(struct backend_file *disk)
 {
     return (int)CALL(fdatasync(descriptor(disk)));
 }
 
-static void posix_start_flush(struct cache_disk *disk, uint64_t offset, uint64_t bytes)
+static void posix_start_flush(struct backend_file *disk, uint64_t offset, uint64_t bytes)
 {
     /* A write that fails on its way is still reported by the flush. */
     (void)sync_file_range(descriptor(disk), (off_t)offset, (off_t)bytes, SYNC_FILE_RANGE_WRITE);
 }
 
-static int posix_next_data(struct cache_disk *disk, uint64_t offset, uint64_t *start, uint64_t *end)
+static int posix_next_data(struct backend_file *disk, uint64_t offset, uint64_t *start,
+                           uint64_t *end)
 {
     int64_t data = CALL(lseek(descriptor(disk), (off_t)offset, SEEK_DATA));
     int64_t hole = data < 0 ? data : CALL(lseek(descriptor(disk), data, SEEK_HOLE));
@@ -269,12 +271,12 @@ static int posix_next_data(struct cache_disk *disk, uint64_t offset, uint64_t *s
     return 0;
 }
 
-static int posix_fstat(struct cache_disk *disk, struct cache_disk_stat *status)
+static int posix_fstat(struct backend_file *disk, struct backend_stat *status)
 {
     return stat_descriptor(descriptor(disk), status);
 }
 
-static int posix_stat(const char *path, struct cache_disk_stat *status)
+static int posix_stat(const char *path, struct backend_stat *status)
 {
     /* A real open gives the generation, and makes a network file system drop stale attributes. */
     int fd = open_regular(path, O_RDONLY, 0);
@@ -317,7 +319,7 @@ static int posix_set_owner(const char *path, uint32_t owner, uint32_t group)
     return (int)CALL(chown(path, owner, group));
 }
 
-static int posix_list(const char *path, cache_disk_visitor *visit, void *context)
+static int posix_list(const char *path, backend_visitor *visit, void *context)
 {
     DIR *directory = opendir(path);
     if (!directory)
@@ -348,7 +350,7 @@ static int posix_flush_directory(const char *path)
     return error == -EINVAL || error == -EOPNOTSUPP ? 0 : error;
 }
 
-const struct cache_disk_driver cache_disk_posix = {
+const struct backend_driver backend_posix = {
     .open = posix_open,
     .close = posix_close,
     .read = posix_read,

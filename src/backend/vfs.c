@@ -1,7 +1,7 @@
 /* The disk layer's front: picks a driver by a name's prefix, and does what all drivers share. */
 #include "config.h"
 
-#include "mpiio-cache/disk_driver.h"
+#include "backend/driver.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -27,14 +27,14 @@ static bool strip_prefix(const char **name, const char *prefix)
 }
 
 /* Finds the driver of *name, and moves *name past its prefix. */
-static int find_driver(const char **name, const struct cache_disk_driver **driver)
+static int find_driver(const char **name, const struct backend_driver **driver)
 {
-    *driver = &cache_disk_posix;
-    if (strlen(*name) >= CACHE_DISK_NAME_MAX)
+    *driver = &backend_posix;
+    if (strlen(*name) >= BACKEND_NAME_MAX)
         return -ENAMETOOLONG;
     if (strip_prefix(name, ORANGEFS_PREFIX)) {
 #ifdef HAVE_ORANGEFS
-        *driver = &cache_disk_orangefs;
+        *driver = &backend_orangefs;
         return 0;
 #else
         return -EPROTONOSUPPORT;
@@ -61,34 +61,34 @@ static bool known_and_unequal(uint64_t a, uint64_t b)
     return a != 0 && b != 0 && a != b;
 }
 
-bool cache_disk_id_differs(const struct cache_disk_id *a, const struct cache_disk_id *b)
+bool backend_id_differs(const struct backend_id *a, const struct backend_id *b)
 {
     return known_and_unequal(a->inode, b->inode) ||
            known_and_unequal(a->generation, b->generation) ||
            known_and_unequal((uint64_t)a->birth_ns, (uint64_t)b->birth_ns);
 }
 
-bool cache_disk_id_matches(const struct cache_disk_id *a, const struct cache_disk_id *b)
+bool backend_id_matches(const struct backend_id *a, const struct backend_id *b)
 {
     bool dated =
         (a->generation != 0 && b->generation != 0) || (a->birth_ns != 0 && b->birth_ns != 0);
-    return dated && !cache_disk_id_differs(a, b);
+    return dated && !backend_id_differs(a, b);
 }
 
-int cache_disk_open(const char *name, int flags, unsigned mode, struct cache_disk **disk)
+int backend_open(const char *name, int flags, unsigned mode, struct backend_file **disk)
 {
-    const struct cache_disk_driver *driver;
+    const struct backend_driver *driver;
     int error = find_driver(&name, &driver);
     *disk = NULL;
     return error ? error : driver->open(name, flags, mode, disk);
 }
 
-int cache_disk_close(struct cache_disk *disk)
+int backend_close(struct backend_file *disk)
 {
     return disk ? disk->driver->close(disk) : 0;
 }
 
-int cache_disk_read(struct cache_disk *disk, void *data, size_t bytes, uint64_t offset, size_t *got)
+int backend_read(struct backend_file *disk, void *data, size_t bytes, uint64_t offset, size_t *got)
 {
     *got = 0;
     if (!fits_offset(offset, bytes))
@@ -103,7 +103,7 @@ int cache_disk_read(struct cache_disk *disk, void *data, size_t bytes, uint64_t 
     return 0;
 }
 
-int cache_disk_write(struct cache_disk *disk, const void *data, size_t bytes, uint64_t offset)
+int backend_write(struct backend_file *disk, const void *data, size_t bytes, uint64_t offset)
 {
     if (!fits_offset(offset, bytes))
         return -EFBIG;
@@ -118,18 +118,17 @@ int cache_disk_write(struct cache_disk *disk, const void *data, size_t bytes, ui
 }
 
 /* How many of the leading pieces a driver may be given together. */
-static size_t one_request(const struct cache_disk_piece *pieces, size_t count)
+static size_t one_request(const struct backend_iovec *pieces, size_t count)
 {
     size_t taken = 0;
     size_t room = TRANSFER_MAX;
-    while (taken < count && taken < CACHE_DISK_LIST_MAX && pieces[taken].length > 0 &&
+    while (taken < count && taken < BACKEND_LIST_MAX && pieces[taken].length > 0 &&
            pieces[taken].length <= room && fits_offset(pieces[taken].offset, pieces[taken].length))
         room -= pieces[taken++].length;
     return taken;
 }
 
-int cache_disk_write_list(struct cache_disk *disk, const struct cache_disk_piece *pieces,
-                          size_t count)
+int backend_write_list(struct backend_file *disk, const struct backend_iovec *pieces, size_t count)
 {
     for (size_t next = 0; next < count;) {
         size_t taken = one_request(pieces + next, count - next);
@@ -142,22 +141,22 @@ int cache_disk_write_list(struct cache_disk *disk, const struct cache_disk_piece
         if (next > first && written == 0)
             continue;
         /* A piece that stands alone, or one that was cut short. */
-        const struct cache_disk_piece *piece = &pieces[next++];
+        const struct backend_iovec *piece = &pieces[next++];
         int error =
-            cache_disk_write(disk, (const char *)piece->data + written,
-                             piece->length - (size_t)written, piece->offset + (uint64_t)written);
+            backend_write(disk, (const char *)piece->data + written,
+                          piece->length - (size_t)written, piece->offset + (uint64_t)written);
         if (error)
             return error;
     }
     return 0;
 }
 
-int cache_disk_truncate(struct cache_disk *disk, uint64_t size)
+int backend_truncate(struct backend_file *disk, uint64_t size)
 {
     return fits_offset(0, size) ? disk->driver->truncate(disk, size) : -EFBIG;
 }
 
-int cache_disk_allocate(struct cache_disk *disk, uint64_t size)
+int backend_allocate(struct backend_file *disk, uint64_t size)
 {
     if (!fits_offset(0, size))
         return -EFBIG;
@@ -167,23 +166,23 @@ int cache_disk_allocate(struct cache_disk *disk, uint64_t size)
     if (error != -EOPNOTSUPP)
         return error;
 
-    struct cache_disk_stat status;
-    error = cache_disk_fstat(disk, &status);
-    return error || status.size >= size ? error : cache_disk_truncate(disk, size);
+    struct backend_stat status;
+    error = backend_fstat(disk, &status);
+    return error || status.size >= size ? error : backend_truncate(disk, size);
 }
 
-int cache_disk_flush(struct cache_disk *disk)
+int backend_flush(struct backend_file *disk)
 {
     return disk->driver->flush(disk);
 }
 
-void cache_disk_start_flush(struct cache_disk *disk, uint64_t offset, uint64_t bytes)
+void backend_start_flush(struct backend_file *disk, uint64_t offset, uint64_t bytes)
 {
     if (disk->driver->start_flush && bytes > 0 && fits_offset(offset, bytes))
         disk->driver->start_flush(disk, offset, bytes);
 }
 
-int cache_disk_next_data(struct cache_disk *disk, uint64_t offset, uint64_t *start, uint64_t *end)
+int backend_next_data(struct backend_file *disk, uint64_t offset, uint64_t *start, uint64_t *end)
 {
     int error = -EOPNOTSUPP;
     if (disk->driver->next_data && fits_offset(offset, 0))
@@ -195,66 +194,65 @@ int cache_disk_next_data(struct cache_disk *disk, uint64_t offset, uint64_t *sta
     return 0;
 }
 
-int cache_disk_fstat(struct cache_disk *disk, struct cache_disk_stat *status)
+int backend_fstat(struct backend_file *disk, struct backend_stat *status)
 {
     return disk->driver->fstat(disk, status);
 }
 
-int cache_disk_hold(struct cache_disk *disk)
+int backend_hold(struct backend_file *disk)
 {
     return disk->driver->hold ? disk->driver->hold(disk) : -ENOTSUP;
 }
 
-int cache_disk_held(struct cache_disk *disk)
+int backend_held(struct backend_file *disk)
 {
     return disk->driver->held ? disk->driver->held(disk) : -ENOTSUP;
 }
 
-int cache_disk_lock(struct cache_disk *disk)
+int backend_lock(struct backend_file *disk)
 {
     return disk->driver->lock ? disk->driver->lock(disk) : -ENOTSUP;
 }
 
-int cache_disk_stat(const char *name, struct cache_disk_stat *status)
+int backend_stat(const char *name, struct backend_stat *status)
 {
-    const struct cache_disk_driver *driver;
+    const struct backend_driver *driver;
     int error = find_driver(&name, &driver);
     return error ? error : driver->stat(name, status);
 }
 
-int cache_disk_canonical(const char *name, char canonical[CACHE_DISK_NAME_MAX])
+int backend_canonical(const char *name, char canonical[BACKEND_NAME_MAX])
 {
-    const struct cache_disk_driver *driver;
-    char path[CACHE_DISK_NAME_MAX];
+    const struct backend_driver *driver;
+    char path[BACKEND_NAME_MAX];
     int error = find_driver(&name, &driver);
     /* The kernel knows nothing of the links in a volume that need not even be mounted. */
-    bool posix = driver == &cache_disk_posix;
+    bool posix = driver == &backend_posix;
     if (!error)
-        error = cache_disk_resolve(name, posix, path);
+        error = backend_resolve(name, posix, path);
     if (error)
         return error;
-    int length =
-        snprintf(canonical, CACHE_DISK_NAME_MAX, "%s%s", posix ? "" : ORANGEFS_PREFIX, path);
-    return length < CACHE_DISK_NAME_MAX ? 0 : -ENAMETOOLONG;
+    int length = snprintf(canonical, BACKEND_NAME_MAX, "%s%s", posix ? "" : ORANGEFS_PREFIX, path);
+    return length < BACKEND_NAME_MAX ? 0 : -ENAMETOOLONG;
 }
 
-int cache_disk_join(const char *directory, const char *entry, char name[CACHE_DISK_NAME_MAX])
+int backend_join(const char *directory, const char *entry, char name[BACKEND_NAME_MAX])
 {
-    int length = snprintf(name, CACHE_DISK_NAME_MAX, "%s/%s", directory, entry);
-    return length < CACHE_DISK_NAME_MAX ? 0 : -ENAMETOOLONG;
+    int length = snprintf(name, BACKEND_NAME_MAX, "%s/%s", directory, entry);
+    return length < BACKEND_NAME_MAX ? 0 : -ENAMETOOLONG;
 }
 
-int cache_disk_remove(const char *name)
+int backend_remove(const char *name)
 {
-    const struct cache_disk_driver *driver;
+    const struct backend_driver *driver;
     int error = find_driver(&name, &driver);
     return error ? error : driver->remove(name);
 }
 
-int cache_disk_rename(const char *from, const char *to)
+int backend_rename(const char *from, const char *to)
 {
-    const struct cache_disk_driver *driver;
-    const struct cache_disk_driver *other;
+    const struct backend_driver *driver;
+    const struct backend_driver *other;
     int error = find_driver(&from, &driver);
     if (!error)
         error = find_driver(&to, &other);
@@ -263,24 +261,24 @@ int cache_disk_rename(const char *from, const char *to)
     return driver == other ? driver->rename(from, to) : -EXDEV;
 }
 
-int cache_disk_mkdir(const char *name, unsigned mode)
+int backend_mkdir(const char *name, unsigned mode)
 {
-    const struct cache_disk_driver *driver;
+    const struct backend_driver *driver;
     int error = find_driver(&name, &driver);
     return error ? error : driver->mkdir(name, mode);
 }
 
-int cache_disk_rmdir(const char *name)
+int backend_rmdir(const char *name)
 {
-    const struct cache_disk_driver *driver;
+    const struct backend_driver *driver;
     int error = find_driver(&name, &driver);
     return error ? error : driver->rmdir(name);
 }
 
-int cache_disk_protect(const char *name, unsigned mode, uint32_t owner, uint32_t group)
+int backend_protect(const char *name, unsigned mode, uint32_t owner, uint32_t group)
 {
-    const struct cache_disk_driver *driver;
-    struct cache_disk_stat status;
+    const struct backend_driver *driver;
+    struct backend_stat status;
     int error = find_driver(&name, &driver);
     if (!error)
         error = driver->stat(name, &status);
@@ -295,31 +293,31 @@ int cache_disk_protect(const char *name, unsigned mode, uint32_t owner, uint32_t
     return (status.mode & 0777) == mode ? 0 : driver->set_mode(name, mode);
 }
 
-int cache_disk_list(const char *directory, cache_disk_visitor *visit, void *context)
+int backend_list(const char *directory, backend_visitor *visit, void *context)
 {
-    const struct cache_disk_driver *driver;
+    const struct backend_driver *driver;
     int error = find_driver(&directory, &driver);
     return error ? error : driver->list(directory, visit, context);
 }
 
-int cache_disk_flush_directory(const char *directory)
+int backend_flush_directory(const char *directory)
 {
-    const struct cache_disk_driver *driver;
+    const struct backend_driver *driver;
     int error = find_driver(&directory, &driver);
     return error || !driver->flush_directory ? error : driver->flush_directory(directory);
 }
 
-int cache_disk_flush_parent(const char *name)
+int backend_flush_parent(const char *name)
 {
-    char parent[CACHE_DISK_NAME_MAX];
-    int error = cache_disk_canonical(name, parent);
+    char parent[BACKEND_NAME_MAX];
+    int error = backend_canonical(name, parent);
     if (error)
         return error;
     strrchr(parent, '/')[1] = '\0';
-    return cache_disk_flush_directory(parent);
+    return backend_flush_directory(parent);
 }
 
-const char *cache_disk_strerror(int error)
+const char *backend_strerror(int error)
 {
     static _Thread_local char text[128];
     switch (-error) {

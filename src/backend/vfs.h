@@ -8,8 +8,8 @@
  * Functions return 0 or a negative errno, unless they say otherwise. Any thread may call any of
  * them, and several threads may use one handle at once (but not while it is being closed).
  */
-#ifndef CACHE_DISK_H
-#define CACHE_DISK_H
+#ifndef BACKEND_VFS_H
+#define BACKEND_VFS_H
 
 #include "core/error.h"
 
@@ -18,165 +18,163 @@
 #include <stdint.h>
 
 /* Room for any name that this layer accepts or returns, with its terminator. */
-#define CACHE_DISK_NAME_MAX 4096
+#define BACKEND_NAME_MAX 4096
 
-struct cache_disk;
+struct backend_file;
 
-enum cache_disk_flags {
-    CACHE_DISK_READ = 0,
-    CACHE_DISK_WRITE = 1 << 0,     /* read and write */
-    CACHE_DISK_CREATE = 1 << 1,    /* create the file if it is missing */
-    CACHE_DISK_EXCLUSIVE = 1 << 2, /* with CREATE: -EEXIST if the name is taken, even by a link */
+enum backend_flags {
+    BACKEND_READ = 0,
+    BACKEND_WRITE = 1 << 0,     /* read and write */
+    BACKEND_CREATE = 1 << 1,    /* create the file if it is missing */
+    BACKEND_EXCLUSIVE = 1 << 2, /* with CREATE: -EEXIST if the name is taken, even by a link */
 };
 
 /*
  * What tells a file from a later one of the same name. It holds across hosts and reboots, and may
  * be stored as it is. A field is 0 where the file system has no stable value for it (on a FUSE
- * mount, all may be), so compare with cache_disk_id_differs and not with memcmp.
+ * mount, all may be), so compare with backend_id_differs and not with memcmp.
  */
-struct cache_disk_id {
+struct backend_id {
     uint64_t inode;
     uint64_t generation;
     int64_t birth_ns;
 };
 
-struct cache_disk_stat {
+struct backend_stat {
     uint64_t size;
     int64_t mtime_ns; /* OrangeFS counts whole seconds */
     int64_t ctime_ns;
     uint32_t mode; /* type and permissions, as in st_mode */
     uint32_t owner;
     uint32_t group;
-    struct cache_disk_id id;
+    struct backend_id id;
 };
 
-struct cache_disk_piece {
+struct backend_iovec {
     uint64_t offset;
     const void *data;
     size_t length;
 };
 
 /* Whether a and b are certainly two files. False also when there is no telling. */
-bool cache_disk_id_differs(const struct cache_disk_id *a, const struct cache_disk_id *b);
+bool backend_id_differs(const struct backend_id *a, const struct backend_id *b);
 
 /* Whether a and b are certainly one file: equal, with more to go by than an inode number. */
-bool cache_disk_id_matches(const struct cache_disk_id *a, const struct cache_disk_id *b);
+bool backend_id_matches(const struct backend_id *a, const struct backend_id *b);
 
 /* ---- Open files ---- */
 
 /*
- * Opens a regular file. `flags` is a set of cache_disk_flags; a new file gets `mode` less the
+ * Opens a regular file. `flags` is a set of backend_flags; a new file gets `mode` less the
  * umask. Gives -EISDIR for a directory, -ESPIPE for a device or a pipe, and -EPROTONOSUPPORT for a
  * "pvfs2:" name in a build without OrangeFS.
  */
-int cache_disk_open(const char *name, int flags, unsigned mode, struct cache_disk **disk);
+int backend_open(const char *name, int flags, unsigned mode, struct backend_file **disk);
 
 /* Frees the handle, whatever the result. It does not flush. NULL is accepted. */
-int cache_disk_close(struct cache_disk *disk);
+int backend_close(struct backend_file *disk);
 
 /* Reads `bytes` at `offset`. *got is less than `bytes` only at the end of the file. */
-int cache_disk_read(struct cache_disk *disk, void *data, size_t bytes, uint64_t offset,
-                    size_t *got);
+int backend_read(struct backend_file *disk, void *data, size_t bytes, uint64_t offset, size_t *got);
 
 /* Writes all of `bytes` at `offset`, or fails having written any part of them. */
-int cache_disk_write(struct cache_disk *disk, const void *data, size_t bytes, uint64_t offset);
+int backend_write(struct backend_file *disk, const void *data, size_t bytes, uint64_t offset);
 
 /*
  * Writes pieces that ascend and don't overlap, in few requests: adjacent ones together through
  * POSIX, any 64 together on OrangeFS. Requests follow one another, but the servers of OrangeFS work
  * on their parts of one request side by side.
  */
-int cache_disk_write_list(struct cache_disk *disk, const struct cache_disk_piece *pieces,
-                          size_t count);
+int backend_write_list(struct backend_file *disk, const struct backend_iovec *pieces, size_t count);
 
 /* Sets the size. What is added reads as zeros. */
-int cache_disk_truncate(struct cache_disk *disk, uint64_t size);
+int backend_truncate(struct backend_file *disk, uint64_t size);
 
 /*
  * Makes the file at least `size` long and keeps its contents. Space is reserved where the file
  * system can do that (OrangeFS cannot).
  */
-int cache_disk_allocate(struct cache_disk *disk, uint64_t size);
+int backend_allocate(struct backend_file *disk, uint64_t size);
 
 /* Returns once this host's earlier writes to the file, and its size, are durable. */
-int cache_disk_flush(struct cache_disk *disk);
+int backend_flush(struct backend_file *disk);
 
 /* Starts a written range on its way to the medium, so that a later flush waits less. A hint. */
-void cache_disk_start_flush(struct cache_disk *disk, uint64_t offset, uint64_t bytes);
+void backend_start_flush(struct backend_file *disk, uint64_t offset, uint64_t bytes);
 
 /*
  * Finds the first range [*start, *end) at or after `offset` that may hold data; all before it reads
  * as zeros. With none, both are UINT64_MAX. Where the file system cannot tell, the range is
  * [offset, UINT64_MAX).
  */
-int cache_disk_next_data(struct cache_disk *disk, uint64_t offset, uint64_t *start, uint64_t *end);
+int backend_next_data(struct backend_file *disk, uint64_t offset, uint64_t *start, uint64_t *end);
 
-int cache_disk_fstat(struct cache_disk *disk, struct cache_disk_stat *status);
+int backend_fstat(struct backend_file *disk, struct backend_stat *status);
 
 /*
  * Marks the file as in use until the handle is closed or the process dies. Any number of handles
  * may do so at once. The mark is a lock on a byte past any data, so it is in nobody's way, and a
  * forked child does not inherit it. Gives -ENOTSUP where locks don't reach other hosts.
  */
-int cache_disk_hold(struct cache_disk *disk);
+int backend_hold(struct backend_file *disk);
 
 /* 1 if some other handle, in any process, holds the file; else 0, or -ENOTSUP as above. */
-int cache_disk_held(struct cache_disk *disk);
+int backend_held(struct backend_file *disk);
 
 /* Waits until no other handle has the file locked, and locks it until the close. -ENOTSUP too. */
-int cache_disk_lock(struct cache_disk *disk);
+int backend_lock(struct backend_file *disk);
 
 /* ---- Names ---- */
 
 /* Follows symbolic links. Works on directories too. */
-int cache_disk_stat(const char *name, struct cache_disk_stat *status);
+int backend_stat(const char *name, struct backend_stat *status);
 
 /*
  * The one absolute spelling of `name`, with links resolved as far as the path exists, so that it
  * stays the same once the file is deleted. "pvfs2:" is kept and other prefixes are dropped.
  */
-int cache_disk_canonical(const char *name, char canonical[CACHE_DISK_NAME_MAX]);
+int backend_canonical(const char *name, char canonical[BACKEND_NAME_MAX]);
 
 /* Writes "directory/entry" to `name`, or gives -ENAMETOOLONG. */
-int cache_disk_join(const char *directory, const char *entry, char name[CACHE_DISK_NAME_MAX]);
+int backend_join(const char *directory, const char *entry, char name[BACKEND_NAME_MAX]);
 
-int cache_disk_remove(const char *name);
+int backend_remove(const char *name);
 
 /* Replaces `to`, in the same file system. On OrangeFS a crash can catch this half done. */
-int cache_disk_rename(const char *from, const char *to);
+int backend_rename(const char *from, const char *to);
 
-int cache_disk_mkdir(const char *name, unsigned mode);
-int cache_disk_rmdir(const char *name);
+int backend_mkdir(const char *name, unsigned mode);
+int backend_rmdir(const char *name);
 
 /*
  * Gives `name` the permissions `mode` and, as far as the caller may, this owner and group. If the
  * group can't be set, nobody but the owner gets more than both group and others have in `mode`.
  */
-int cache_disk_protect(const char *name, unsigned mode, uint32_t owner, uint32_t group);
+int backend_protect(const char *name, unsigned mode, uint32_t owner, uint32_t group);
 
 /*
  * Calls `visit` on each entry of a directory but "." and "..", in no order. A result other than 0
  * ends the walk and is returned.
  */
-typedef int cache_disk_visitor(const char *entry, void *context);
-int cache_disk_list(const char *directory, cache_disk_visitor *visit, void *context);
+typedef int backend_visitor(const char *entry, void *context);
+int backend_list(const char *directory, backend_visitor *visit, void *context);
 
 /* Returns once the entries made in or removed from `directory` are durable. */
-int cache_disk_flush_directory(const char *directory);
+int backend_flush_directory(const char *directory);
 
 /* The same for the directory that holds `name`. Call it after creating a file. */
-int cache_disk_flush_parent(const char *name);
+int backend_flush_parent(const char *name);
 
 /* As strerror(-error), but thread-safe, and with advice where this layer has some. */
-const char *cache_disk_strerror(int error);
+const char *backend_strerror(int error);
 
 /* Turns a result of this layer into 0, or an error class whose message says what failed. */
-static inline int cache_disk_check(int result, const char *verb, const char *name)
+static inline int backend_check(int result, const char *verb, const char *name)
 {
     if (result == 0)
         return 0;
     int class = core_fail_errno(-result, "%s", name);
-    return core_fail(class, "cannot %s %s: %s", verb, name, cache_disk_strerror(result));
+    return core_fail(class, "cannot %s %s: %s", verb, name, backend_strerror(result));
 }
 
 #endif

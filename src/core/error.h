@@ -76,6 +76,6 @@ void core_warn_once(const char *format, ...) CORE_PRINTF(1, 2);
 
 /* Whether MPIPMEM_VERBOSE is set, and a line that is printed only then. */
 bool core_verbose(void);
-#define core_note(...) (core_verbose() ? core_warn(__VA_ARGS__) : (void)0)
+#define core_log(...) (core_verbose() ? core_warn(__VA_ARGS__) : (void)0)
 
 #endif

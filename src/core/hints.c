@@ -218,7 +218,7 @@ void core_hints_print(const struct core_hints *hints, FILE *out)
     }
 }
 
-void core_hints_note(const struct core_hints *hints, const char *name)
+void core_hints_log(const struct core_hints *hints, const char *name)
 {
     char *text = NULL;
     size_t size;

@@ -94,7 +94,7 @@ void core_hints_report(const struct core_hints *hints, MPI_Info info);
 void core_hints_print(const struct core_hints *hints, FILE *out);
 
 /* With MPIPMEM_VERBOSE, prints a line with `name` and the hints. */
-void core_hints_note(const struct core_hints *hints, const char *name);
+void core_hints_log(const struct core_hints *hints, const char *name);
 
 /* What MPI_Init needs from the environment. A wrong value is reported when an object is opened. */
 bool core_hints_want_threads(void);

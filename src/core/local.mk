@@ -8,5 +8,6 @@ libinternal_la_SOURCES += \
 	src/core/manager.c src/core/manager.h \
 	src/core/mounts.c src/core/mounts.h \
 	src/core/mpi_next.c src/core/mpi_next.h \
+	src/core/preload.c src/core/preload.h \
 	src/core/stores.c src/core/stores.h \
 	src/core/util.c src/core/util.h

@@ -259,7 +259,7 @@ int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm)
     return core_from_mpi(code ? code : core_wait(&request, MPI_STATUS_IGNORE));
 }
 
-int core_greatest(MPI_Comm comm, int64_t values[], size_t count)
+int core_allreduce_max(MPI_Comm comm, int64_t values[], size_t count)
 {
     MPI_Request request;
     int code =

@@ -86,7 +86,7 @@ int core_wait(MPI_Request *request, MPI_Status *status);
 int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm);
 
 /* Collective, by core_wait: makes each value the greatest that any rank has. */
-int core_greatest(MPI_Comm comm, int64_t values[], size_t count);
+int core_allreduce_max(MPI_Comm comm, int64_t values[], size_t count);
 
 /* One step of a wait for anything else that began at `since`: serves, yields or sleeps. */
 void core_pause(int64_t since);

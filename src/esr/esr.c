@@ -1,6 +1,6 @@
 #include "esr/esr.h"
 
-#include "store/map.h"
+#include "store/media/map.h"
 
 #include <mpi.h>
 #include <stdlib.h>

@@ -22,8 +22,8 @@ enum {
             return esr_outcome;                                                                    \
     } while (0)
 
-/* Zeroed memory for free(); NULL only if there is none. It starts on a page (see store/stream.h),
- * and a large array lies in huge pages if the kernel has them. */
+/* Zeroed memory for free(); NULL only if there is none. It starts on a page (see
+ * store/media/nt_store.h), and a large array lies in huge pages if the kernel has them. */
 void *esr_alloc(size_t count, size_t size);
 
 /* Collective, and blocking: whether all ranks give the same value. */

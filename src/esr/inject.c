@@ -1,5 +1,5 @@
 /* Failures on demand: the options `kill` and `simulate-failure`. */
-#include "esr/copies.h"
+#include "esr/protect/redundancy.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,5 +1,5 @@
 /* The iteration, and the ways in which it stops. */
-#include "esr/copies.h"
+#include "esr/protect/redundancy.h"
 
 #include <math.h>
 #include <string.h>

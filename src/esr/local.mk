@@ -1,18 +1,48 @@
 libinternal_la_SOURCES += \
-	src/esr/cg.c src/esr/cg.h src/esr/copies.h src/esr/copies_memory.c src/esr/copies_prd.c \
-	src/esr/esr.c src/esr/esr.h src/esr/faults.c src/esr/finalize.h src/esr/halo.c \
-	src/esr/halo.h src/esr/history.c src/esr/history.h src/esr/iterate.c src/esr/load.c \
-	src/esr/mesh.c src/esr/mesh.h src/esr/mtx.c src/esr/mtx_text.c src/esr/mtx_text.h \
-	src/esr/note.c src/esr/note.h src/esr/notice.c src/esr/notice.h src/esr/options.c \
-	src/esr/options.h src/esr/orders.c src/esr/output.c src/esr/pcg.c src/esr/plan.c \
-	src/esr/plan.h src/esr/pool.c src/esr/pool.h src/esr/prd.c src/esr/prd.h \
-	src/esr/precond.c src/esr/precond.h src/esr/problem.c src/esr/problem.h \
-	src/esr/rebuild.c src/esr/recover.c src/esr/setup.c src/esr/simd.h src/esr/sliced.c \
-	src/esr/sliced.h src/esr/solve.c src/esr/solver.h src/esr/system.c src/esr/system.h \
-	src/esr/team.c src/esr/team.h src/esr/team_reduce.c src/esr/vault.h src/esr/vault_file.c \
-	src/esr/vault_memory.c src/esr/vault_pmemobj.c src/esr/vault_window.c src/esr/vector.c \
-	src/esr/vector.h src/esr/watch.h src/esr/watch_ulfm.c src/esr/watch_warden.c \
-	src/esr/window.c src/esr/window.h src/store/stream.h
+	src/esr/esr.c src/esr/esr.h \
+	src/esr/inject.c \
+	src/esr/iterate.c \
+	src/esr/options.c src/esr/options.h \
+	src/esr/pcg.c \
+	src/esr/setup.c \
+	src/esr/solve.c \
+	src/esr/solver.h
+libinternal_la_SOURCES += \
+	src/esr/backend/backend.h \
+	src/esr/backend/file.c \
+	src/esr/backend/header.c src/esr/backend/header.h \
+	src/esr/backend/memory.c \
+	src/esr/backend/pmemobj.c \
+	src/esr/backend/pool.c src/esr/backend/pool.h \
+	src/esr/backend/slot_window.c src/esr/backend/slot_window.h \
+	src/esr/backend/window.c
+libinternal_la_SOURCES += \
+	src/esr/comm/comm.c src/esr/comm/comm.h \
+	src/esr/comm/control.c \
+	src/esr/comm/reduce.c
+libinternal_la_SOURCES += \
+	src/esr/io/load.c \
+	src/esr/io/mtx.c \
+	src/esr/io/mtx_text.c src/esr/io/mtx_text.h \
+	src/esr/io/output.c \
+	src/esr/io/problem.c src/esr/io/problem.h
+libinternal_la_SOURCES += \
+	src/esr/linalg/cg.c src/esr/linalg/cg.h \
+	src/esr/linalg/halo.c src/esr/linalg/halo.h \
+	src/esr/linalg/local_matrix.c src/esr/linalg/local_matrix.h \
+	src/esr/linalg/precond.c src/esr/linalg/precond.h \
+	src/esr/linalg/sell.c src/esr/linalg/sell.h \
+	src/esr/linalg/simd.h \
+	src/esr/linalg/vector.c src/esr/linalg/vector.h
+libinternal_la_SOURCES += \
+	src/esr/protect/prd.c src/esr/protect/prd.h \
+	src/esr/protect/reconstruct.c \
+	src/esr/protect/recover.c \
+	src/esr/protect/redundancy.h \
+	src/esr/protect/redundancy_memory.c \
+	src/esr/protect/redundancy_prd.c \
+	src/esr/protect/restart_point.c src/esr/protect/restart_point.h \
+	src/esr/protect/ring.c src/esr/protect/ring.h
 EXPORTS += src/esr/exports.sym
 
 bin_PROGRAMS += mpipmem-pcg

@@ -1,5 +1,5 @@
 /* Before the first iteration: the problem is loaded and checked, and its protection is opened. */
-#include "esr/copies.h"
+#include "esr/protect/redundancy.h"
 
 #include "core/stores.h"
 

@@ -1,5 +1,5 @@
 /* A solve from its beginning to its end, on a rank of any role. */
-#include "esr/copies.h"
+#include "esr/protect/redundancy.h"
 
 #include <inttypes.h>
 #include <string.h>

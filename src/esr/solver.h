@@ -2,9 +2,9 @@
 #ifndef ESR_SOLVER_H
 #define ESR_SOLVER_H
 
-#include "esr/cg.h"
-#include "esr/history.h"
+#include "esr/linalg/cg.h"
 #include "esr/options.h"
+#include "esr/protect/ring.h"
 #include <mpipmem/pcg.h>
 
 enum esr_reason {

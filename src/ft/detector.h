@@ -1,7 +1,7 @@
 /* How ranks learn of deaths: from ULFM, or from the wardens that `mpipmem run --survive` starts.
  * Neither uses a timeout, so a rank that is only slow is never reported. */
-#ifndef ESR_WATCH_H
-#define ESR_WATCH_H
+#ifndef FT_DETECTOR_H
+#define FT_DETECTOR_H
 
 #include "esr/esr.h"
 

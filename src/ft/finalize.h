@@ -1,6 +1,6 @@
 /* The end of a job whose ranks may have died. */
-#ifndef ESR_FINALIZE_H
-#define ESR_FINALIZE_H
+#ifndef FT_FINALIZE_H
+#define FT_FINALIZE_H
 
 #include <stdbool.h>
 

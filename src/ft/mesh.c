@@ -1,8 +1,8 @@
-#include "esr/mesh.h"
+#include "ft/mesh.h"
 
 #include "core/job.h"
 #include "esr/esr.h"
-#include "esr/notice.h"
+#include "ft/notification.h"
 
 #include <errno.h>
 #include <ifaddrs.h>

@@ -1,7 +1,7 @@
 /* The TCP links between wardens. Each is joined to those 1, 2, 4, ... ranks before and after it, so
  * news spreads in log2(ranks) steps and finds a way round the dead. */
-#ifndef ESR_MESH_H
-#define ESR_MESH_H
+#ifndef FT_MESH_H
+#define FT_MESH_H
 
 #include <mpi.h>
 

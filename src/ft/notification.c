@@ -1,4 +1,4 @@
-#include "esr/notice.h"
+#include "ft/notification.h"
 
 #include <errno.h>
 #include <string.h>

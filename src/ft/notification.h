@@ -4,8 +4,8 @@
  * TCP links, and pass every new notice on to all their links and to their own rank, in the order
  * that it came. So whoever hears a rank's vote has already heard of each death that the rank knew.
  */
-#ifndef ESR_NOTICE_H
-#define ESR_NOTICE_H
+#ifndef FT_NOTIFICATION_H
+#define FT_NOTIFICATION_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,10 +16,10 @@
 enum { ESR_MOST_LINKS = 64 };
 
 enum esr_notice_kind {
-    ESR_NOTICE_HELLO = 1, /* rank to warden: I am `rank` of `value` */
-    ESR_NOTICE_LINK,      /* rank to warden, with a socket: it leads to the warden of `rank` */
-    ESR_NOTICE_VOTE,      /* `rank` has come as far as `value` */
-    ESR_NOTICE_GONE       /* `rank` has ended; `value` is 1 if it exited with status 0 */
+    FT_NOTIFICATION_HELLO = 1, /* rank to warden: I am `rank` of `value` */
+    ESR_NOTICE_LINK,           /* rank to warden, with a socket: it leads to the warden of `rank` */
+    ESR_NOTICE_VOTE,           /* `rank` has come as far as `value` */
+    ESR_NOTICE_GONE            /* `rank` has ended; `value` is 1 if it exited with status 0 */
 };
 
 struct esr_notice {

@@ -1,6 +1,6 @@
 /* Deaths as Open MPI reports them under `mpiexec --with-ft ulfm`. MPICH has the same functions,
  * but they crash or hang there. */
-#include "esr/watch.h"
+#include "ft/detector.h"
 
 #ifdef OPEN_MPI
 #include <mpi-ext.h>

@@ -1,9 +1,9 @@
 /* Deaths as this rank's warden reports them (see notice.h). The links between wardens are made
  * once, by the first solve, and serve the whole process. */
 #include "core/job.h"
-#include "esr/mesh.h"
-#include "esr/notice.h"
-#include "esr/watch.h"
+#include "ft/detector.h"
+#include "ft/mesh.h"
+#include "ft/notification.h"
 
 #include <poll.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #include "osc-pmem/catalogue.h"
 
 #include "core/error.h"
-#include "store/set.h"
-#include "store/set_home.h"
+#include "store/set/dir.h"
+#include "store/set/set.h"
 
 #include <stdlib.h>
 #include <string.h>

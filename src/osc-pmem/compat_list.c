@@ -4,7 +4,7 @@
 #include "core/error.h"
 #include "core/job.h"
 #include "osc-pmem/catalogue.h"
-#include "store/set.h"
+#include "store/set/set.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -7,8 +7,8 @@
 
 #include "core/error.h"
 #include "core/mpi_next.h"
-#include "store/foreign.h"
-#include "store/set.h"
+#include "store/media/foreign.h"
+#include "store/set/set.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #ifndef OSC_WINDOW_H
 #define OSC_WINDOW_H
 
-#include "store/set.h"
+#include "store/set/set.h"
 
 #include <pthread.h>
 

@@ -2,10 +2,10 @@
 
 #include "core/job.h"
 #include "core/mpi_next.h"
-#include "esr/finalize.h"
+#include "ft/finalize.h"
 #include "mpiio-cache/cache.h"
 #include "pmpi/one_mpi.h"
-#include "store/power_loss.h"
+#include "store/media/power_loss.h"
 
 #include <pthread.h>
 #include <stdlib.h>

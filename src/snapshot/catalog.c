@@ -5,8 +5,8 @@
  * atomic everywhere, which renaming is not on OrangeFS. And since the mark stands apart from the
  * manifest, a manifest that a crash tore is never confused with one that was damaged later.
  */
-#include "mpiio-cache/history_internal.h"
-#include "store/map.h"
+#include "snapshot/internal.h"
+#include "store/media/map.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -16,16 +16,16 @@
 
 #define DIGITS_MAX 18
 
-static const char *const suffixes[HISTORY_PARTS] = {
-    [HISTORY_MARK] = ".ok",
-    [HISTORY_MANIFEST] = ".manifest",
-    [HISTORY_FULL] = ".full",
-    [HISTORY_DELTA] = ".delta",
+static const char *const suffixes[SNAPSHOT_PARTS] = {
+    [SNAPSHOT_MARK] = ".ok",
+    [SNAPSHOT_MANIFEST] = ".manifest",
+    [SNAPSHOT_FULL] = ".full",
+    [SNAPSHOT_DELTA] = ".delta",
 };
 
 struct entry {
     int64_t version;
-    enum history_part part;
+    enum snapshot_part part;
     bool doomed;
 };
 
@@ -35,30 +35,30 @@ struct listing {
     size_t count;
 };
 
-const char *cache_history_name(const struct cache_history *history, int64_t version,
-                               enum history_part part, char name[CACHE_DISK_NAME_MAX])
+const char *snapshot_name(const struct snapshot_series *history, int64_t version,
+                          enum snapshot_part part, char name[BACKEND_NAME_MAX])
 {
     char entry[32];
     snprintf(entry, sizeof entry, "%" PRId64 "%s", version, suffixes[part]);
-    (void)cache_disk_join(history->directory, entry, name);
+    (void)backend_join(history->directory, entry, name);
     return name;
 }
 
-const char *cache_history_data_name(const struct cache_history *history,
-                                    const struct history_head *head, char name[CACHE_DISK_NAME_MAX])
+const char *snapshot_data_name(const struct snapshot_series *history,
+                               const struct snapshot_head *head, char name[BACKEND_NAME_MAX])
 {
-    return cache_history_name(history, head->version,
-                              history_is_full(head) ? HISTORY_FULL : HISTORY_DELTA, name);
+    return snapshot_name(history, head->version,
+                         snapshot_is_full(head) ? SNAPSHOT_FULL : SNAPSHOT_DELTA, name);
 }
 
 static int add_entry(const char *name, void *context)
 {
     struct listing *listing = context;
     size_t digits = strspn(name, "0123456789");
-    enum history_part part = 0;
-    while (part < HISTORY_PARTS && strcmp(name + digits, suffixes[part]) != 0)
+    enum snapshot_part part = 0;
+    while (part < SNAPSHOT_PARTS && strcmp(name + digits, suffixes[part]) != 0)
         part++;
-    if (digits == 0 || digits > DIGITS_MAX || name[0] == '0' || part == HISTORY_PARTS)
+    if (digits == 0 || digits > DIGITS_MAX || name[0] == '0' || part == SNAPSHOT_PARTS)
         return 0;
     struct entry *entries = core_grow(listing->entries, listing->count, sizeof *entries);
     if (!entries)
@@ -78,13 +78,13 @@ static int by_version(const void *left, const void *right)
 }
 
 /* A directory that is missing is empty. The caller frees the entries, whatever the result. */
-static int read_listing(const struct cache_history *history, struct listing *listing)
+static int read_listing(const struct snapshot_series *history, struct listing *listing)
 {
     *listing = (struct listing){0};
-    int result = cache_disk_list(history->directory, add_entry, listing);
+    int result = backend_list(history->directory, add_entry, listing);
     if (listing->count > 0)
         qsort(listing->entries, listing->count, sizeof *listing->entries, by_version);
-    return cache_disk_check(result == -ENOENT ? 0 : result, "list", history->directory);
+    return backend_check(result == -ENOENT ? 0 : result, "list", history->directory);
 }
 
 /* The oldest of the `keep` newest whole versions, or INT64_MAX if that is none. */
@@ -92,7 +92,7 @@ static int64_t oldest_kept(const struct listing *listing, int64_t keep)
 {
     int64_t oldest = INT64_MAX;
     for (size_t i = listing->count; i-- > 0 && keep > 0;)
-        if (listing->entries[i].part == HISTORY_MARK) {
+        if (listing->entries[i].part == SNAPSHOT_MARK) {
             oldest = listing->entries[i].version;
             keep--;
         }
@@ -101,11 +101,11 @@ static int64_t oldest_kept(const struct listing *listing, int64_t keep)
 
 static void *reap(void *file)
 {
-    cache_disk_close(file);
+    backend_close(file);
     return NULL;
 }
 
-void cache_history_await_reaper(struct cache_history *history)
+void snapshot_await_reaper(struct snapshot_series *history)
 {
     if (history->reaping)
         pthread_join(history->reaper, NULL);
@@ -113,28 +113,28 @@ void cache_history_await_reaper(struct cache_history *history)
 }
 
 /* Freeing a large file takes a while. It happens at the last close, which a thread can wait for. */
-static int remove_entry(struct cache_history *history, const struct entry *entry)
+static int remove_entry(struct snapshot_series *history, const struct entry *entry)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    struct cache_disk *file = NULL;
-    cache_history_name(history, entry->version, entry->part, name);
-    if (entry->part == HISTORY_FULL && !history->reaping)
-        (void)cache_disk_open(name, CACHE_DISK_READ, 0, &file);
-    int result = cache_disk_remove(name);
+    char name[BACKEND_NAME_MAX];
+    struct backend_file *file = NULL;
+    snapshot_name(history, entry->version, entry->part, name);
+    if (entry->part == SNAPSHOT_FULL && !history->reaping)
+        (void)backend_open(name, BACKEND_READ, 0, &file);
+    int result = backend_remove(name);
     if (file && !(history->reaping = !core_thread_start(&history->reaper, reap, file)))
-        cache_disk_close(file);
+        backend_close(file);
     store_persist_point();
-    return cache_disk_check(result == -ENOENT ? 0 : result, "remove", name);
+    return backend_check(result == -ENOENT ? 0 : result, "remove", name);
 }
 
 /* Removes the doomed entries that are marks, or those that are not. */
-static int remove_doomed(struct cache_history *history, const struct listing *listing, bool marks)
+static int remove_doomed(struct snapshot_series *history, const struct listing *listing, bool marks)
 {
     int error = 0;
     bool any = false;
     for (size_t i = 0; !error && i < listing->count; i++) {
         const struct entry *entry = &listing->entries[i];
-        if (entry->doomed && (entry->part == HISTORY_MARK) == marks) {
+        if (entry->doomed && (entry->part == SNAPSHOT_MARK) == marks) {
             error = remove_entry(history, entry);
             any = true;
         }
@@ -142,27 +142,27 @@ static int remove_doomed(struct cache_history *history, const struct listing *li
     if (error || !marks || !any)
         return error;
     /* No mark outlives its data: the marks are gone for good before any data goes. */
-    int result = cache_disk_flush_directory(history->directory);
-    return cache_disk_check(result, "flush", history->directory);
+    int result = backend_flush_directory(history->directory);
+    return backend_check(result, "flush", history->directory);
 }
 
 /* Spares what `version` stands on; if its manifest can't say, that is anything older. */
-static void spare_chain(const struct cache_history *history, struct listing *listing,
+static void spare_chain(const struct snapshot_series *history, struct listing *listing,
                         int64_t version)
 {
-    struct history_head head;
-    if (cache_history_read_head(history, version, &head) != 0)
+    struct snapshot_head head;
+    if (snapshot_read_head(history, version, &head) != 0)
         head.base = head.first = 0;
     for (size_t i = 0; i < listing->count && listing->entries[i].version < version; i++) {
         struct entry *entry = &listing->entries[i];
-        if (entry->part != HISTORY_MARK &&
+        if (entry->part != SNAPSHOT_MARK &&
             (entry->version == head.base || entry->version >= head.first))
             entry->doomed = false;
     }
 }
 
 /* Dooms what is older than the `keep` newest versions, and not needed to read them. */
-static void doom_old(const struct cache_history *history, struct listing *listing, int64_t keep)
+static void doom_old(const struct snapshot_series *history, struct listing *listing, int64_t keep)
 {
     int64_t oldest = oldest_kept(listing, keep);
     size_t old = 0;
@@ -173,9 +173,9 @@ static void doom_old(const struct cache_history *history, struct listing *listin
     int64_t last_delta = -1;
     for (size_t i = old; old > 0 && i < listing->count; i++) {
         const struct entry *entry = &listing->entries[i];
-        if (entry->part == HISTORY_MARK)
+        if (entry->part == SNAPSHOT_MARK)
             listed = entry->version;
-        if (entry->part != HISTORY_DELTA || entry->version != listed)
+        if (entry->part != SNAPSHOT_DELTA || entry->version != listed)
             continue;
         if (entry->version != last_delta + 1)
             spare_chain(history, listing, entry->version);
@@ -192,7 +192,7 @@ static void doom_unfinished(struct listing *listing)
             listing->entries[i].doomed = true;
 }
 
-static int sweep(struct cache_history *history, int64_t keep, bool unfinished)
+static int sweep(struct snapshot_series *history, int64_t keep, bool unfinished)
 {
     struct listing listing;
     int error = read_listing(history, &listing);
@@ -208,15 +208,15 @@ static int sweep(struct cache_history *history, int64_t keep, bool unfinished)
     return error;
 }
 
-struct cache_disk *cache_history_lock(const struct cache_history *history)
+struct backend_file *snapshot_lock(const struct snapshot_series *history)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    struct cache_disk *lock = NULL;
-    if (cache_disk_join(history->directory, "lock", name) == 0 &&
-        cache_disk_open(name, CACHE_DISK_WRITE | CACHE_DISK_CREATE, 0600, &lock) == 0 &&
-        cache_disk_lock(lock) == 0)
+    char name[BACKEND_NAME_MAX];
+    struct backend_file *lock = NULL;
+    if (backend_join(history->directory, "lock", name) == 0 &&
+        backend_open(name, BACKEND_WRITE | BACKEND_CREATE, 0600, &lock) == 0 &&
+        backend_lock(lock) == 0)
         return lock;
-    cache_disk_close(lock);
+    backend_close(lock);
     return NULL;
 }
 
@@ -226,43 +226,43 @@ struct cache_disk *cache_history_lock(const struct cache_history *history)
  */
 static int make_directory(const char *directory)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    struct cache_disk_stat found;
+    char name[BACKEND_NAME_MAX];
+    struct backend_stat found;
     size_t whole = strlen(directory);
     memcpy(name, directory, whole + 1);
-    while (cache_disk_stat(name, &found) == -ENOENT && strchr(name, '/'))
+    while (backend_stat(name, &found) == -ENOENT && strchr(name, '/'))
         *strrchr(name, '/') = '\0';
     int result = 0;
     for (size_t length = strlen(name); result == 0 && length < whole; length = strlen(name)) {
         name[length] = '/';
-        result = cache_disk_mkdir(name, 0700);
+        result = backend_mkdir(name, 0700);
         /* The way to a version is durable before the version is listed. */
         if (result == 0 || result == -EEXIST)
-            result = cache_disk_flush_parent(name);
+            result = backend_flush_parent(name);
     }
     return result;
 }
 
-static int take_number(const struct cache_history *history, int64_t after,
-                       struct history_claim *claim)
+static int take_number(const struct snapshot_series *history, int64_t after,
+                       struct snapshot_claim *claim)
 {
-    char name[CACHE_DISK_NAME_MAX];
+    char name[BACKEND_NAME_MAX];
     int result;
     do {
-        cache_history_name(history, ++after, HISTORY_MANIFEST, name);
-        result = cache_disk_open(name, HISTORY_CREATE_NEW, 0600, &claim->manifest);
+        snapshot_name(history, ++after, SNAPSHOT_MANIFEST, name);
+        result = backend_open(name, SNAPSHOT_CREATE_NEW, 0600, &claim->manifest);
     } while (result == -EEXIST);
     claim->version = after;
-    return cache_disk_check(result, "create", name);
+    return backend_check(result, "create", name);
 }
 
-int cache_history_claim(struct cache_history *history, struct history_claim *claim)
+int snapshot_claim(struct snapshot_series *history, struct snapshot_claim *claim)
 {
-    *claim = (struct history_claim){0};
+    *claim = (struct snapshot_claim){0};
     int result = make_directory(history->directory);
     if (result)
-        return cache_disk_check(result, "create", history->directory);
-    claim->lock = cache_history_lock(history);
+        return backend_check(result, "create", history->directory);
+    claim->lock = snapshot_lock(history);
 
     struct listing listing;
     int error = read_listing(history, &listing);
@@ -276,64 +276,65 @@ int cache_history_claim(struct cache_history *history, struct history_claim *cla
         after = claim->newest;
     }
     free(listing.entries);
-    cache_history_await_reaper(history);
+    snapshot_await_reaper(history);
     return !error ? take_number(history, after, claim) : error;
 }
 
-int cache_history_commit(struct cache_history *history, const struct history_head *head)
+int snapshot_commit(struct snapshot_series *history, const struct snapshot_head *head)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    struct cache_disk *mark = NULL;
-    cache_history_name(history, head->version, HISTORY_MARK, name);
+    char name[BACKEND_NAME_MAX];
+    struct backend_file *mark = NULL;
+    snapshot_name(history, head->version, SNAPSHOT_MARK, name);
     /* The entries of the data and the manifest are durable before the mark exists. */
-    int result = cache_disk_flush_directory(history->directory);
+    int result = backend_flush_directory(history->directory);
     store_persist_point();
     if (!result)
-        result = cache_disk_open(name, HISTORY_CREATE_NEW, 0600, &mark);
-    cache_disk_close(mark);
+        result = backend_open(name, SNAPSHOT_CREATE_NEW, 0600, &mark);
+    backend_close(mark);
     store_persist_point();
     /* The mark is durable before the sync returns, and before any older version goes. */
     if (!result)
-        result = cache_disk_flush_directory(history->directory);
+        result = backend_flush_directory(history->directory);
     store_persist_point();
     if (result)
-        return cache_disk_check(result, "create", name);
+        return backend_check(result, "create", name);
 
     if (sweep(history, history->keep, false) != 0)
         core_warn("%s", core_message()); /* the version stands; the next one will try again */
     return 0;
 }
 
-void cache_history_release(const struct cache_history *history, struct history_claim *claim,
-                           bool committed)
+void snapshot_release(const struct snapshot_series *history, struct snapshot_claim *claim,
+                      bool committed)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    cache_disk_close(claim->manifest);
+    char name[BACKEND_NAME_MAX];
+    backend_close(claim->manifest);
     /* What made the save fail was likely a full disk, so give the space back. */
-    for (enum history_part part = 0; claim->manifest && !committed && part < HISTORY_PARTS; part++)
-        (void)cache_disk_remove(cache_history_name(history, claim->version, part, name));
-    cache_disk_close(claim->lock);
+    for (enum snapshot_part part = 0; claim->manifest && !committed && part < SNAPSHOT_PARTS;
+         part++)
+        (void)backend_remove(snapshot_name(history, claim->version, part, name));
+    backend_close(claim->lock);
 }
 
-int cache_history_list(const struct cache_history *history, int64_t **versions, size_t *count)
+int snapshot_list(const struct snapshot_series *history, int64_t **versions, size_t *count)
 {
     struct listing listing;
     int error = read_listing(history, &listing);
     *count = 0;
     *versions = !error ? calloc(listing.count + 1, sizeof **versions) : NULL;
     if (!error && !*versions)
-        error = cache_disk_check(-ENOMEM, "list", history->directory);
+        error = backend_check(-ENOMEM, "list", history->directory);
     for (size_t i = 0; *versions && i < listing.count; i++)
-        if (listing.entries[i].part == HISTORY_MARK)
+        if (listing.entries[i].part == SNAPSHOT_MARK)
             (*versions)[(*count)++] = listing.entries[i].version;
     free(listing.entries);
     return error;
 }
 
-int cache_history_prune(struct cache_history *history, int64_t keep)
+int snapshot_prune(struct snapshot_series *history, int64_t keep)
 {
-    struct cache_disk *lock = cache_history_lock(history);
+    struct backend_file *lock = snapshot_lock(history);
     int error = sweep(history, keep, true);
-    cache_disk_close(lock);
+    backend_close(lock);
     return error;
 }

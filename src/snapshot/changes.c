@@ -1,5 +1,5 @@
 /* The set of byte ranges that one store has changed since the last version. */
-#include "mpiio-cache/history_internal.h"
+#include "snapshot/internal.h"
 
 #include <stdlib.h>
 
@@ -8,17 +8,17 @@
 
 static int by_start(const void *left, const void *right)
 {
-    const struct history_range *a = left;
-    const struct history_range *b = right;
+    const struct snapshot_range *a = left;
+    const struct snapshot_range *b = right;
     return (a->from > b->from) - (a->from < b->from);
 }
 
 /* Joins `range` to the last one if it starts within that one or at its end. */
-static bool extend_last(struct history_changes *changes, struct history_range range)
+static bool extend_last(struct snapshot_changes *changes, struct snapshot_range range)
 {
     if (changes->count == 0)
         return false;
-    struct history_range *last = &changes->ranges[changes->count - 1];
+    struct snapshot_range *last = &changes->ranges[changes->count - 1];
     if (range.from < last->from || range.from > last->to)
         return false;
     if (range.to > last->to)
@@ -26,7 +26,7 @@ static bool extend_last(struct history_changes *changes, struct history_range ra
     return true;
 }
 
-void cache_history_changes_merge(struct history_changes *changes)
+void snapshot_changes_merge(struct snapshot_changes *changes)
 {
     size_t count = changes->count;
     if (count == 0)
@@ -39,13 +39,13 @@ void cache_history_changes_merge(struct history_changes *changes)
 }
 
 /* Leaves at least half of the array free, so that merging costs a logarithm for each range. */
-static bool make_room(struct history_changes *changes)
+static bool make_room(struct snapshot_changes *changes)
 {
-    cache_history_changes_merge(changes);
+    snapshot_changes_merge(changes);
     if (changes->count < changes->capacity / 2)
         return true;
     size_t capacity = changes->capacity ? 2 * changes->capacity : 256;
-    struct history_range *ranges =
+    struct snapshot_range *ranges =
         capacity <= RANGES_MAX ? realloc(changes->ranges, capacity * sizeof *ranges) : NULL;
     if (!ranges)
         return false;
@@ -54,9 +54,9 @@ static bool make_room(struct history_changes *changes)
     return true;
 }
 
-void cache_history_changes_add(struct history_changes *changes, uint64_t from, uint64_t to)
+void snapshot_changes_add(struct snapshot_changes *changes, uint64_t from, uint64_t to)
 {
-    struct history_range range = {from, to};
+    struct snapshot_range range = {from, to};
     if (changes->unknown || extend_last(changes, range))
         return;
     if (changes->count < changes->capacity || make_room(changes))

@@ -1,5 +1,5 @@
 /* Reads and writes extents in batches of up to one buffer, however small each of them is. */
-#include "mpiio-cache/history_internal.h"
+#include "snapshot/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,19 +9,19 @@
 #define UNSENT_MAX ((uint64_t)1 << 20) /* written bytes that make it worth starting the medium */
 #define PIECES_MAX 64
 
-static uint64_t start_of(const struct history_extent *extent, enum history_address address)
+static uint64_t start_of(const struct snapshot_extent *extent, enum snapshot_address address)
 {
-    return address == HISTORY_BY_OFFSET ? extent->offset : extent->position;
+    return address == SNAPSHOT_BY_OFFSET ? extent->offset : extent->position;
 }
 
-uint64_t cache_history_checksum(const struct history_extent *extent, const char *data)
+uint64_t snapshot_checksum(const struct snapshot_extent *extent, const char *data)
 {
     return core_hash(data, extent->length, extent->offset);
 }
 
-int cache_history_extents_add(struct history_extents *extents, struct history_extent extent)
+int snapshot_extents_add(struct snapshot_extents *extents, struct snapshot_extent extent)
 {
-    struct history_extent *items = core_grow(extents->items, extents->count, sizeof *items);
+    struct snapshot_extent *items = core_grow(extents->items, extents->count, sizeof *items);
     if (!items)
         return -ENOMEM;
     extents->items = items;
@@ -30,22 +30,22 @@ int cache_history_extents_add(struct history_extents *extents, struct history_ex
 }
 
 /* What lies past the end of the file reads as zeros. */
-static int read_padded(struct cache_disk *disk, char *data, size_t bytes, uint64_t offset)
+static int read_padded(struct backend_file *disk, char *data, size_t bytes, uint64_t offset)
 {
     size_t got;
-    int result = cache_disk_read(disk, data, bytes, offset, &got);
+    int result = backend_read(disk, data, bytes, offset, &got);
     memset(data + got, 0, bytes - got);
     return result;
 }
 
-static bool ascends(const struct history_extent *extent)
+static bool ascends(const struct snapshot_extent *extent)
 {
     return extent[0].offset >= extent[-1].offset + extent[-1].length;
 }
 
 /* How many of the extents, the first of which fits, one read of at most `room` bytes can fetch. */
-static size_t one_span(const struct history_extent *extents, size_t count,
-                       enum history_address address, size_t room)
+static size_t one_span(const struct snapshot_extent *extents, size_t count,
+                       enum snapshot_address address, size_t room)
 {
     uint64_t from = start_of(&extents[0], address);
     size_t taken = 1;
@@ -60,10 +60,10 @@ static size_t one_span(const struct history_extent *extents, size_t count,
 }
 
 /* Reads a span to the end of what the buffer holds, and closes its gaps. */
-static int read_span(struct cache_disk *disk, const struct history_extent *extents, size_t count,
-                     enum history_address address, char *buffer, size_t *filled)
+static int read_span(struct backend_file *disk, const struct snapshot_extent *extents, size_t count,
+                     enum snapshot_address address, char *buffer, size_t *filled)
 {
-    const struct history_extent *last = &extents[count - 1];
+    const struct snapshot_extent *last = &extents[count - 1];
     uint64_t from = start_of(&extents[0], address);
     char *span = buffer + *filled;
     int result = read_padded(disk, span, start_of(last, address) + last->length - from, from);
@@ -76,22 +76,22 @@ static int read_span(struct cache_disk *disk, const struct history_extent *exten
     return result;
 }
 
-int cache_history_read_extents(struct cache_history *history, struct cache_disk *disk,
-                               const struct history_extents *extents, enum history_address address,
-                               history_visitor *visit, void *context)
+int snapshot_read_extents(struct snapshot_series *history, struct backend_file *disk,
+                          const struct snapshot_extents *extents, enum snapshot_address address,
+                          snapshot_visitor *visit, void *context)
 {
     int result = 0;
     for (size_t next = 0; result == 0 && next < extents->count;) {
         size_t first = next;
         size_t filled = 0;
         do {
-            const struct history_extent *span = &extents->items[next];
+            const struct snapshot_extent *span = &extents->items[next];
             size_t count =
-                one_span(span, extents->count - next, address, HISTORY_BUFFER_SIZE - filled);
+                one_span(span, extents->count - next, address, SNAPSHOT_BUFFER_SIZE - filled);
             result = read_span(disk, span, count, address, history->buffer, &filled);
             next += count;
         } while (result == 0 && next < extents->count && ascends(&extents->items[next]) &&
-                 filled + extents->items[next].length <= HISTORY_BUFFER_SIZE);
+                 filled + extents->items[next].length <= SNAPSHOT_BUFFER_SIZE);
         if (result == 0)
             result = visit(&extents->items[first], next - first, history->buffer, context);
     }
@@ -104,16 +104,16 @@ static bool all_zero(const char *data, size_t bytes)
 }
 
 /* Visits each run of blocks that are not zero, of the `bytes` at `offset` that `data` holds. */
-static int visit_blocks(const char *data, uint64_t offset, size_t bytes, history_visitor *visit,
+static int visit_blocks(const char *data, uint64_t offset, size_t bytes, snapshot_visitor *visit,
                         void *context)
 {
-    struct history_extent run[HISTORY_BUFFER_SIZE / HISTORY_EXTENT_MAX + 1];
+    struct snapshot_extent run[SNAPSHOT_BUFFER_SIZE / SNAPSHOT_EXTENT_MAX + 1];
     size_t count = 0;
     for (uint64_t at = offset, end = offset + bytes; at < end;) {
-        uint64_t length = CORE_MIN(HISTORY_EXTENT_MAX - at % HISTORY_EXTENT_MAX, end - at);
+        uint64_t length = CORE_MIN(SNAPSHOT_EXTENT_MAX - at % SNAPSHOT_EXTENT_MAX, end - at);
         bool zero = all_zero(data + (at - offset), length);
         if (!zero)
-            run[count++] = (struct history_extent){.offset = at, .position = at, .length = length};
+            run[count++] = (struct snapshot_extent){.offset = at, .position = at, .length = length};
         at += length;
         if (count > 0 && (zero || at == end)) {
             int result = visit(run, count, data + (run[0].offset - offset), context);
@@ -125,15 +125,15 @@ static int visit_blocks(const char *data, uint64_t offset, size_t bytes, history
     return 0;
 }
 
-int cache_history_scan(struct cache_history *history, struct cache_disk *disk, uint64_t from,
-                       uint64_t to, history_visitor *visit, void *context)
+int snapshot_scan(struct snapshot_series *history, struct backend_file *disk, uint64_t from,
+                  uint64_t to, snapshot_visitor *visit, void *context)
 {
     int result = 0;
     while (result == 0 && from < to) {
         uint64_t hole = 0;
-        result = cache_disk_next_data(disk, from, &from, &hole);
+        result = backend_next_data(disk, from, &from, &hole);
         for (uint64_t end = CORE_MIN(hole, to); result == 0 && from < end;) {
-            size_t bytes = CORE_MIN(HISTORY_BUFFER_SIZE - from % HISTORY_BUFFER_SIZE, end - from);
+            size_t bytes = CORE_MIN(SNAPSHOT_BUFFER_SIZE - from % SNAPSHOT_BUFFER_SIZE, end - from);
             result = read_padded(disk, history->buffer, bytes, from);
             if (result == 0)
                 result = visit_blocks(history->buffer, from, bytes, visit, context);
@@ -143,37 +143,36 @@ int cache_history_scan(struct cache_history *history, struct cache_disk *disk, u
     return result;
 }
 
-int cache_history_scan_gaps(struct cache_history *history, struct cache_disk *disk,
-                            const struct history_share *share, history_visitor *visit,
-                            void *context)
+int snapshot_scan_gaps(struct snapshot_series *history, struct backend_file *disk,
+                       const struct snapshot_share *share, snapshot_visitor *visit, void *context)
 {
     uint64_t from = share->from;
     for (size_t i = 0; i < share->extents.count; i++) {
-        const struct history_extent *extent = &share->extents.items[i];
-        int result = cache_history_scan(history, disk, from, extent->offset, visit, context);
+        const struct snapshot_extent *extent = &share->extents.items[i];
+        int result = snapshot_scan(history, disk, from, extent->offset, visit, context);
         if (result)
             return result;
         from = extent->offset + extent->length;
     }
-    return cache_history_scan(history, disk, from, share->to, visit, context);
+    return snapshot_scan(history, disk, from, share->to, visit, context);
 }
 
-static void send_on(struct history_writer *writer, uint64_t from, uint64_t to)
+static void send_on(struct snapshot_writer *writer, uint64_t from, uint64_t to)
 {
-    struct history_range *unsent = &writer->unsent;
+    struct snapshot_range *unsent = &writer->unsent;
     if (from != unsent->to) /* scattered writes are left for the flush to sort */
         unsent->from = from;
     unsent->to = to;
     if (to - unsent->from >= UNSENT_MAX) {
-        cache_disk_start_flush(writer->disk, unsent->from, to - unsent->from);
+        backend_start_flush(writer->disk, unsent->from, to - unsent->from);
         unsent->from = to;
     }
 }
 
-int cache_history_write_extents(struct history_writer *writer, const struct history_extent *extents,
-                                size_t count, const char *data)
+int snapshot_write_extents(struct snapshot_writer *writer, const struct snapshot_extent *extents,
+                           size_t count, const char *data)
 {
-    struct cache_disk_piece pieces[PIECES_MAX];
+    struct backend_iovec pieces[PIECES_MAX];
     for (size_t next = 0; next < count;) {
         size_t used = 0;
         for (; next < count; data += extents[next++].length) {
@@ -181,11 +180,11 @@ int cache_history_write_extents(struct history_writer *writer, const struct hist
             if (used > 0 && pieces[used - 1].offset + pieces[used - 1].length == start)
                 pieces[used - 1].length += extents[next].length;
             else if (used < PIECES_MAX)
-                pieces[used++] = (struct cache_disk_piece){start, data, extents[next].length};
+                pieces[used++] = (struct backend_iovec){start, data, extents[next].length};
             else
                 break;
         }
-        int result = cache_disk_write_list(writer->disk, pieces, used);
+        int result = backend_write_list(writer->disk, pieces, used);
         if (result)
             return result;
         for (size_t i = 0; i < used; i++)

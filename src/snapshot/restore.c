@@ -2,8 +2,8 @@
  * Reads versions: a restore applies a full version and then each delta to a new file, and renames
  * that into place; a verify reads the same and writes nothing. The ranks share each one's extents.
  */
-#include "mpiio-cache/history_internal.h"
-#include "store/map.h"
+#include "snapshot/internal.h"
+#include "store/media/map.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -14,21 +14,21 @@
 #define WRONG_BYTES 1 /* a visitor's result, beside those of the disk layer */
 
 struct restore {
-    struct cache_history *history;
-    struct history_chain chain;
-    char target[CACHE_DISK_NAME_MAX];
-    char scratch[CACHE_DISK_NAME_MAX]; /* what is written; empty for a verify */
-    struct history_writer writer;
+    struct snapshot_series *history;
+    struct snapshot_chain chain;
+    char target[BACKEND_NAME_MAX];
+    char scratch[BACKEND_NAME_MAX]; /* what is written; empty for a verify */
+    struct snapshot_writer writer;
     bool write_failed;
     uint64_t wrong_offset; /* in the file, after WRONG_BYTES */
 };
 
 /* Sees that *version is listed, and turns CORE_VERSION_LATEST into a number. */
-static int find_version(const struct cache_history *history, int64_t *version)
+static int find_version(const struct snapshot_series *history, int64_t *version)
 {
     int64_t *versions;
     size_t count;
-    int error = cache_history_list(history, &versions, &count);
+    int error = snapshot_list(history, &versions, &count);
     if (error)
         return error;
     if (count > 0 && *version == CORE_VERSION_LATEST)
@@ -49,7 +49,7 @@ static int find_version(const struct cache_history *history, int64_t *version)
 }
 
 /* Puts the version before a message, which may be about an older one that it stands on. */
-static int blame(const struct cache_history *history, int64_t version, int error)
+static int blame(const struct snapshot_series *history, int64_t version, int error)
 {
     if (!error)
         return error;
@@ -57,38 +57,38 @@ static int blame(const struct cache_history *history, int64_t version, int error
                      core_message());
 }
 
-int cache_history_describe(const struct cache_history *history, int64_t version,
-                           struct cache_history_version *description)
+int snapshot_describe(const struct snapshot_series *history, int64_t version,
+                      struct snapshot_version *description)
 {
-    struct history_head head;
-    int error = cache_history_read_head(history, version, &head);
+    struct snapshot_head head;
+    int error = snapshot_read_head(history, version, &head);
     if (!error)
-        *description = (struct cache_history_version){.bytes = head.size,
-                                                      .stored = head.stored,
-                                                      .time_ns = head.time_ns,
-                                                      .delta = !history_is_full(&head)};
+        *description = (struct snapshot_version){.bytes = head.size,
+                                                 .stored = head.stored,
+                                                 .time_ns = head.time_ns,
+                                                 .delta = !snapshot_is_full(&head)};
     return blame(history, version, error);
 }
 
-static int apply_extents(struct history_extent *extents, size_t count, const char *data,
+static int apply_extents(struct snapshot_extent *extents, size_t count, const char *data,
                          void *context)
 {
     struct restore *restore = context;
     const char *bytes = data;
     for (size_t i = 0; i < count; bytes += extents[i++].length)
-        if (cache_history_checksum(&extents[i], bytes) != extents[i].checksum) {
+        if (snapshot_checksum(&extents[i], bytes) != extents[i].checksum) {
             restore->wrong_offset = extents[i].offset;
             return WRONG_BYTES;
         }
     int result = 0;
     if (restore->writer.disk)
-        result = cache_history_write_extents(&restore->writer, extents, count, data);
+        result = snapshot_write_extents(&restore->writer, extents, count, data);
     restore->write_failed = result != 0;
-    cache_history_advance(restore->history, (uint64_t)(bytes - data));
+    snapshot_advance(restore->history, (uint64_t)(bytes - data));
     return result;
 }
 
-static int reject_extents(struct history_extent *extents, size_t count, const char *data,
+static int reject_extents(struct snapshot_extent *extents, size_t count, const char *data,
                           void *context)
 {
     struct restore *restore = context;
@@ -98,84 +98,84 @@ static int reject_extents(struct history_extent *extents, size_t count, const ch
     return WRONG_BYTES;
 }
 
-static int open_data(const struct history_head *head, const char *name, struct cache_disk **data)
+static int open_data(const struct snapshot_head *head, const char *name, struct backend_file **data)
 {
-    struct cache_disk_stat found;
-    int result = cache_disk_open(name, CACHE_DISK_READ, 0, data);
+    struct backend_stat found;
+    int result = backend_open(name, BACKEND_READ, 0, data);
     if (result == -ENOENT)
-        return cache_history_damaged(name, "is missing");
+        return snapshot_damaged(name, "is missing");
     if (!result)
-        result = cache_disk_fstat(*data, &found);
-    if (result || found.size == history_data_size(head))
-        return cache_disk_check(result, "read", name);
-    return cache_history_damaged(name, found.size < history_data_size(head) ? "is cut short"
-                                                                            : "is too long");
+        result = backend_fstat(*data, &found);
+    if (result || found.size == snapshot_data_size(head))
+        return backend_check(result, "read", name);
+    return snapshot_damaged(name,
+                            found.size < snapshot_data_size(head) ? "is cut short" : "is too long");
 }
 
-static int read_data(struct restore *restore, const struct history_head *head,
-                     const struct history_share *share)
+static int read_data(struct restore *restore, const struct snapshot_head *head,
+                     const struct snapshot_share *share)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    struct cache_history *history = restore->history;
-    struct cache_disk *data;
-    int error = open_data(head, cache_history_data_name(history, head, name), &data);
+    char name[BACKEND_NAME_MAX];
+    struct snapshot_series *history = restore->history;
+    struct backend_file *data;
+    int error = open_data(head, snapshot_data_name(history, head, name), &data);
     int result = 0;
     if (!error)
-        result = cache_history_read_extents(history, data, &share->extents, HISTORY_BY_POSITION,
-                                            apply_extents, restore);
+        result = snapshot_read_extents(history, data, &share->extents, SNAPSHOT_BY_POSITION,
+                                       apply_extents, restore);
     /* A restore never reads the holes of a full version, but whoever copies it does. */
-    if (!error && !result && history_is_full(head) && !restore->scratch[0])
-        result = cache_history_scan_gaps(history, data, share, reject_extents, restore);
-    cache_disk_close(data);
+    if (!error && !result && snapshot_is_full(head) && !restore->scratch[0])
+        result = snapshot_scan_gaps(history, data, share, reject_extents, restore);
+    backend_close(data);
 
     if (result == WRONG_BYTES) {
         char problem[96];
         snprintf(problem, sizeof problem,
                  "fails its checksum in the extent at byte %" PRIu64 " of the file",
                  restore->wrong_offset);
-        return cache_history_damaged(name, problem);
+        return snapshot_damaged(name, problem);
     }
     if (restore->write_failed)
-        return cache_disk_check(result, "write", restore->scratch);
-    return result ? cache_disk_check(result, "read", name) : error;
+        return backend_check(result, "write", restore->scratch);
+    return result ? backend_check(result, "read", name) : error;
 }
 
 /* Collective. Sizes the new file for a version, and opens it. */
-static int open_scratch(struct restore *restore, const struct history_head *head)
+static int open_scratch(struct restore *restore, const struct snapshot_head *head)
 {
-    const struct cache_history *history = restore->history;
+    const struct snapshot_series *history = restore->history;
     const char *name = restore->scratch;
-    struct cache_disk **disk = &restore->writer.disk;
+    struct backend_file **disk = &restore->writer.disk;
     int result = 0;
     if (history->rank == 0) {
-        result = cache_disk_open(
-            name, history_is_full(head) ? HISTORY_CREATE_NEW : CACHE_DISK_WRITE, 0600, disk);
-        if (!result && head->floor < head->size && !history_is_full(head))
-            result = cache_disk_truncate(*disk, head->floor);
+        result = backend_open(name, snapshot_is_full(head) ? SNAPSHOT_CREATE_NEW : BACKEND_WRITE,
+                              0600, disk);
+        if (!result && head->floor < head->size && !snapshot_is_full(head))
+            result = backend_truncate(*disk, head->floor);
         if (!result)
-            result = cache_disk_truncate(*disk, head->size);
+            result = backend_truncate(*disk, head->size);
     }
-    int error = cache_history_agree(history, cache_disk_check(result, "create", name));
+    int error = snapshot_agree(history, backend_check(result, "create", name));
     if (error || history->rank == 0)
         return error;
-    return cache_disk_check(cache_disk_open(name, CACHE_DISK_WRITE, 0, disk), "open", name);
+    return backend_check(backend_open(name, BACKEND_WRITE, 0, disk), "open", name);
 }
 
 static int close_scratch(struct restore *restore, bool flush)
 {
-    struct cache_disk *disk = restore->writer.disk;
+    struct backend_file *disk = restore->writer.disk;
     restore->writer.disk = NULL;
-    int result = disk && flush ? cache_disk_flush(disk) : 0;
-    int closed = cache_disk_close(disk);
+    int result = disk && flush ? backend_flush(disk) : 0;
+    int closed = backend_close(disk);
     return result ? result : closed;
 }
 
 /* Collective. Reads one link of the chain and, in a restore, writes it over those before it. */
-static int apply_version(struct restore *restore, const struct history_head *head)
+static int apply_version(struct restore *restore, const struct snapshot_head *head)
 {
-    const struct cache_history *history = restore->history;
-    struct history_share share;
-    int error = cache_history_read_share(history, head, &share);
+    const struct snapshot_series *history = restore->history;
+    struct snapshot_share share;
+    int error = snapshot_read_share(history, head, &share);
     if (!error && restore->scratch[0])
         error = open_scratch(restore, head);
     if (!error)
@@ -185,51 +185,51 @@ static int apply_version(struct restore *restore, const struct history_head *hea
     bool flush = !error && (head == restore->chain.heads || history->ranks > 1);
     int result = close_scratch(restore, flush);
     if (!error)
-        error = cache_disk_check(result, "write", restore->scratch);
-    return cache_history_agree(history, error);
+        error = backend_check(result, "write", restore->scratch);
+    return snapshot_agree(history, error);
 }
 
 /* Collective. Finds *version, and reads all that it is made of, short of the version `stop`. */
 static int apply_chain(struct restore *restore, int64_t *version, uint64_t stop)
 {
-    struct cache_history *history = restore->history;
-    struct history_chain *chain = &restore->chain;
+    struct snapshot_series *history = restore->history;
+    struct snapshot_chain *chain = &restore->chain;
     int error = history->rank == 0 ? find_version(history, version) : 0;
     if (!error && history->rank == 0)
-        error = blame(history, *version, cache_history_read_chain(history, *version, stop, chain));
-    cache_history_broadcast(history, version, sizeof *version);
-    error = cache_history_agree(history, error);
+        error = blame(history, *version, snapshot_read_chain(history, *version, stop, chain));
+    snapshot_broadcast(history, version, sizeof *version);
+    error = snapshot_agree(history, error);
     if (error)
         return error;
-    cache_history_broadcast(history, &chain->count, sizeof chain->count);
-    cache_history_broadcast(history, chain->heads, chain->count * sizeof *chain->heads);
+    snapshot_broadcast(history, &chain->count, sizeof chain->count);
+    snapshot_broadcast(history, chain->heads, chain->count * sizeof *chain->heads);
 
     uint64_t total = 0;
     for (size_t i = 0; i < chain->count; i++)
         total += chain->heads[i].stored;
-    cache_history_start_progress(history, total);
+    snapshot_start_progress(history, total);
     for (size_t i = chain->count; !error && i-- > 0;) {
         error = apply_version(restore, &chain->heads[i]);
         if (restore->scratch[0])
             store_persist_point();
     }
-    cache_history_end_progress(history);
+    snapshot_end_progress(history);
     return blame(history, *version, error);
 }
 
 /* Collective. The caller frees the result. */
-static int begin(struct cache_history *history, struct restore **restore)
+static int begin(struct snapshot_series *history, struct restore **restore)
 {
     *restore = calloc(1, sizeof **restore);
     if (*restore) {
         (*restore)->history = history;
-        (*restore)->writer.address = HISTORY_BY_OFFSET;
+        (*restore)->writer.address = SNAPSHOT_BY_OFFSET;
     }
     int result = *restore ? 0 : -ENOMEM;
-    return cache_history_agree(history, cache_disk_check(result, "read", history->directory));
+    return snapshot_agree(history, backend_check(result, "read", history->directory));
 }
 
-int cache_history_verify(struct cache_history *history, int64_t version)
+int snapshot_verify(struct snapshot_series *history, int64_t version)
 {
     struct restore *restore;
     int error = begin(history, &restore);
@@ -244,14 +244,14 @@ int cache_history_verify(struct cache_history *history, int64_t version)
     char cause[CORE_MESSAGE_MAX];
     snprintf(cause, sizeof cause, "%s", core_message());
     int listed = history->rank == 0 ? find_version(history, &version) : 0;
-    listed = cache_history_agree(history, listed);
+    listed = snapshot_agree(history, listed);
     return listed ? listed : core_fail(error, "%s", cause);
 }
 
 /* The new file has one name for each target, so a killed restore leaves no lasting litter. */
 static int name_files(struct restore *restore, const char *target)
 {
-    int result = cache_disk_canonical(target, restore->target);
+    int result = backend_canonical(target, restore->target);
     if (result)
         return result;
     const char *entry = strrchr(restore->target, '/') + 1;
@@ -264,49 +264,49 @@ static int name_files(struct restore *restore, const char *target)
 /* Replaces only what could be overwritten: a regular file that the caller may write. */
 static int clear_the_way(const struct restore *restore)
 {
-    struct cache_disk *target;
-    int result = cache_disk_open(restore->target, CACHE_DISK_WRITE, 0, &target);
-    cache_disk_close(target);
+    struct backend_file *target;
+    int result = backend_open(restore->target, BACKEND_WRITE, 0, &target);
+    backend_close(target);
     if (result == 0 || result == -ENOENT)
-        result = cache_disk_remove(restore->scratch);
+        result = backend_remove(restore->scratch);
     return result == -ENOENT ? 0 : result;
 }
 
 /* The file itself keeps its permissions. Any other target gets those it had in the version. */
 static int move_into_place(const struct restore *restore)
 {
-    const struct history_head *head = restore->chain.heads;
-    struct cache_disk_stat like = {.mode = head->mode, .owner = head->owner, .group = head->group};
-    struct cache_disk_stat present;
+    const struct snapshot_head *head = restore->chain.heads;
+    struct backend_stat like = {.mode = head->mode, .owner = head->owner, .group = head->group};
+    struct backend_stat present;
     if (strcmp(restore->target, restore->history->file) == 0 &&
-        cache_disk_stat(restore->target, &present) == 0)
+        backend_stat(restore->target, &present) == 0)
         like = present;
     /* Where permissions can't be set, the file stays as it was made: for its owner alone. */
-    (void)cache_disk_protect(restore->scratch, like.mode & 0777, like.owner, like.group);
-    int result = cache_disk_rename(restore->scratch, restore->target);
+    (void)backend_protect(restore->scratch, like.mode & 0777, like.owner, like.group);
+    int result = backend_rename(restore->scratch, restore->target);
     store_persist_point();
     /* The new file is the durable one before anybody writes to it. */
-    return result ? result : cache_disk_flush_parent(restore->target);
+    return result ? result : backend_flush_parent(restore->target);
 }
 
 static int restore_to(struct restore *restore, int64_t version, const char *target)
 {
-    const struct cache_history *history = restore->history;
+    const struct snapshot_series *history = restore->history;
     int result = name_files(restore, target);
     if (!result && history->rank == 0)
         result = clear_the_way(restore);
-    int error = cache_history_agree(history, cache_disk_check(result, "restore to", target));
+    int error = snapshot_agree(history, backend_check(result, "restore to", target));
     if (error)
         return error;
     error = apply_chain(restore, &version, 0);
     if (!error && history->rank == 0)
-        error = cache_disk_check(move_into_place(restore), "restore to", target);
+        error = backend_check(move_into_place(restore), "restore to", target);
     if (error && history->rank == 0)
-        (void)cache_disk_remove(restore->scratch);
-    return cache_history_agree(history, error);
+        (void)backend_remove(restore->scratch);
+    return snapshot_agree(history, error);
 }
 
-int cache_history_restore(struct cache_history *history, int64_t version, const char *target)
+int snapshot_restore(struct snapshot_series *history, int64_t version, const char *target)
 {
     struct restore *restore;
     int error = begin(history, &restore);
@@ -315,9 +315,9 @@ int cache_history_restore(struct cache_history *history, int64_t version, const 
         return error;
     }
     /* Keeps the version from being dropped, and a second restore from using the same new file. */
-    struct cache_disk *lock = history->rank == 0 ? cache_history_lock(history) : NULL;
+    struct backend_file *lock = history->rank == 0 ? snapshot_lock(history) : NULL;
     error = restore_to(restore, version, target ? target : history->file);
-    cache_disk_close(lock);
+    backend_close(lock);
     if (!error && strcmp(restore->target, history->file) == 0) {
         history->current = restore->chain.heads[0].version;
         history->current_token = restore->chain.heads[0].token;

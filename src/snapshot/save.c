@@ -8,53 +8,53 @@
  *    by that one's checksums, and store it on top of that;
  *  - there is no sound chain, or it would outweigh the file: make a full version.
  */
-#include "mpiio-cache/history_internal.h"
-#include "store/map.h"
+#include "snapshot/internal.h"
+#include "store/media/map.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 /* What rank 0 decides, for all to know. */
 struct plan {
-    struct history_head head;
+    struct snapshot_head head;
     bool compare; /* find the changes by comparing with `base` */
-    struct history_head base;
+    struct snapshot_head base;
 };
 
 struct save {
-    struct cache_history *history;
-    struct history_changes *changes;
+    struct snapshot_series *history;
+    struct snapshot_changes *changes;
     struct plan plan;
-    struct history_claim claim; /* rank 0's */
-    struct cache_disk *file;
-    struct history_writer data;
-    struct history_extents extents; /* this rank's */
+    struct snapshot_claim claim; /* rank 0's */
+    struct backend_file *file;
+    struct snapshot_writer data;
+    struct snapshot_extents extents; /* this rank's */
     bool write_failed;
 };
 
-static void plan_full(struct history_head *head)
+static void plan_full(struct snapshot_head *head)
 {
     head->base = head->first = head->version;
     head->parent_token = head->floor = head->chain_bytes = 0;
 }
 
 /* Whether a version's data has the size and time stamp that it was left with. */
-static bool looks_untouched(const struct cache_history *history, const struct history_head *head)
+static bool looks_untouched(const struct snapshot_series *history, const struct snapshot_head *head)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    struct cache_disk_stat found;
-    return cache_disk_stat(cache_history_data_name(history, head, name), &found) == 0 &&
-           found.size == history_data_size(head) && found.mtime_ns == head->data_mtime_ns;
+    char name[BACKEND_NAME_MAX];
+    struct backend_stat found;
+    return backend_stat(snapshot_data_name(history, head, name), &found) == 0 &&
+           found.size == snapshot_data_size(head) && found.mtime_ns == head->data_mtime_ns;
 }
 
 /* Checks all of a chain that another run made, short of reading its data. */
-static bool inherited_chain_is_sound(const struct cache_history *history, int64_t version)
+static bool inherited_chain_is_sound(const struct snapshot_series *history, int64_t version)
 {
-    struct history_chain *chain = malloc(sizeof *chain);
-    bool sound = chain && cache_history_read_chain(history, version, 0, chain) == 0;
+    struct snapshot_chain *chain = malloc(sizeof *chain);
+    bool sound = chain && snapshot_read_chain(history, version, 0, chain) == 0;
     for (size_t i = 0; sound && i < chain->count; i++)
         sound = looks_untouched(history, &chain->heads[i]) &&
-                cache_history_check_table(history, &chain->heads[i]) == 0;
+                snapshot_check_table(history, &chain->heads[i]) == 0;
     free(chain);
     return sound;
 }
@@ -63,28 +63,27 @@ static bool inherited_chain_is_sound(const struct cache_history *history, int64_
  * Whether the open found the file as version `head` left it. Equal time stamps show that only if
  * the clock had moved on before the version was listed: else a later write might have the same.
  */
-static bool was_unchanged_at_open(const struct cache_history *history,
-                                  const struct history_head *head)
+static bool was_unchanged_at_open(const struct snapshot_series *history,
+                                  const struct snapshot_head *head)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    struct cache_disk_stat mark;
-    const struct cache_disk_stat *file = &history->at_open;
-    return cache_disk_id_matches(&file->id, &head->id) && file->size == head->size &&
+    char name[BACKEND_NAME_MAX];
+    struct backend_stat mark;
+    const struct backend_stat *file = &history->at_open;
+    return backend_id_matches(&file->id, &head->id) && file->size == head->size &&
            file->mtime_ns == head->mtime_ns && file->ctime_ns == head->ctime_ns &&
-           cache_disk_stat(cache_history_name(history, head->version, HISTORY_MARK, name), &mark) ==
-               0 &&
+           backend_stat(snapshot_name(history, head->version, SNAPSHOT_MARK, name), &mark) == 0 &&
            mark.mtime_ns > head->ctime_ns;
 }
 
 /* Turns the plan for a full version into one for a delta, if there is something to build on. */
 static void plan_delta(struct save *save)
 {
-    const struct cache_history *history = save->history;
-    struct history_head *head = &save->plan.head;
-    struct history_head *base = &save->plan.base;
-    struct history_head newest;
-    if (cache_history_read_head(history, save->claim.newest, &newest) != 0 ||
-        cache_history_read_head(history, newest.base, base) != 0)
+    const struct snapshot_series *history = save->history;
+    struct snapshot_head *head = &save->plan.head;
+    struct snapshot_head *base = &save->plan.base;
+    struct snapshot_head newest;
+    if (snapshot_read_head(history, save->claim.newest, &newest) != 0 ||
+        snapshot_read_head(history, newest.base, base) != 0)
         return;
     bool own = history->current != 0 && newest.token == history->current_token;
     if (own ? !looks_untouched(history, &newest) || !looks_untouched(history, base)
@@ -93,10 +92,10 @@ static void plan_delta(struct save *save)
 
     bool known = !save->changes->unknown &&
                  (own || (history->current == 0 && was_unchanged_at_open(history, &newest)));
-    int64_t first = history_is_full(&newest) ? head->version : newest.first;
+    int64_t first = snapshot_is_full(&newest) ? head->version : newest.first;
     save->plan.compare = !known || head->version != newest.version + 1 ||
-                         head->version - first >= HISTORY_DELTAS_MAX;
-    const struct history_head *parent = save->plan.compare ? base : &newest;
+                         head->version - first >= SNAPSHOT_DELTAS_MAX;
+    const struct snapshot_head *parent = save->plan.compare ? base : &newest;
     head->base = base->version;
     head->first = save->plan.compare ? head->version : first;
     head->parent_token = parent->token;
@@ -108,16 +107,16 @@ static void plan_delta(struct save *save)
 
 static int make_plan(struct save *save)
 {
-    struct cache_history *history = save->history;
-    struct cache_disk_stat file;
-    int error = cache_history_claim(history, &save->claim);
+    struct snapshot_series *history = save->history;
+    struct backend_stat file;
+    int error = snapshot_claim(history, &save->claim);
     if (!error)
-        error = cache_disk_check(cache_disk_fstat(save->file, &file), "stat", history->file);
+        error = backend_check(backend_fstat(save->file, &file), "stat", history->file);
     if (error)
         return error;
     store_persist_point();
-    struct history_head *head = &save->plan.head;
-    *head = (struct history_head){
+    struct snapshot_head *head = &save->plan.head;
+    *head = (struct snapshot_head){
         .version = save->claim.version,
         .time_ns = core_date(),
         .token = core_unique(),
@@ -137,21 +136,21 @@ static int make_plan(struct save *save)
 
 /* ---- Finding what a delta holds ---- */
 
-static int note_all(struct history_extent *extents, size_t count, const char *data, void *context)
+static int note_all(struct snapshot_extent *extents, size_t count, const char *data, void *context)
 {
     struct save *save = context;
     (void)data;
     for (size_t i = 0; i < count; i++)
-        cache_history_changes_add(save->changes, extents[i].offset,
-                                  extents[i].offset + extents[i].length);
+        snapshot_changes_add(save->changes, extents[i].offset,
+                             extents[i].offset + extents[i].length);
     return 0;
 }
 
-static int note_different(struct history_extent *extents, size_t count, const char *data,
+static int note_different(struct snapshot_extent *extents, size_t count, const char *data,
                           void *context)
 {
     for (size_t i = 0; i < count; data += extents[i++].length)
-        if (cache_history_checksum(&extents[i], data) != extents[i].checksum)
+        if (snapshot_checksum(&extents[i], data) != extents[i].checksum)
             note_all(&extents[i], 1, data, context);
     return 0;
 }
@@ -159,17 +158,17 @@ static int note_different(struct history_extent *extents, size_t count, const ch
 /* Collective. Replaces the changes with what differs from the base; unknown if that fails. */
 static void compare_with_base(struct save *save)
 {
-    struct cache_history *history = save->history;
-    struct history_share share;
+    struct snapshot_series *history = save->history;
+    struct snapshot_share share;
     save->changes->count = 0;
     save->changes->unknown = false;
-    bool failed = cache_history_read_share(history, &save->plan.base, &share) != 0;
+    bool failed = snapshot_read_share(history, &save->plan.base, &share) != 0;
     if (history->rank == history->ranks - 1)
         share.to = save->plan.head.size;
     if (failed ||
-        cache_history_read_extents(history, save->file, &share.extents, HISTORY_BY_OFFSET,
-                                   note_different, save) != 0 ||
-        cache_history_scan_gaps(history, save->file, &share, note_all, save) != 0)
+        snapshot_read_extents(history, save->file, &share.extents, SNAPSHOT_BY_OFFSET,
+                              note_different, save) != 0 ||
+        snapshot_scan_gaps(history, save->file, &share, note_all, save) != 0)
         save->changes->unknown = true;
     free(share.extents.items);
 }
@@ -177,16 +176,17 @@ static void compare_with_base(struct save *save)
 /* Cuts the changes into extents, packed from position 0. Returns their bytes, or -1. */
 static int64_t list_extents(struct save *save)
 {
-    struct history_changes *changes = save->changes;
+    struct snapshot_changes *changes = save->changes;
     uint64_t position = 0;
     if (changes->unknown)
         return -1;
-    cache_history_changes_merge(changes);
+    snapshot_changes_merge(changes);
     for (size_t i = 0; i < changes->count; i++) {
         uint64_t to = CORE_MIN(changes->ranges[i].to, save->plan.head.size);
         for (uint64_t at = changes->ranges[i].from; at < to;) {
-            struct history_extent extent = {at, position, CORE_MIN(to - at, HISTORY_EXTENT_MAX), 0};
-            if (cache_history_extents_add(&save->extents, extent) != 0)
+            struct snapshot_extent extent = {at, position, CORE_MIN(to - at, SNAPSHOT_EXTENT_MAX),
+                                             0};
+            if (snapshot_extents_add(&save->extents, extent) != 0)
                 return -1;
             at += extent.length;
             position += extent.length;
@@ -198,14 +198,14 @@ static int64_t list_extents(struct save *save)
 /* Collective. Gives each rank's extents their place in the delta, or settles for a full version. */
 static void lay_out_delta(struct save *save)
 {
-    struct history_head *head = &save->plan.head;
+    struct snapshot_head *head = &save->plan.head;
     if (save->plan.compare)
         compare_with_base(save);
     int64_t bytes = list_extents(save);
-    bool lost = cache_history_sum(save->history, bytes < 0, NULL) != 0;
+    bool lost = snapshot_sum(save->history, bytes < 0, NULL) != 0;
     uint64_t before = 0;
     if (!lost)
-        head->stored = cache_history_sum(save->history, (uint64_t)bytes, &before);
+        head->stored = snapshot_sum(save->history, (uint64_t)bytes, &before);
     head->chain_bytes += head->stored;
     if (lost || head->chain_bytes >= head->size) {
         plan_full(head);
@@ -217,25 +217,25 @@ static void lay_out_delta(struct save *save)
 
 /* ---- Copying ---- */
 
-static int store_extents(struct history_extent *extents, size_t count, const char *data,
+static int store_extents(struct snapshot_extent *extents, size_t count, const char *data,
                          void *context)
 {
     struct save *save = context;
     const char *bytes = data;
     for (size_t i = 0; i < count; bytes += extents[i++].length)
-        extents[i].checksum = cache_history_checksum(&extents[i], bytes);
-    int result = cache_history_write_extents(&save->data, extents, count, data);
+        extents[i].checksum = snapshot_checksum(&extents[i], bytes);
+    int result = snapshot_write_extents(&save->data, extents, count, data);
     save->write_failed = result != 0;
     return result;
 }
 
-static int store_new_extents(struct history_extent *extents, size_t count, const char *data,
+static int store_new_extents(struct snapshot_extent *extents, size_t count, const char *data,
                              void *context)
 {
     struct save *save = context;
     int result = store_extents(extents, count, data, context);
     for (size_t i = 0; result == 0 && i < count; i++)
-        result = cache_history_extents_add(&save->extents, extents[i]);
+        result = snapshot_extents_add(&save->extents, extents[i]);
     return result;
 }
 
@@ -243,100 +243,99 @@ static int store_new_extents(struct history_extent *extents, size_t count, const
 static uint64_t full_share_start(const struct save *save, int rank)
 {
     uint64_t size = save->plan.head.size;
-    uint64_t buffers = (size + HISTORY_BUFFER_SIZE - 1) / HISTORY_BUFFER_SIZE;
-    return CORE_MIN(cache_history_share_start(save->history, buffers, rank) * HISTORY_BUFFER_SIZE,
+    uint64_t buffers = (size + SNAPSHOT_BUFFER_SIZE - 1) / SNAPSHOT_BUFFER_SIZE;
+    return CORE_MIN(snapshot_share_start(save->history, buffers, rank) * SNAPSHOT_BUFFER_SIZE,
                     size);
 }
 
 static int copy_share(struct save *save, const char *name)
 {
-    struct cache_history *history = save->history;
-    int result = save->data.disk ? 0 : cache_disk_open(name, CACHE_DISK_WRITE, 0, &save->data.disk);
+    struct snapshot_series *history = save->history;
+    int result = save->data.disk ? 0 : backend_open(name, BACKEND_WRITE, 0, &save->data.disk);
     if (result)
-        return cache_disk_check(result, "open", name);
-    if (history_is_full(&save->plan.head))
-        result =
-            cache_history_scan(history, save->file, full_share_start(save, history->rank),
+        return backend_check(result, "open", name);
+    if (snapshot_is_full(&save->plan.head))
+        result = snapshot_scan(history, save->file, full_share_start(save, history->rank),
                                full_share_start(save, history->rank + 1), store_new_extents, save);
     else
-        result = cache_history_read_extents(history, save->file, &save->extents, HISTORY_BY_OFFSET,
-                                            store_extents, save);
+        result = snapshot_read_extents(history, save->file, &save->extents, SNAPSHOT_BY_OFFSET,
+                                       store_extents, save);
     if (result && !save->write_failed)
-        return cache_disk_check(result, "read", history->file);
+        return backend_check(result, "read", history->file);
     store_persist_point();
     /* This host's share of the data is durable before rank 0 lists the version. */
     if (!result && (save->extents.count > 0 || history->rank == 0))
-        result = cache_disk_flush(save->data.disk);
-    int closed = cache_disk_close(save->data.disk);
+        result = backend_flush(save->data.disk);
+    int closed = backend_close(save->data.disk);
     save->data.disk = NULL;
-    return cache_disk_check(result ? result : closed, "write", name);
+    return backend_check(result ? result : closed, "write", name);
 }
 
 static int copy_data(struct save *save)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    const struct cache_history *history = save->history;
+    char name[BACKEND_NAME_MAX];
+    const struct snapshot_series *history = save->history;
     int result = 0;
-    cache_history_data_name(history, &save->plan.head, name);
+    snapshot_data_name(history, &save->plan.head, name);
     if (history->rank == 0) {
-        result = cache_disk_open(name, HISTORY_CREATE_NEW, 0600, &save->data.disk);
+        result = backend_open(name, SNAPSHOT_CREATE_NEW, 0600, &save->data.disk);
         if (!result)
-            result = cache_disk_truncate(save->data.disk, history_data_size(&save->plan.head));
+            result = backend_truncate(save->data.disk, snapshot_data_size(&save->plan.head));
     }
-    int error = cache_history_agree(history, cache_disk_check(result, "create", name));
+    int error = snapshot_agree(history, backend_check(result, "create", name));
     if (error)
         return error;
-    return cache_history_agree(history, copy_share(save, name));
+    return snapshot_agree(history, copy_share(save, name));
 }
 
 /* Completes the manifest and lists the version. */
 static int finish(struct save *save)
 {
-    char name[CACHE_DISK_NAME_MAX];
-    struct cache_history *history = save->history;
-    struct history_head *head = &save->plan.head;
-    struct cache_disk_stat data;
-    int result = cache_disk_stat(cache_history_data_name(history, head, name), &data);
+    char name[BACKEND_NAME_MAX];
+    struct snapshot_series *history = save->history;
+    struct snapshot_head *head = &save->plan.head;
+    struct backend_stat data;
+    int result = backend_stat(snapshot_data_name(history, head, name), &data);
     if (result)
-        return cache_disk_check(result, "stat", name);
+        return backend_check(result, "stat", name);
     head->data_mtime_ns = data.mtime_ns;
     store_persist_point();
-    result = cache_history_write_head(save->claim.manifest, head);
+    result = snapshot_write_head(save->claim.manifest, head);
     if (result)
-        return cache_disk_check(result, "write",
-                                cache_history_name(history, head->version, HISTORY_MANIFEST, name));
+        return backend_check(result, "write",
+                             snapshot_name(history, head->version, SNAPSHOT_MANIFEST, name));
     store_persist_point();
-    return cache_history_commit(history, head);
+    return snapshot_commit(history, head);
 }
 
-int cache_history_save(struct cache_history *history, struct history_changes *changes)
+int snapshot_save(struct snapshot_series *history, struct snapshot_changes *changes)
 {
     struct save save = {.history = history, .changes = changes};
-    struct history_head *head = &save.plan.head;
-    save.data.address = HISTORY_BY_POSITION;
-    int result = cache_disk_open(history->file, CACHE_DISK_READ, 0, &save.file);
-    int error = cache_disk_check(result, "make a version of", history->file);
+    struct snapshot_head *head = &save.plan.head;
+    save.data.address = SNAPSHOT_BY_POSITION;
+    int result = backend_open(history->file, BACKEND_READ, 0, &save.file);
+    int error = backend_check(result, "make a version of", history->file);
     if (!error && history->rank == 0)
         error = make_plan(&save);
-    error = cache_history_agree(history, error);
+    error = snapshot_agree(history, error);
 
     if (!error) {
-        cache_history_broadcast(history, &save.plan, sizeof save.plan);
-        if (!history_is_full(head))
+        snapshot_broadcast(history, &save.plan, sizeof save.plan);
+        if (!snapshot_is_full(head))
             lay_out_delta(&save);
         error = copy_data(&save);
     }
     if (!error)
-        error = cache_history_write_table(history, &save.extents, head);
+        error = snapshot_write_table(history, &save.extents, head);
     if (!error)
-        error = cache_history_agree(history, history->rank == 0 ? finish(&save) : error);
+        error = snapshot_agree(history, history->rank == 0 ? finish(&save) : error);
     if (!error) {
         history->current = head->version;
         history->current_token = head->token;
     }
     free(save.extents.items);
-    cache_disk_close(save.data.disk);
-    cache_disk_close(save.file);
-    cache_history_release(history, &save.claim, !error);
+    backend_close(save.data.disk);
+    backend_close(save.file);
+    snapshot_release(history, &save.claim, !error);
     return error;
 }

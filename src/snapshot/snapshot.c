@@ -1,6 +1,6 @@
 /* A file's history: the handle, when a version is due, and what its ranks do together. */
 #include "core/manager.h"
-#include "mpiio-cache/history_internal.h"
+#include "snapshot/internal.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -10,24 +10,24 @@
 
 #define ENTRY_MAX 32 /* room for "/N.manifest" */
 
-int cache_history_damaged(const char *name, const char *problem)
+int snapshot_damaged(const char *name, const char *problem)
 {
     return core_fail(MPI_ERR_IO, "%s is damaged: it %s", name, problem);
 }
 
-int cache_history_agree(const struct cache_history *history, int error)
+int snapshot_agree(const struct snapshot_series *history, int error)
 {
     return history->ranks > 1 ? core_agree(history->comm, error) : error;
 }
 
-void cache_history_broadcast(const struct cache_history *history, void *data, size_t bytes)
+void snapshot_broadcast(const struct snapshot_series *history, void *data, size_t bytes)
 {
     if (history->ranks > 1)
         core_broadcast(data, bytes, 0, history->comm);
 }
 
-static void reduce(const struct cache_history *history, void *values, int count, MPI_Datatype type,
-                   MPI_Op operation)
+static void reduce(const struct snapshot_series *history, void *values, int count,
+                   MPI_Datatype type, MPI_Op operation)
 {
     MPI_Request request;
     if (history->ranks > 1 && PMPI_Iallreduce(MPI_IN_PLACE, values, count, type, operation,
@@ -35,7 +35,7 @@ static void reduce(const struct cache_history *history, void *values, int count,
         core_wait(&request, MPI_STATUS_IGNORE);
 }
 
-uint64_t cache_history_sum(const struct cache_history *history, uint64_t value, uint64_t *before)
+uint64_t snapshot_sum(const struct snapshot_series *history, uint64_t value, uint64_t *before)
 {
     MPI_Request request;
     if (before && history->ranks > 1 &&
@@ -48,39 +48,38 @@ uint64_t cache_history_sum(const struct cache_history *history, uint64_t value, 
     return value;
 }
 
-uint64_t cache_history_share_start(const struct cache_history *history, uint64_t count, int rank)
+uint64_t snapshot_share_start(const struct snapshot_series *history, uint64_t count, int rank)
 {
     uint64_t ranks = (uint64_t)history->ranks;
     return count / ranks * (uint64_t)rank + count % ranks * (uint64_t)rank / ranks;
 }
 
-static void report(const struct cache_history *history, uint64_t done)
+static void report(const struct snapshot_series *history, uint64_t done)
 {
     if (history->rank == 0 && history->progress)
         history->progress(history->progress_context, done, history->total);
 }
 
-void cache_history_watch(struct cache_history *history, cache_history_progress *progress,
-                         void *context)
+void snapshot_watch(struct snapshot_series *history, snapshot_progress *progress, void *context)
 {
     history->progress = progress;
     history->progress_context = context;
 }
 
-void cache_history_start_progress(struct cache_history *history, uint64_t total)
+void snapshot_start_progress(struct snapshot_series *history, uint64_t total)
 {
     history->done = 0;
     history->total = total;
 }
 
-void cache_history_advance(struct cache_history *history, uint64_t bytes)
+void snapshot_advance(struct snapshot_series *history, uint64_t bytes)
 {
     history->done += bytes * (uint64_t)history->ranks;
     if (history->done < history->total)
         report(history, history->done);
 }
 
-void cache_history_end_progress(struct cache_history *history)
+void snapshot_end_progress(struct snapshot_series *history)
 {
     report(history, history->total);
 }
@@ -89,20 +88,20 @@ void cache_history_end_progress(struct cache_history *history)
  * One pmem_checkpoint_dir may serve all of a job's files, so each gets a directory of its own in
  * there, named after it and the hash of its path. Naming that very directory works too.
  */
-static int name_directory(struct cache_history *history, const char *given)
+static int name_directory(struct snapshot_series *history, const char *given)
 {
     char *directory = history->directory;
-    const size_t room = CACHE_DISK_NAME_MAX - ENTRY_MAX;
+    const size_t room = BACKEND_NAME_MAX - ENTRY_MAX;
     size_t length = (size_t)snprintf(directory, room, "%s.versions", history->file);
     if (!given[0])
         return length < room ? 0 : -ENAMETOOLONG;
 
-    char usual[CACHE_DISK_NAME_MAX];
-    char parent[CACHE_DISK_NAME_MAX];
-    int result = cache_disk_canonical(given, parent);
+    char usual[BACKEND_NAME_MAX];
+    char parent[BACKEND_NAME_MAX];
+    int result = backend_canonical(given, parent);
     if (result)
         return result;
-    if (length < room && cache_disk_canonical(directory, usual) == 0 && strcmp(parent, usual) == 0)
+    if (length < room && backend_canonical(directory, usual) == 0 && strcmp(parent, usual) == 0)
         return 0;
 
     char own[256];
@@ -116,91 +115,91 @@ static int name_directory(struct cache_history *history, const char *given)
     return length < room ? 0 : -ENAMETOOLONG;
 }
 
-int cache_history_open(MPI_Comm comm, const char *file, const struct core_hints *hints,
-                       struct cache_history **history)
+int snapshot_open(MPI_Comm comm, const char *file, const struct core_hints *hints,
+                  struct snapshot_series **history)
 {
-    struct cache_history *self = malloc(sizeof *self + HISTORY_BUFFER_SIZE);
+    struct snapshot_series *self = malloc(sizeof *self + SNAPSHOT_BUFFER_SIZE);
     *history = NULL;
     if (!self)
-        return cache_disk_check(-ENOMEM, "keep versions of", file);
-    *self = (struct cache_history){.comm = comm,
-                                   .ranks = 1,
-                                   .every = hints->checkpoint_every,
-                                   .keep = hints->keep,
-                                   .delta = hints->checkpoint_format == CORE_FORMAT_DELTA,
-                                   .buffer = (char *)(self + 1),
-                                   .changes = HISTORY_NO_CHANGES};
-    int result = cache_disk_canonical(file, self->file);
+        return backend_check(-ENOMEM, "keep versions of", file);
+    *self = (struct snapshot_series){.comm = comm,
+                                     .ranks = 1,
+                                     .every = hints->checkpoint_every,
+                                     .keep = hints->keep,
+                                     .delta = hints->checkpoint_format == CORE_FORMAT_DELTA,
+                                     .buffer = (char *)(self + 1),
+                                     .changes = SNAPSHOT_NO_CHANGES};
+    int result = backend_canonical(file, self->file);
     if (!result)
         result = name_directory(self, hints->checkpoint_dir);
     if (result) {
         free(self);
-        return cache_disk_check(result, "keep versions of", file);
+        return backend_check(result, "keep versions of", file);
     }
     if (comm != MPI_COMM_NULL) {
         PMPI_Comm_rank(comm, &self->rank);
         PMPI_Comm_size(comm, &self->ranks);
     }
-    if (self->rank == 0 && self->delta && cache_disk_stat(self->file, &self->at_open) != 0)
-        self->at_open = (struct cache_disk_stat){0};
+    if (self->rank == 0 && self->delta && backend_stat(self->file, &self->at_open) != 0)
+        self->at_open = (struct backend_stat){0};
     pthread_mutex_init(&self->mutex, NULL);
     *history = self;
     return 0;
 }
 
-void cache_history_close(struct cache_history *history)
+void snapshot_close(struct snapshot_series *history)
 {
     if (!history)
         return;
-    cache_history_await_reaper(history);
+    snapshot_await_reaper(history);
     pthread_mutex_destroy(&history->mutex);
     free(history->changes.ranges);
     free(history);
 }
 
-const char *cache_history_directory(const struct cache_history *history)
+const char *snapshot_directory(const struct snapshot_series *history)
 {
     return history->directory;
 }
 
-int64_t cache_history_current(const struct cache_history *history)
+int64_t snapshot_current(const struct snapshot_series *history)
 {
     return history->current;
 }
 
 /* Locks the changes, for the caller to add to them and unlock. */
-static struct history_changes *begin_change(struct cache_history *history)
+static struct snapshot_changes *begin_change(struct snapshot_series *history)
 {
     pthread_mutex_lock(&history->mutex);
     history->fresh = history->changes.any = true;
     return &history->changes;
 }
 
-void cache_history_wrote(struct cache_history *history, uint64_t offset, uint64_t length)
+void snapshot_wrote(struct snapshot_series *history, uint64_t offset, uint64_t length)
 {
     if (length == 0)
         return;
-    struct history_changes *changes = begin_change(history);
+    struct snapshot_changes *changes = begin_change(history);
     if (history->delta)
-        cache_history_changes_add(changes, offset, offset + length);
+        snapshot_changes_add(changes, offset, offset + length);
     pthread_mutex_unlock(&history->mutex);
 }
 
-void cache_history_resized(struct cache_history *history, uint64_t size)
+void snapshot_resized(struct snapshot_series *history, uint64_t size)
 {
-    struct history_changes *changes = begin_change(history);
+    struct snapshot_changes *changes = begin_change(history);
     if (size < changes->floor)
         changes->floor = size;
     pthread_mutex_unlock(&history->mutex);
 }
 
-void cache_history_changed(struct cache_history *history)
+void snapshot_changed(struct snapshot_series *history)
 {
     begin_change(history)->unknown = true;
     pthread_mutex_unlock(&history->mutex);
 }
 
-static bool version_is_due(struct cache_history *history, bool closing)
+static bool version_is_due(struct snapshot_series *history, bool closing)
 {
     pthread_mutex_lock(&history->mutex);
     int64_t changed[] = {history->fresh, history->changes.any};
@@ -212,11 +211,11 @@ static bool version_is_due(struct cache_history *history, bool closing)
 }
 
 /* Takes this rank's ranges, with everybody's view of what is unknown and what was cut off. */
-static struct history_changes take_changes(struct cache_history *history)
+static struct snapshot_changes take_changes(struct snapshot_series *history)
 {
     pthread_mutex_lock(&history->mutex);
-    struct history_changes changes = history->changes;
-    history->changes = HISTORY_NO_CHANGES;
+    struct snapshot_changes changes = history->changes;
+    history->changes = SNAPSHOT_NO_CHANGES;
     pthread_mutex_unlock(&history->mutex);
 
     int64_t floor = changes.floor < INT64_MAX ? (int64_t)changes.floor : INT64_MAX;
@@ -227,16 +226,16 @@ static struct history_changes take_changes(struct cache_history *history)
     return changes;
 }
 
-int cache_history_sync(struct cache_history *history, bool closing)
+int snapshot_sync(struct snapshot_series *history, bool closing)
 {
     if (!version_is_due(history, closing))
         return 0;
-    struct history_changes changes = take_changes(history);
-    int error = cache_history_save(history, &changes);
+    struct snapshot_changes changes = take_changes(history);
+    int error = snapshot_save(history, &changes);
     free(changes.ranges);
     if (!error)
         history->syncs = 0;
     else
-        cache_history_changed(history);
+        snapshot_changed(history);
     return error;
 }

@@ -1,13 +1,13 @@
 /*
- * Fail-safe level 3: numbered versions of a real file, kept on disk (docs/formats/history.md).
+ * Fail-safe level 3: numbered versions of a real file, kept on disk (docs/formats/versions.md).
  *
  * A version is made from the real file, so the cache must have written everything back first.
  * The collective calls take a communicator with one rank per store, on which they make only
  * collective calls, and share the copying among its ranks. They fail on all ranks or on none.
  * Every function that returns an int gives 0 or an MPI error class (core/error.h).
  */
-#ifndef CACHE_HISTORY_H
-#define CACHE_HISTORY_H
+#ifndef SNAPSHOT_SNAPSHOT_H
+#define SNAPSHOT_SNAPSHOT_H
 
 #include "core/hints.h"
 
@@ -16,53 +16,52 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct cache_history;
+struct snapshot_series;
 
 /*
  * Local, and creates nothing: the file need not exist. `comm` is borrowed until the close, and may
  * be MPI_COMM_NULL to work alone without MPI. Call this before the cache first writes to the file:
  * a file found just as its last version left it need not be read through to make a delta.
  */
-int cache_history_open(MPI_Comm comm, const char *file, const struct core_hints *hints,
-                       struct cache_history **history);
+int snapshot_open(MPI_Comm comm, const char *file, const struct core_hints *hints,
+                  struct snapshot_series **history);
 
 /* Local. Makes no version. NULL is accepted. */
-void cache_history_close(struct cache_history *history);
+void snapshot_close(struct snapshot_series *history);
 
 /* Told now and then, on rank 0, how far a restore or a verify is; last with done == total. */
-typedef void cache_history_progress(void *context, uint64_t done, uint64_t total);
-void cache_history_watch(struct cache_history *history, cache_history_progress *progress,
-                         void *context);
+typedef void snapshot_progress(void *context, uint64_t done, uint64_t total);
+void snapshot_watch(struct snapshot_series *history, snapshot_progress *progress, void *context);
 
 /* The directory that holds this file's versions, or will. Fit for MPI_File_get_info. */
-const char *cache_history_directory(const struct cache_history *history);
+const char *snapshot_directory(const struct snapshot_series *history);
 
 /* ---- Making versions ---- */
 
 /*
  * These three are local, may be called by any thread at any time, and cannot fail. Between them the
  * ranks must report every change that reaches the real file, in any order and as often as they
- * like. Growth needs no report but that of a write, or cache_history_resized.
+ * like. Growth needs no report but that of a write, or snapshot_resized.
  */
 
 /* This range was written. Cheap enough to call for each piece of a write-back. */
-void cache_history_wrote(struct cache_history *history, uint64_t offset, uint64_t length);
+void snapshot_wrote(struct snapshot_series *history, uint64_t offset, uint64_t length);
 
 /* The file was cut or extended to `size`, or was created (size 0). */
-void cache_history_resized(struct cache_history *history, uint64_t size);
+void snapshot_resized(struct snapshot_series *history, uint64_t size);
 
 /* Anything may have changed: after a recovery, or if another open may have written the file. */
-void cache_history_changed(struct cache_history *history);
+void snapshot_changed(struct snapshot_series *history);
 
 /*
  * Collective. Call it at every sync and at the close, once the real file is complete. If no rank
  * has reported a change, it costs one MPI_Allreduce. Otherwise every `every`th such sync makes a
  * version, and so does the close. After a failure, the changes are still pending.
  */
-int cache_history_sync(struct cache_history *history, bool closing);
+int snapshot_sync(struct snapshot_series *history, bool closing);
 
 /* The version that this handle last made or restored, or 0. */
-int64_t cache_history_current(const struct cache_history *history);
+int64_t snapshot_current(const struct snapshot_series *history);
 
 /* ---- Using versions ---- */
 
@@ -73,15 +72,15 @@ int64_t cache_history_current(const struct cache_history *history);
  * it. Later versions stay. Gives MPI_ERR_NO_SUCH_FILE if there is no such version, and MPI_ERR_IO
  * if it is damaged.
  */
-int cache_history_restore(struct cache_history *history, int64_t version, const char *target);
+int snapshot_restore(struct snapshot_series *history, int64_t version, const char *target);
 
 /* Collective. Reads all that a version needs, with the same errors as a restore. */
-int cache_history_verify(struct cache_history *history, int64_t version);
+int snapshot_verify(struct snapshot_series *history, int64_t version);
 
 /* Local. The numbers of the whole versions, oldest first, in an array for the caller to free. */
-int cache_history_list(const struct cache_history *history, int64_t **versions, size_t *count);
+int snapshot_list(const struct snapshot_series *history, int64_t **versions, size_t *count);
 
-struct cache_history_version {
+struct snapshot_version {
     uint64_t bytes;  /* the file's size */
     uint64_t stored; /* of them, those that this version added to the directory */
     int64_t time_ns; /* when it was made, since the epoch */
@@ -89,13 +88,13 @@ struct cache_history_version {
 };
 
 /* Local. Reads only the head of the version's manifest. */
-int cache_history_describe(const struct cache_history *history, int64_t version,
-                           struct cache_history_version *description);
+int snapshot_describe(const struct snapshot_series *history, int64_t version,
+                      struct snapshot_version *description);
 
 /*
  * Local. Removes all but the newest `keep` versions, and what interrupted saves left behind. Data
  * that a kept delta stands on stays.
  */
-int cache_history_prune(struct cache_history *history, int64_t keep);
+int snapshot_prune(struct snapshot_series *history, int64_t keep);
 
 #endif

@@ -4,9 +4,9 @@
 
 #include "core/error.h"
 #include "state/state.h"
-#include "store/map.h"
-#include "store/power_loss.h"
-#include "store/record.h"
+#include "store/media/map.h"
+#include "store/media/power_loss.h"
+#include "store/media/record.h"
 
 #include <mpipmem/algorithms.h>
 

@@ -1,6 +1,6 @@
 libinternal_la_SOURCES += \
 	src/state/commit.c \
-	src/state/crew.c src/state/crew.h \
+	src/state/thread_pool.c src/state/thread_pool.h \
 	src/state/objects.c \
 	src/state/state.c src/state/state.h
 EXPORTS += src/state/exports.sym

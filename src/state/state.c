@@ -108,17 +108,17 @@ static void note_counters(const mpipmem_state *state)
                                           [CORE_TRACK_COMPARE] = "compare",
                                           [CORE_TRACK_COPY] = "copy",
                                           [CORE_TRACK_MPROTECT] = "mprotect"};
-    core_note("%s: version=%" PRId64 " stored_bytes=%" PRIu64, state->name,
-              store_set_version(state->set), store_set_footprint(state->set));
+    core_log("%s: version=%" PRId64 " stored_bytes=%" PRIu64, state->name,
+             store_set_version(state->set), store_set_footprint(state->set));
     for (const struct state_entry *entry = state->entries; entry; entry = entry->next) {
         if (entry->kind != STORE_OBJECT_TRACKED)
             continue;
         const struct store_tracker *tracker = store_object_tracker(entry->object);
         struct store_track_counters pages = store_tracker_counters(tracker);
-        core_note("%s: %s: track=%s faults=%" PRIu64 " pages_compared=%" PRIu64
-                  " pages_changed=%" PRIu64 " huge_pages_merged=%" PRIu64,
-                  state->name, entry->key, methods[store_tracker_method(tracker)], pages.faulted,
-                  pages.compared, pages.reported, pages.merged);
+        core_log("%s: %s: track=%s faults=%" PRIu64 " pages_compared=%" PRIu64
+                 " pages_changed=%" PRIu64 " huge_pages_merged=%" PRIu64,
+                 state->name, entry->key, methods[store_tracker_method(tracker)], pages.faulted,
+                 pages.compared, pages.reported, pages.merged);
     }
 }
 

@@ -1,9 +1,10 @@
-/* Inside a state: a set (store/set.h), and what the program was handed for each of its objects. */
+/* Inside a state: a set (store/set/set.h), and what the program was handed for each of its objects.
+ */
 #ifndef STATE_STATE_H
 #define STATE_STATE_H
 
-#include "state/crew.h"
-#include "store/set.h"
+#include "state/thread_pool.h"
+#include "store/set/set.h"
 
 #include <mpipmem/state.h>
 

@@ -1,4 +1,4 @@
-#include "state/crew.h"
+#include "state/thread_pool.h"
 
 #include "core/util.h"
 

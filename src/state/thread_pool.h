@@ -1,6 +1,6 @@
 /* A crew: sleeping threads that share numbered tasks with the thread that asks for them. */
-#ifndef STATE_CREW_H
-#define STATE_CREW_H
+#ifndef STATE_THREAD_POOL_H
+#define STATE_THREAD_POOL_H
 
 #include <stddef.h>
 

@@ -1,8 +1,37 @@
 libinternal_la_SOURCES += \
-	src/store/lock.c src/store/lock.h \
-	src/store/map.c src/store/map.h \
-	src/store/medium.c src/store/medium.h \
-	src/store/power_loss.c src/store/power_loss.h \
-	src/store/power_loss_cache.c src/store/power_loss_cache.h \
-	src/store/record.c src/store/record.h \
-	src/store/store.c src/store/store.h
+	src/store/media/bits.h \
+	src/store/media/foreign.c src/store/media/foreign.h \
+	src/store/media/lock.c src/store/media/lock.h \
+	src/store/media/map.c src/store/media/map.h \
+	src/store/media/medium.c src/store/media/medium.h \
+	src/store/media/nt_store.h \
+	src/store/media/power_loss.c src/store/media/power_loss.h \
+	src/store/media/power_loss_cache.c src/store/media/power_loss_cache.h \
+	src/store/media/record.c src/store/media/record.h \
+	src/store/media/store.c src/store/media/store.h
+libinternal_la_SOURCES += \
+	src/store/set/commit.c \
+	src/store/set/dir.c src/store/set/dir.h \
+	src/store/set/discover.c \
+	src/store/set/group.c \
+	src/store/set/index.c src/store/set/index.h \
+	src/store/set/internal.h \
+	src/store/set/object.c \
+	src/store/set/open.c \
+	src/store/set/pages.c src/store/set/pages.h \
+	src/store/set/partner.c \
+	src/store/set/set.h \
+	src/store/set/shard.c src/store/set/shard.h \
+	src/store/set/stable_copy.c src/store/set/stable_copy.h \
+	src/store/set/write.c
+libinternal_la_SOURCES += \
+	src/store/track/memory.c \
+	src/store/track/mprotect.c \
+	src/store/track/tracker.c src/store/track/tracker.h \
+	src/store/track/uffd.c \
+	src/store/track/watch.h
+
+check_PROGRAMS += tests/unit/test_set
+tests_unit_test_set_LDADD = $(UNIT_LDADD)
+check_PROGRAMS += tests/unit/test_tracker
+tests_unit_test_tracker_LDADD = $(UNIT_LDADD)

@@ -1,7 +1,7 @@
 /* What the `mpipmem` command does with files' cached data. */
 #include "core/error.h"
-#include "mpiio-cache/recover.h"
-#include "mpiio-cache/survey.h"
+#include "mpiio-cache/recovery/recover.h"
+#include "mpiio-cache/recovery/scan.h"
 #include "tools/tool.h"
 
 #include <inttypes.h>
@@ -9,11 +9,11 @@
 static int recover(const struct tool_options *options, enum cache_aim aim,
                    struct cache_recovery *recovery)
 {
-    static char file[CACHE_DISK_NAME_MAX];
+    static char file[BACKEND_NAME_MAX];
     *recovery = (struct cache_recovery){.file = file, .hints = &options->hints, .aim = aim};
-    int error = cache_disk_canonical(options->target, file);
+    int error = backend_canonical(options->target, file);
     if (error)
-        return cache_disk_check(error, "find", options->target);
+        return backend_check(error, "find", options->target);
     error = cache_recover(recovery);
     if (!error && recovery->live)
         error = core_fail(MPI_ERR_FILE_IN_USE, "%s is open in a job that is still running", file);
@@ -23,7 +23,7 @@ static int recover(const struct tool_options *options, enum cache_aim aim,
 static int match_piece(const struct cache_finding *finding, struct cache_part *part, void *file)
 {
     if (finding->condition != CACHE_DEAD || finding->shelf != CACHE_IN_USE ||
-        finding->phase != CACHE_UNSYNCED || !cache_disk_id_matches(&finding->file, file))
+        finding->phase != CACHE_UNSYNCED || !backend_id_matches(&finding->file, file))
         return 0;
     return core_fail(
         MPI_ERR_IO,
@@ -39,8 +39,8 @@ static int match_store(const struct store *store, void *file)
 /* Caches go by name, so one of a file that was renamed after the crash has to be searched for. */
 static int check_former_names(const struct tool_options *options)
 {
-    struct cache_disk_stat file;
-    if (cache_disk_stat(options->target, &file))
+    struct backend_stat file;
+    if (backend_stat(options->target, &file))
         return 0;
     return store_each(options->hints.path, options->hints.flush, match_store, &file.id);
 }
@@ -133,9 +133,9 @@ static int verify_piece(const struct cache_finding *finding, struct cache_part *
 
 int tool_verify_file(const struct store *store, const struct tool_options *options, int *found)
 {
-    char file[CACHE_DISK_NAME_MAX], folder[CACHE_PIECE_NAME_MAX];
+    char file[BACKEND_NAME_MAX], folder[CACHE_PIECE_NAME_MAX];
     struct verification verification = {store, 0, 0};
-    if (cache_disk_canonical(options->target, file))
+    if (backend_canonical(options->target, file))
         return 0;
     cache_folder_name(file, folder);
     int error = cache_survey(store, folder, true, verify_piece, &verification);

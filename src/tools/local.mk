@@ -1,5 +1,5 @@
 bin_PROGRAMS += mpipmem
-mpipmem_SOURCES = src/tools/main.c src/tools/tool.h src/tools/files.c src/tools/history.c \
+mpipmem_SOURCES = src/tools/main.c src/tools/tool.h src/tools/files.c src/tools/versions.c \
 	src/tools/pools.c src/tools/run.c src/tools/sets.c src/tools/stores.c src/tools/survive.c
 mpipmem_CPPFLAGS = $(AM_CPPFLAGS) -DMPIPMEM_LIBDIR='"$(libdir)"'
 dist_man_MANS += man/mpipmem.1

@@ -5,8 +5,8 @@
 #include "core/hints_table.h"
 #include "core/job.h"
 #include "core/manager.h"
-#include "mpiio-cache/service.h"
-#include "store/power_loss.h"
+#include "mpiio-cache/rpc/protocol.h"
+#include "store/media/power_loss.h"
 #include "tools/tool.h"
 
 #include <errno.h>
@@ -160,7 +160,7 @@ static int64_t run_command(const struct command *command, struct tool_options *o
     if (fflush(stdout) || ferror(stdout))
         status = tool_report(core_fail_errno(errno, "cannot write the output"));
     if (core_job.started)
-        core_greatest(MPI_COMM_WORLD, &status, 1);
+        core_allreduce_max(MPI_COMM_WORLD, &status, 1);
     return status;
 }
 

@@ -1,5 +1,5 @@
 /* What `mpipmem ls`, `verify`, `prune` and `rm` do for the solver's libpmemobj pools. */
-#include "esr/pool.h"
+#include "esr/backend/pool.h"
 #include "tools/tool.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* What `mpipmem ls`, `verify`, `prune` and `rm` do for windows, states and solves. */
 #include "core/error.h"
 #include "core/job.h"
-#include "store/set_home.h"
+#include "store/set/dir.h"
 #include "tools/tool.h"
 
 #include <inttypes.h>

@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "core/hints_table.h"
 #include "core/manager.h"
-#include "mpiio-cache/usage.h"
+#include "mpiio-cache/shard/quota.h"
 #include "tools/tool.h"
 
 #include <fcntl.h>
@@ -53,7 +53,7 @@ static enum tool_exit conclude(const struct tour *tour, enum tool_exit status)
 {
     int64_t facts[] = {tour->found, status};
     if (core_job.started)
-        core_greatest(MPI_COMM_WORLD, facts, CORE_COUNT(facts));
+        core_allreduce_max(MPI_COMM_WORLD, facts, CORE_COUNT(facts));
     if (facts[0] || facts[1] || core_job.rank)
         return status;
     return tool_report(core_fail(MPI_ERR_NO_SUCH_FILE, "nothing is kept of %s under pmem_path=%s",

@@ -1,10 +1,10 @@
 /* `mpipmem run --survive`: the warden, a parent that stands between the launcher and one rank.
  *
  * The launcher would end the job when a rank dies, so it is told nothing. The warden tells the
- * other wardens instead (esr/notice.h), and stays until all ranks have ended. So it knows whether
- * anybody finished the job, and its exit status says so. */
+ * other wardens instead (ft/notification.h), and stays until all ranks have ended. So it knows
+ * whether anybody finished the job, and its exit status says so. */
 #include "core/error.h"
-#include "esr/notice.h"
+#include "ft/notification.h"
 #include "tools/tool.h"
 
 #include <errno.h>

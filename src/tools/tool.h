@@ -2,7 +2,7 @@
 #ifndef TOOLS_TOOL_H
 #define TOOLS_TOOL_H
 
-#include "store/store.h"
+#include "store/media/store.h"
 
 enum tool_exit { TOOL_DONE, TOOL_FAILED, TOOL_USAGE };
 

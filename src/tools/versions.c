@@ -1,6 +1,6 @@
 /* `mpipmem versions`, `restore`, and the part of `verify` and `prune` that is about a file. */
-#include "mpiio-cache/history.h"
 #include "core/error.h"
+#include "snapshot/snapshot.h"
 #include "tools/tool.h"
 
 #include <inttypes.h>
@@ -22,7 +22,7 @@ struct progress {
 /* A file's history, and the versions in it. */
 struct subject {
     const struct tool_options *options;
-    struct cache_history *history;
+    struct snapshot_series *history;
     int64_t *versions;
     size_t count;
     struct progress progress;
@@ -52,24 +52,23 @@ static int open_subject(const struct tool_options *options, const char *verb,
         .options = options,
         .progress = {.verb = verb, .terminal = isatty(STDERR_FILENO), .last = core_now()},
     };
-    int error =
-        cache_history_open(MPI_COMM_NULL, options->target, &options->hints, &subject->history);
+    int error = snapshot_open(MPI_COMM_NULL, options->target, &options->hints, &subject->history);
     if (error)
         return error;
-    cache_history_watch(subject->history, show_progress, &subject->progress);
-    return cache_history_list(subject->history, &subject->versions, &subject->count);
+    snapshot_watch(subject->history, show_progress, &subject->progress);
+    return snapshot_list(subject->history, &subject->versions, &subject->count);
 }
 
 static void close_subject(struct subject *subject)
 {
     free(subject->versions);
-    cache_history_close(subject->history);
+    snapshot_close(subject->history);
 }
 
 static int fail_no_versions(const struct subject *subject)
 {
     return core_fail(MPI_ERR_NO_SUCH_FILE, "%s has no versions in %s", subject->options->target,
-                     cache_history_directory(subject->history));
+                     snapshot_directory(subject->history));
 }
 
 /* Starts a line of output with the file's name. */
@@ -87,13 +86,13 @@ bool tool_history_exists(const struct tool_options *options)
     return exists;
 }
 
-static const char *format_of(const struct cache_history_version *found)
+static const char *format_of(const struct snapshot_version *found)
 {
     return found->delta ? "delta" : "full";
 }
 
 /* `found` is NULL for a version whose manifest can't be read. */
-static void print_json(int64_t version, const struct cache_history_version *found)
+static void print_json(int64_t version, const struct snapshot_version *found)
 {
     printf("{\"version\": %" PRId64, version);
     if (found)
@@ -104,7 +103,7 @@ static void print_json(int64_t version, const struct cache_history_version *foun
         fputs(", \"bytes\": null, \"time\": null, \"damaged\": true}", stdout);
 }
 
-static void print_row(int64_t version, const struct cache_history_version *found)
+static void print_row(int64_t version, const struct snapshot_version *found)
 {
     if (!found) {
         printf("%7" PRId64 "  damaged\n", version);
@@ -128,8 +127,8 @@ static enum tool_exit print_versions(const struct subject *subject)
     else if (subject->count > 0)
         printf("VERSION  %-19s  %15s  FORMAT  %15s\n", "TIME", "BYTES", "STORED");
     for (size_t i = 0; i < subject->count; i++) {
-        struct cache_history_version found;
-        int error = cache_history_describe(subject->history, subject->versions[i], &found);
+        struct snapshot_version found;
+        int error = snapshot_describe(subject->history, subject->versions[i], &found);
         if (error)
             status = tool_report(error);
         if (json && i > 0)
@@ -157,7 +156,7 @@ enum tool_exit tool_restore(const struct tool_options *options)
     struct subject subject;
     int error = open_subject(options, "restoring", &subject);
     if (!error)
-        error = cache_history_restore(subject.history, options->version, options->to);
+        error = snapshot_restore(subject.history, options->version, options->to);
     if (!error) {
         print_subject(&subject);
         printf("restored version %" PRId64,
@@ -176,7 +175,7 @@ enum tool_exit tool_restore(const struct tool_options *options)
 
 static enum tool_exit verify_version(const struct subject *subject, int64_t version)
 {
-    int error = cache_history_verify(subject->history, version);
+    int error = snapshot_verify(subject->history, version);
     if (!error) {
         print_subject(subject);
         printf("version %" PRId64 " is sound\n", version);
@@ -207,7 +206,7 @@ enum tool_exit tool_prune_history(const struct tool_options *options)
     int64_t keep = options->keep > 0 ? options->keep : options->hints.keep;
     int error = open_subject(options, "", &subject);
     if (!error)
-        error = cache_history_prune(subject.history, keep);
+        error = snapshot_prune(subject.history, keep);
     if (!error) {
         size_t kept = CORE_MIN(subject.count, (size_t)keep);
         print_subject(&subject);

@@ -4,7 +4,7 @@
  */
 #include "../check.h"
 
-#include "store/map.h"
+#include "store/media/map.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Layouts of random datatypes against MPI_Pack. Usage: layouts SEED TYPES */
 #include "cases.h"
-#include "mpiio-cache/layout.h"
+#include "mpiio-cache/datatype/flat.h"
 #include "random_type.h"
 
 struct cursor {

@@ -9,7 +9,7 @@ import shutil
 import signal
 import time
 
-import history.versions as history
+import versions.versions as history
 import solver.solving as solving
 import state.script as state
 import windows.driver as windows

@@ -1,7 +1,7 @@
 /* Matrix Market files as people have them, what is refused, and a seeded fuzz. */
 #include "unit.h"
 
-#include "esr/problem.h"
+#include "esr/io/problem.h"
 
 #include <math.h>
 #include <zlib.h>

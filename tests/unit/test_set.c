@@ -1,7 +1,7 @@
 /* Sets on one rank: the kinds of object, the steps of a commit, and the index's parser. */
 #include "unit.h"
 
-#include "store/set_internal.h"
+#include "store/set/internal.h"
 
 enum { BYTES = 40 * STORE_PAGE + 100 };
 

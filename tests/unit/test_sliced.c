@@ -1,7 +1,7 @@
 /* The sliced product against the plain one, on each kind of slice. */
 #include "unit.h"
 
-#include "esr/sliced.h"
+#include "esr/linalg/sell.h"
 
 /* Whole numbers, so that the order of the additions does not matter. */
 static double small(uint64_t *seed)

@@ -1,9 +1,9 @@
 #include "unit.h"
 
 #include "core/error.h"
-#include "store/lock.h"
-#include "store/map.h"
-#include "store/record.h"
+#include "store/media/lock.h"
+#include "store/media/map.h"
+#include "store/media/record.h"
 
 #include <sys/stat.h>
 #include <sys/wait.h>

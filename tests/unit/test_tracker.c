@@ -1,6 +1,6 @@
 /* The tracker's promise: a copy that takes only the reported ranges always equals the buffer. */
-#include "store/tracker.h"
-#include "store/tracker_watch.h"
+#include "store/track/tracker.h"
+#include "store/track/watch.h"
 #include "unit.h"
 
 #include <fcntl.h>

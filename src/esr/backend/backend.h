@@ -1,9 +1,9 @@
 /* Where one rank keeps its slots and its note: the back ends of NVM-ESR, and plain memory. */
-#ifndef ESR_VAULT_H
-#define ESR_VAULT_H
+#ifndef ESR_BACKEND_BACKEND_H
+#define ESR_BACKEND_BACKEND_H
 
 #include "core/hints.h"
-#include "esr/note.h"
+#include "esr/backend/header.h"
 
 struct esr_vault;
 

@@ -1,8 +1,8 @@
 /* The `file` back end: a set in the store, with the slots in place and the note versioned. */
-#include "esr/vault.h"
+#include "esr/backend/backend.h"
 
-#include "store/set.h"
-#include "store/stream.h"
+#include "store/media/nt_store.h"
+#include "store/set/set.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "esr/note.h"
+#include "esr/backend/header.h"
 
 #include <string.h>
 
@@ -23,7 +23,7 @@ int esr_note_check(const struct esr_note *note, const char *where)
     static const struct esr_note blank;
     if (memcmp(&note->head, &blank.head, sizeof blank.head) == 0 && esr_note_is_empty(note))
         return MPI_SUCCESS;
-    enum store_verdict verdict =
+    enum store_record_status verdict =
         store_record_check(&note->head, MAGIC, FORMAT, sizeof *note, sizeof *note);
     if (verdict == STORE_RECORD_GOOD && !(are_sound(&note->near) && are_sound(&note->whole)))
         verdict = STORE_RECORD_DAMAGED;

@@ -4,12 +4,12 @@
  * beta for which p(k) = z(k) + beta p(k-1). The vectors take turns in a few slots. A slot is
  * reused only after a reduction has shown that every rank has a later state, so the newest state
  * that all ranks list is always whole. docs/formats/solver.md has the layout. */
-#ifndef ESR_NOTE_H
-#define ESR_NOTE_H
+#ifndef ESR_BACKEND_HEADER_H
+#define ESR_BACKEND_HEADER_H
 
 #include "esr/esr.h"
-#include "store/map.h"
-#include "store/record.h"
+#include "store/media/map.h"
+#include "store/media/record.h"
 
 enum { ESR_MARKS = 3, ESR_NO_STATE = -1, ESR_NO_SLOT = -1 };
 

@@ -1,5 +1,5 @@
 /* Slots in RAM, for in-memory ESR: the survivors of a failure roll back to them. */
-#include "esr/vault.h"
+#include "esr/backend/backend.h"
 
 #include <stdlib.h>
 

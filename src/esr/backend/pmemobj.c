@@ -1,9 +1,9 @@
 /* The `pmemobj` back end: a libpmemobj pool whose root object is the note and then the slots. The
  * note changes in a transaction. The slots are flushed as pmem_flush says, like any store file. */
-#include "esr/vault.h"
+#include "esr/backend/backend.h"
 
-#include "esr/pool.h"
-#include "store/stream.h"
+#include "esr/backend/pool.h"
+#include "store/media/nt_store.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "esr/pool.h"
+#include "esr/backend/pool.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

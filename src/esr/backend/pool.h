@@ -1,10 +1,10 @@
 /* The files of the `pmemobj` back end: their names and locks, for the solver and for the tool.
  * Nothing here needs MPI. docs/formats/solver.md has the layout. */
-#ifndef ESR_POOL_H
-#define ESR_POOL_H
+#ifndef ESR_BACKEND_POOL_H
+#define ESR_BACKEND_POOL_H
 
 #include "esr/esr.h"
-#include "store/lock.h"
+#include "store/media/lock.h"
 
 #include <libpmemobj.h>
 

@@ -1,4 +1,4 @@
-#include "esr/window.h"
+#include "esr/backend/slot_window.h"
 
 #include "osc-pmem/calls.h"
 #include <mpipmem/win.h>

@@ -1,10 +1,10 @@
 /* A persistent window with a note and slots on its first rank, and nothing on the others. It is the
  * `window` back end, and what a PRD rank exposes. */
-#ifndef ESR_WINDOW_H
-#define ESR_WINDOW_H
+#ifndef ESR_BACKEND_SLOT_WINDOW_H
+#define ESR_BACKEND_SLOT_WINDOW_H
 
 #include "core/hints.h"
-#include "esr/note.h"
+#include "esr/backend/header.h"
 
 struct esr_window {
     bool open;

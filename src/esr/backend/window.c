@@ -1,7 +1,7 @@
 /* The `window` back end: a persistent window of one rank, which copies the slots at each commit. */
-#include "esr/vault.h"
+#include "esr/backend/backend.h"
 
-#include "esr/window.h"
+#include "esr/backend/slot_window.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
-#include "esr/team.h"
+#include "esr/comm/comm.h"
 
-#include "esr/finalize.h"
+#include "ft/finalize.h"
 
 #include <sched.h>
 #include <stdlib.h>

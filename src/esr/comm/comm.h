@@ -4,11 +4,11 @@
  * its place. Messages are nonblocking and go between two ranks, which is all that every MPI can
  * still do once a rank has died. A function that waits returns ESR_LOST if ranks die meanwhile.
  * By then all the living have given up what they were doing, and no buffer is in use any more. */
-#ifndef ESR_TEAM_H
-#define ESR_TEAM_H
+#ifndef ESR_COMM_COMM_H
+#define ESR_COMM_COMM_H
 
 #include "core/job.h"
-#include "esr/watch.h"
+#include "ft/detector.h"
 
 #include <mpi.h>
 

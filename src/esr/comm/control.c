@@ -1,5 +1,5 @@
 /* How the leader directs the ranks that hold no part. */
-#include "esr/copies.h"
+#include "esr/protect/redundancy.h"
 
 int esr_order(esr_solver *solver, int rank, enum esr_order_kind kind)
 {

@@ -1,6 +1,6 @@
 /* Reductions by recursive doubling. MPI's own need a communicator of exactly the ranks that take
  * part, and making one after a death can hang if another follows. */
-#include "esr/team.h"
+#include "esr/comm/comm.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* The loader of the ready-made problems. */
-#include "esr/problem.h"
+#include "esr/io/problem.h"
 #include "esr/solver.h"
 
 #include <stdlib.h>

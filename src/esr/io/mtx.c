@@ -1,7 +1,7 @@
 /* Matrix Market files. Every rank reads the whole file and keeps its own rows. Memory grows with
  * the entries that are really there, never with what the header claims. */
-#include "esr/mtx_text.h"
-#include "esr/problem.h"
+#include "esr/io/mtx_text.h"
+#include "esr/io/problem.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "esr/mtx_text.h"
+#include "esr/io/mtx_text.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* The lines, words and numbers of a Matrix Market file, plain or gzipped. */
-#ifndef ESR_MTX_TEXT_H
-#define ESR_MTX_TEXT_H
+#ifndef ESR_IO_MTX_TEXT_H
+#define ESR_IO_MTX_TEXT_H
 
 #include "esr/esr.h"
 

@@ -1,4 +1,4 @@
-#include "esr/problem.h"
+#include "esr/io/problem.h"
 
 #include <inttypes.h>
 #include <mpi.h>

@@ -1,7 +1,7 @@
 /* Where mpipmem-pcg's matrices come from. Each rank makes its own block of rows, with no
  * communication, so that a spare can make the same block later. */
-#ifndef ESR_PROBLEM_H
-#define ESR_PROBLEM_H
+#ifndef ESR_IO_PROBLEM_H
+#define ESR_IO_PROBLEM_H
 
 #include "esr/esr.h"
 

@@ -1,4 +1,4 @@
-#include "esr/cg.h"
+#include "esr/linalg/cg.h"
 
 struct esr_cg esr_cg_make(struct esr_halo *halo, const struct esr_group *group)
 {

@@ -1,10 +1,10 @@
 /* The steps of the preconditioned conjugate gradient method. The solve takes them on all parts, and
  * reconstruction on the lost ones. */
-#ifndef ESR_CG_H
-#define ESR_CG_H
+#ifndef ESR_LINALG_CG_H
+#define ESR_LINALG_CG_H
 
-#include "esr/halo.h"
-#include "esr/vector.h"
+#include "esr/linalg/halo.h"
+#include "esr/linalg/vector.h"
 
 struct esr_cg {
     struct esr_halo *halo;

@@ -1,4 +1,4 @@
-#include "esr/halo.h"
+#include "esr/linalg/halo.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* The product with the distributed matrix, and the exchange of p that it needs. */
-#ifndef ESR_HALO_H
-#define ESR_HALO_H
+#ifndef ESR_LINALG_HALO_H
+#define ESR_LINALG_HALO_H
 
-#include "esr/system.h"
-#include "esr/team.h"
+#include "esr/comm/comm.h"
+#include "esr/linalg/local_matrix.h"
 
 /* Another part with which this one shares entries. */
 struct esr_link {

@@ -1,4 +1,4 @@
-#include "esr/system.h"
+#include "esr/linalg/local_matrix.h"
 
 #include <inttypes.h>
 #include <math.h>

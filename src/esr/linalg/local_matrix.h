@@ -1,10 +1,10 @@
 /* One rank's part of A x = b: the static data, which a spare can load again. Nothing here
  * communicates. */
-#ifndef ESR_SYSTEM_H
-#define ESR_SYSTEM_H
+#ifndef ESR_LINALG_LOCAL_MATRIX_H
+#define ESR_LINALG_LOCAL_MATRIX_H
 
-#include "esr/precond.h"
-#include "esr/sliced.h"
+#include "esr/linalg/precond.h"
+#include "esr/linalg/sell.h"
 
 /* What the ranks tell each other about their parts. */
 struct esr_summary {

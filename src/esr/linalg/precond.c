@@ -1,4 +1,4 @@
-#include "esr/precond.h"
+#include "esr/linalg/precond.h"
 
 #include <mpi.h>
 #include <stdlib.h>

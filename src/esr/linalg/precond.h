@@ -1,7 +1,7 @@
 /* Preconditioners z = P r. Each uses only its rank's diagonal block, so P has no entry between
  * ranks, and reconstruction gets r from z without communication. */
-#ifndef ESR_PRECOND_H
-#define ESR_PRECOND_H
+#ifndef ESR_LINALG_PRECOND_H
+#define ESR_LINALG_PRECOND_H
 
 #include "esr/esr.h"
 

@@ -1,6 +1,6 @@
-#include "esr/sliced.h"
+#include "esr/linalg/sell.h"
 
-#include "esr/simd.h"
+#include "esr/linalg/simd.h"
 
 #include <mpi.h>
 #include <stdlib.h>

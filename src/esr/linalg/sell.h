@@ -4,8 +4,8 @@
  * consecutive rows whose entries lie on few diagonals form a band, which needs one index for each
  * diagonal and reads the vector in runs. Other rows are sorted by length among their neighbours
  * and keep an index for each entry, of 16 bits where the slice's columns lie close enough. */
-#ifndef ESR_SLICED_H
-#define ESR_SLICED_H
+#ifndef ESR_LINALG_SELL_H
+#define ESR_LINALG_SELL_H
 
 #include "esr/esr.h"
 

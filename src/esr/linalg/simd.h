@@ -1,7 +1,7 @@
 /* Four doubles at a time, on any processor. A function marked ESR_SIMD is also compiled for AVX2,
  * and the loader picks the one that suits. Both add in the same order. */
-#ifndef ESR_SIMD_H
-#define ESR_SIMD_H
+#ifndef ESR_LINALG_SIMD_H
+#define ESR_LINALG_SIMD_H
 
 #include "config.h"
 

@@ -1,7 +1,7 @@
-#include "esr/vector.h"
+#include "esr/linalg/vector.h"
 
-#include "esr/simd.h"
-#include "store/stream.h"
+#include "esr/linalg/simd.h"
+#include "store/media/nt_store.h"
 
 ESR_SIMD static double dot(size_t n, const double *u, const double *v)
 {

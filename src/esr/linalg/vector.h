@@ -1,7 +1,7 @@
 /* The solver's loops over local vectors, fused so that an iteration reads each of them few times.
  * The preconditioned residual is scale[i] * z[i], or z[i] if `scale` is NULL. */
-#ifndef ESR_VECTOR_H
-#define ESR_VECTOR_H
+#ifndef ESR_LINALG_VECTOR_H
+#define ESR_LINALG_VECTOR_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,4 @@
-#include "esr/prd.h"
+#include "esr/protect/prd.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,11 +3,11 @@
  * Each PRD rank, or server, keeps vectors for some parts, its wards. It has a window for each slot
  * of p, so that a persist copies only the vector that has come, and one or two for whole states.
  * Each window's note tells what that window holds, and the server's own note sums them up. */
-#ifndef ESR_PRD_H
-#define ESR_PRD_H
+#ifndef ESR_PROTECT_PRD_H
+#define ESR_PROTECT_PRD_H
 
+#include "esr/backend/slot_window.h"
 #include "esr/solver.h"
-#include "esr/window.h"
 
 /* The vectors in the window of a whole state. */
 enum { ESR_WHOLE_PREVIOUS, ESR_WHOLE_P, ESR_WHOLE_X, ESR_WHOLE_VECTORS };

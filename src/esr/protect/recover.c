@@ -1,6 +1,6 @@
 /* Recovery. It may itself be cut short at any point: the chosen state stays where it was found, and
  * no rank writes a slot before all have forgotten the states that this could spoil. */
-#include "esr/copies.h"
+#include "esr/protect/redundancy.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Copies of p on other ranks: in their memory (in-memory ESR), or persisted by PRD ranks. */
-#ifndef ESR_COPIES_H
-#define ESR_COPIES_H
+#ifndef ESR_PROTECT_REDUNDANCY_H
+#define ESR_PROTECT_REDUNDANCY_H
 
-#include "esr/plan.h"
+#include "esr/protect/restart_point.h"
 
 /* What a holder of copies has. */
 struct esr_holdings {

@@ -1,6 +1,6 @@
 /* In-memory ESR. The product is augmented: a part's holders get all of its p where they would have
  * got some entries or none, and keep the last few. */
-#include "esr/copies.h"
+#include "esr/protect/redundancy.h"
 
 #include "core/stores.h"
 

@@ -3,8 +3,8 @@
  * A vector is put in a PSCW epoch that spans the product, or sent as a message. The compute ranks
  * then go on while the server persists, and the leader hears that it has before the next product.
  */
-#include "esr/copies.h"
-#include "esr/prd.h"
+#include "esr/protect/prd.h"
+#include "esr/protect/redundancy.h"
 
 #include <mpipmem/win.h>
 #include <string.h>

@@ -1,6 +1,6 @@
-#include "esr/plan.h"
+#include "esr/protect/restart_point.h"
 
-#include "esr/copies.h"
+#include "esr/protect/redundancy.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Choosing the state to go on from, by what the living ranks have. */
-#ifndef ESR_PLAN_H
-#define ESR_PLAN_H
+#ifndef ESR_PROTECT_RESTART_POINT_H
+#define ESR_PROTECT_RESTART_POINT_H
 
 #include "esr/solver.h"
 

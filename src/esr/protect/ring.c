@@ -1,4 +1,4 @@
-#include "esr/history.h"
+#include "esr/protect/ring.h"
 
 #include <string.h>
 

@@ -2,11 +2,11 @@
  * and p writes them to their slots. It goes on from x's slot, as x is read once and in order. p is
  * read many times and in any order, so it stays in memory, and in the caches, and its slot is a
  * copy. */
-#ifndef ESR_HISTORY_H
-#define ESR_HISTORY_H
+#ifndef ESR_PROTECT_RING_H
+#define ESR_PROTECT_RING_H
 
-#include "esr/vault.h"
-#include "esr/vector.h"
+#include "esr/backend/backend.h"
+#include "esr/linalg/vector.h"
 
 struct esr_history {
     size_t rows;

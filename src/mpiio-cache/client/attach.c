@@ -6,9 +6,9 @@
  * writes, all of them are bypassed and agree through the real file.
  */
 #include "core/error.h"
-#include "mpiio-cache/handle.h"
-#include "mpiio-cache/service.h"
-#include "mpiio-cache/survey.h"
+#include "mpiio-cache/client/handle.h"
+#include "mpiio-cache/recovery/scan.h"
+#include "mpiio-cache/rpc/protocol.h"
 
 #include <string.h>
 
@@ -49,7 +49,7 @@ static void see_cache(struct meeting *meeting, const struct cache_plan *plan)
 /* A cache of a file that had this name before is nobody's concern here. */
 static bool is_of_file(const struct cache_opening *opening, const struct cache_plan *plan)
 {
-    return !cache_disk_id_differs(&plan->file, &opening->file.id);
+    return !backend_id_differs(&plan->file, &opening->file.id);
 }
 
 static int see_piece(const struct cache_finding *finding, struct cache_part *part, void *context)
@@ -111,7 +111,7 @@ static int look(struct meeting *meeting)
         error = cache_held_each(opening->name, see_held, meeting);
     error = core_agree(opening->comm, error);
     opening->store_failed = error;
-    return error ? error : core_greatest(opening->comm, meeting->sights, SIGHTS);
+    return error ? error : core_allreduce_max(opening->comm, meeting->sights, SIGHTS);
 }
 
 /* ---- Bypassing ---- */
@@ -224,7 +224,7 @@ int cache_meet(struct cache_opening *opening, struct cache *cache, uint64_t *id)
     for (int round = 0;; round++) {
         bool again;
         int64_t impatient = core_now() - since > DYING;
-        int error = round ? core_greatest(opening->comm, &impatient, 1) : 0;
+        int error = round ? core_allreduce_max(opening->comm, &impatient, 1) : 0;
         if (!error)
             error = try_to_meet(opening, cache, id, !round || !impatient, &again);
         cache_gate_leave(&opening->gate);

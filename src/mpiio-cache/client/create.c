@@ -1,8 +1,8 @@
 /* Making a file's cache in all its stores, and removing it. */
 #include "core/error.h"
-#include "mpiio-cache/handle.h"
-#include "mpiio-cache/marker.h"
-#include "mpiio-cache/service.h"
+#include "mpiio-cache/client/handle.h"
+#include "mpiio-cache/format/marker.h"
+#include "mpiio-cache/rpc/protocol.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +30,7 @@ static int find_ring(struct creation *creation, struct core_stores *job, bool *o
     core_hints_job_path(own);
     int64_t hash = (int64_t)(core_hash_text(opening->hints->path, 0) >> 1);
     int64_t facts[] = {strcmp(own, opening->hints->path) != 0, hash, -hash};
-    int error = core_greatest(opening->comm, facts, CORE_COUNT(facts));
+    int error = core_allreduce_max(opening->comm, facts, CORE_COUNT(facts));
     creation->by_environment = !facts[0];
     *of_job = creation->by_environment || facts[1] == -facts[2];
     if (error || !*of_job)
@@ -91,7 +91,7 @@ static void draw_plan(const struct cache_opening *opening, struct cache_plan *pl
 }
 
 /* Collective: rank 0 makes the marker, and its plan becomes everyone's. */
-static int share_plan(struct creation *creation, struct cache_disk **marker)
+static int share_plan(struct creation *creation, struct backend_file **marker)
 {
     const struct cache_opening *opening = creation->opening;
     struct cache_plan *plan = &creation->plan;
@@ -107,7 +107,7 @@ static int share_plan(struct creation *creation, struct cache_disk **marker)
     return error;
 }
 
-static int make_part(const struct creation *creation, struct cache_disk **marker,
+static int make_part(const struct creation *creation, struct backend_file **marker,
                      struct cache_held **held)
 {
     const struct cache_opening *opening = creation->opening;
@@ -173,7 +173,7 @@ static void unmake(const struct creation *creation, struct cache_held **held)
     *held = NULL;
 }
 
-static int make_pieces(struct creation *creation, struct cache_disk **marker,
+static int make_pieces(struct creation *creation, struct backend_file **marker,
                        struct cache_held **held)
 {
     struct cache_opening *opening = creation->opening;
@@ -198,7 +198,7 @@ static int make_pieces(struct creation *creation, struct cache_disk **marker,
 int cache_create(struct cache_opening *opening, uint64_t *id, struct cache_held **held)
 {
     struct creation creation = {.opening = opening};
-    struct cache_disk *marker = NULL;
+    struct backend_file *marker = NULL;
     draw_plan(opening, &creation.plan);
     int error = plan_routes(&creation);
     if (!error)
@@ -206,7 +206,7 @@ int cache_create(struct cache_opening *opening, uint64_t *id, struct cache_held 
     if (!error && (error = make_pieces(&creation, &marker, held)))
         CORE_KEEPING_MESSAGE(unmake(&creation, held));
     *id = creation.plan.id;
-    cache_disk_close(marker);
+    backend_close(marker);
     free(creation.routes);
     return error;
 }

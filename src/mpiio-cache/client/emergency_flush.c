@@ -1,9 +1,9 @@
-#include "mpiio-cache/shutdown.h"
+#include "mpiio-cache/client/emergency_flush.h"
 
 #include "core/error.h"
 #include "core/job.h"
-#include "mpiio-cache/background.h"
-#include "mpiio-cache/held.h"
+#include "mpiio-cache/client/flusher.h"
+#include "mpiio-cache/rpc/shard_table.h"
 
 #include <signal.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
  * the stores next. A launcher kills all ranks as soon as one ends, so none may end before all have
  * saved: whoever gets the signal asks rank 0, which stops all writing and then has each host save.
  */
-#ifndef CACHE_SHUTDOWN_H
-#define CACHE_SHUTDOWN_H
+#ifndef CACHE_CLIENT_EMERGENCY_FLUSH_H
+#define CACHE_CLIENT_EMERGENCY_FLUSH_H
 
 #include "core/manager.h"
 

@@ -1,10 +1,10 @@
-#include "mpiio-cache/background.h"
+#include "mpiio-cache/client/flusher.h"
 
 #include "core/error.h"
 #include "core/job.h"
-#include "mpiio-cache/service.h"
-#include "mpiio-cache/shutdown.h"
-#include "mpiio-cache/slots.h"
+#include "mpiio-cache/client/emergency_flush.h"
+#include "mpiio-cache/rpc/protocol.h"
+#include "mpiio-cache/shard/block_table.h"
 
 #include <semaphore.h>
 #include <sys/prctl.h>

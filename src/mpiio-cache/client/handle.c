@@ -1,10 +1,10 @@
 /* What a handle does besides reading and writing. Rank 0 speaks for all in a collective call. */
+#include "mpiio-cache/client/handle.h"
 #include "core/error.h"
-#include "mpiio-cache/handle.h"
-#include "mpiio-cache/history.h"
-#include "mpiio-cache/ledger.h"
-#include "mpiio-cache/marker.h"
-#include "mpiio-cache/service.h"
+#include "mpiio-cache/format/marker.h"
+#include "mpiio-cache/rpc/protocol.h"
+#include "mpiio-cache/shard/intent.h"
+#include "snapshot/snapshot.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -26,7 +26,7 @@ static int report_changes(const struct cache *cache)
     if (cache->part->control->bypassed ||
         (changes[0] &&
          (changes[1] || cache->joined || cache_marker_has_friends(cache->part->piece.plan))))
-        cache_history_changed(cache->history);
+        snapshot_changed(cache->history);
     return error;
 }
 
@@ -42,8 +42,7 @@ static int complete(struct cache *cache, int flags, bool closing)
     error = core_agree(cache->comm, error);
     if (error || !cache->versioned)
         return error;
-    return core_agree(cache->comm,
-                      cache->history ? cache_history_sync(cache->history, closing) : 0);
+    return core_agree(cache->comm, cache->history ? snapshot_sync(cache->history, closing) : 0);
 }
 
 int cache_sync(struct cache *cache)
@@ -77,7 +76,7 @@ void cache_free(struct cache *cache)
         cache->part->history = NULL;
         pthread_mutex_unlock(&cache->part->control->ledger);
     }
-    cache_history_close(cache->history);
+    snapshot_close(cache->history);
     if (cache->leaders != MPI_COMM_NULL)
         PMPI_Comm_free(&cache->leaders);
     for (size_t i = 0; i < cache->journal_count; i++)
@@ -176,18 +175,18 @@ static int resize_real_file(struct cache *cache, int64_t size, bool only_grow)
         return error;
     bool changes = only_grow ? size > (int64_t)before.size : size != (int64_t)before.size;
     store_persist_point();
-    int failed = only_grow ? cache_disk_allocate(part->disk, size)
-                 : changes ? cache_disk_truncate(part->disk, size)
+    int failed = only_grow ? backend_allocate(part->disk, size)
+                 : changes ? backend_truncate(part->disk, size)
                            : 0;
     error = cache_ledger_end(part, part->control->careful && changes);
     if (changes && cache->history)
-        cache_history_resized(cache->history, size);
+        snapshot_resized(cache->history, size);
     if (changes && (cache->joined || !cache->history))
         part->control->changed = part->control->unreported = true;
     if (changes && !error)
         error = cache_tell(part, CACHE_TO_PARTS,
                            (struct cache_order){.verb = CACHE_REFRESH, .value = true}, NULL);
-    return failed ? cache_disk_check(failed, "resize", part->piece.plan->name) : error;
+    return failed ? backend_check(failed, "resize", part->piece.plan->name) : error;
 }
 
 int cache_resize(struct cache *cache, int64_t size, bool only_grow)

@@ -1,9 +1,9 @@
 /* The inside of a handle on a file's cache. */
-#ifndef CACHE_HANDLE_H
-#define CACHE_HANDLE_H
+#ifndef CACHE_CLIENT_HANDLE_H
+#define CACHE_CLIENT_HANDLE_H
 
 #include "core/stores.h"
-#include "mpiio-cache/held.h"
+#include "mpiio-cache/rpc/shard_table.h"
 
 enum cache_counter {
     CACHE_BYTES_READ,
@@ -30,7 +30,7 @@ struct cache {
     /* Level 3. Each store's leader has a history. */
     bool versioned;
     MPI_Comm leaders;
-    struct cache_history *history;
+    struct snapshot_series *history;
 
     _Atomic int64_t counters[CACHE_COUNTERS];
 };
@@ -46,8 +46,8 @@ struct cache_opening {
     int rank;
     int amode;
     struct core_hints *hints;
-    char name[CACHE_DISK_NAME_MAX]; /* canonical */
-    struct cache_disk_stat file;
+    char name[BACKEND_NAME_MAX]; /* canonical */
+    struct backend_stat file;
     struct store *store;
     struct core_stores stores; /* by their identity */
     int *world;                /* the ranks in MPI_COMM_WORLD */
@@ -87,7 +87,7 @@ bool cache_recovery_changed(const char *name);
  * a temporary file, and gives its name, or "" for any other open.
  */
 int cache_copy_version(MPI_Comm comm, const char *name, int amode, const struct core_hints *hints,
-                       char copy[CACHE_DISK_NAME_MAX]);
+                       char copy[BACKEND_NAME_MAX]);
 
 /* ---- cache.c ---- */
 

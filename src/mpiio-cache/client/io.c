@@ -1,10 +1,10 @@
 /* Reads and writes: cutting a request by owner, and sending few messages for it. */
 #include "core/error.h"
-#include "mpiio-cache/buffer.h"
-#include "mpiio-cache/handle.h"
-#include "mpiio-cache/runs.h"
-#include "mpiio-cache/service.h"
-#include "mpiio-cache/shutdown.h"
+#include "mpiio-cache/client/emergency_flush.h"
+#include "mpiio-cache/client/handle.h"
+#include "mpiio-cache/format/extent.h"
+#include "mpiio-cache/log/redo.h"
+#include "mpiio-cache/rpc/protocol.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* Opening a handle on a file's cache. */
 #include "core/error.h"
-#include "mpiio-cache/handle.h"
-#include "mpiio-cache/history.h"
-#include "mpiio-cache/journal.h"
-#include "mpiio-cache/service.h"
-#include "mpiio-cache/survey.h"
+#include "mpiio-cache/client/handle.h"
+#include "mpiio-cache/log/replica.h"
+#include "mpiio-cache/recovery/scan.h"
+#include "mpiio-cache/rpc/protocol.h"
+#include "snapshot/snapshot.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -41,15 +41,15 @@ static int check_servable(struct cache_opening *opening, const char *name)
         error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                           "several stores need the manager threads, which pmem_threads or the "
                           "MPI's thread level rules out");
-    struct cache_disk *disk = NULL;
+    struct backend_file *disk = NULL;
     if (!error) {
-        int flags = opening->amode & MPI_MODE_RDONLY ? CACHE_DISK_READ : CACHE_DISK_WRITE;
-        int failed = cache_disk_canonical(name, opening->name);
-        if (failed || (failed = cache_disk_open(opening->name, flags, 0, &disk)) ||
-            (failed = cache_disk_fstat(disk, &opening->file)))
-            error = cache_disk_check(failed, "open", name);
+        int flags = opening->amode & MPI_MODE_RDONLY ? BACKEND_READ : BACKEND_WRITE;
+        int failed = backend_canonical(name, opening->name);
+        if (failed || (failed = backend_open(opening->name, flags, 0, &disk)) ||
+            (failed = backend_fstat(disk, &opening->file)))
+            error = backend_check(failed, "open", name);
     }
-    cache_disk_close(disk);
+    backend_close(disk);
     return core_agree(opening->comm, error);
 }
 
@@ -61,7 +61,7 @@ static int fall_back(const struct cache_opening *opening, const char *name, int 
     const struct core_hints *hints = opening->hints;
     int64_t insists = (opening->store_failed && hints->path_given) ||
                       (hints->failsafe & ~CORE_LEVEL_NODE && !(opening->amode & MPI_MODE_RDONLY));
-    core_greatest(opening->comm, &insists, 1);
+    core_allreduce_max(opening->comm, &insists, 1);
     if (insists && opening->store_failed && !strstr(message, "pmem_path"))
         return core_hints_refuse(opening->comm, core_fail(error, "pmem_path cannot be \"%s\": %s",
                                                           hints->path, message));
@@ -138,11 +138,10 @@ static int open_history(const struct cache_opening *opening, struct cache *cache
         PMPI_Comm_split(opening->comm, opening->leads ? 0 : MPI_UNDEFINED, 0, &cache->leaders));
     cache->versioned = true;
     if (error || !opening->leads ||
-        (error =
-             cache_history_open(cache->leaders, opening->name, opening->hints, &cache->history)))
+        (error = snapshot_open(cache->leaders, opening->name, opening->hints, &cache->history)))
         return error;
     if (cache_recovery_changed(opening->name))
-        cache_history_changed(cache->history);
+        snapshot_changed(cache->history);
     if (!cache->joined) {
         pthread_mutex_lock(&cache->part->control->ledger);
         cache->part->history = cache->history;
@@ -163,7 +162,7 @@ static void report_in_hints(const struct cache_opening *opening, const struct ca
         snprintf(hints->checkpoint_dir, sizeof hints->checkpoint_dir, "%.4080s.versions",
                  opening->name);
     if (opening->rank == 0)
-        core_hints_note(hints, opening->name);
+        core_hints_log(hints, opening->name);
 }
 
 /* Collective. */
@@ -230,7 +229,7 @@ static int open_named(MPI_Comm comm, const char *name, int amode, struct core_hi
 int cache_open(MPI_Comm comm, const char *name, int amode, struct core_hints *hints,
                struct cache **cache)
 {
-    char copy[CACHE_DISK_NAME_MAX];
+    char copy[BACKEND_NAME_MAX];
     int rank;
     *cache = NULL;
     int error = cache_copy_version(comm, name, amode, hints, copy);
@@ -241,7 +240,7 @@ int cache_open(MPI_Comm comm, const char *name, int amode, struct core_hints *hi
     /* Every rank has the copy open by now, and it goes with the last of them. */
     PMPI_Comm_rank(comm, &rank);
     if (rank == 0)
-        cache_disk_remove(copy);
+        backend_remove(copy);
     if (!error && !*cache)
         error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                           "pmem_version on a read-only open needs the cache");
@@ -264,9 +263,9 @@ static int note_piece(const struct cache_finding *finding, struct cache_part *pa
 
 bool cache_is_live(const char *name, const struct core_hints *hints)
 {
-    char file[CACHE_DISK_NAME_MAX];
+    char file[BACKEND_NAME_MAX];
     bool live = false;
-    if (!cache_disk_canonical(name, file)) {
+    if (!backend_canonical(name, file)) {
         cache_held_each(file, note_held, &live);
         cache_survey_own_store(file, hints, note_piece, &live);
     }

@@ -1,11 +1,11 @@
 /* What comes before a file is opened: recovery, and going back to a version. */
 #include "core/error.h"
 #include "core/manager.h"
-#include "mpiio-cache/handle.h"
-#include "mpiio-cache/history.h"
-#include "mpiio-cache/marker.h"
-#include "mpiio-cache/recover.h"
-#include "mpiio-cache/survey.h"
+#include "mpiio-cache/client/handle.h"
+#include "mpiio-cache/format/marker.h"
+#include "mpiio-cache/recovery/recover.h"
+#include "mpiio-cache/recovery/scan.h"
+#include "snapshot/snapshot.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -75,7 +75,7 @@ static int recover_together(MPI_Comm comm, struct cache_recovery *recovery)
     PMPI_Comm_size(comm, &ranks);
     struct report own = report_own(recovery->hints);
     int64_t hash = (int64_t)(own.pattern >> 1), bounds[] = {hash, -hash};
-    int error = core_greatest(comm, bounds, 2);
+    int error = core_allreduce_max(comm, bounds, 2);
     bool varied = bounds[0] != -bounds[1];
     struct report *reports = calloc(rank ? 1 : ranks, sizeof *reports);
     char *patterns = varied ? calloc(rank ? 1 : ranks, PATH_MAX) : NULL;
@@ -99,7 +99,7 @@ int cache_recover_if_needed(MPI_Comm comm, const char *name, const struct core_h
     PMPI_Comm_rank(comm, &rank);
     int64_t needed = rank == 0 && cache_marker_calls_for_recovery(name);
     cache_survey_own_store(name, hints, note_dead, &needed);
-    int error = core_greatest(comm, &needed, 1);
+    int error = core_allreduce_max(comm, &needed, 1);
     if (error || !needed)
         return error;
 
@@ -107,7 +107,7 @@ int cache_recover_if_needed(MPI_Comm comm, const char *name, const struct core_h
     error = recover_together(comm, &recovery);
     if (recovery.applied) {
         last_changed = core_hash_text(name, 0);
-        core_note("%s: recovered %" PRId64 " bytes", name, recovery.applied);
+        core_log("%s: recovered %" PRId64 " bytes", name, recovery.applied);
     }
     /* Programs often pass over the code that MPI_File_open returns. */
     if (error && rank == 0)
@@ -117,8 +117,8 @@ int cache_recover_if_needed(MPI_Comm comm, const char *name, const struct core_h
 
 int cache_forget(const char *name, const struct core_hints *hints)
 {
-    char file[CACHE_DISK_NAME_MAX];
-    if (cache_disk_canonical(name, file))
+    char file[BACKEND_NAME_MAX];
+    if (backend_canonical(name, file))
         return 0;
     int64_t needed = cache_marker_calls_for_recovery(file);
     cache_survey_own_store(file, hints, note_dead, &needed);
@@ -141,30 +141,30 @@ static int find_version(MPI_Comm comm, const char *file, const struct core_hints
     int rank, error = 0;
     PMPI_Comm_rank(comm, &rank);
     facts[WANTED] = rank == 0 && hints->version != CORE_VERSION_LATEST;
-    facts[PRESENT] = rank == 0 && !cache_disk_stat(file, &(struct cache_disk_stat){0});
+    facts[PRESENT] = rank == 0 && !backend_stat(file, &(struct backend_stat){0});
     if (rank == 0 && !facts[WANTED]) {
-        struct cache_history *history = NULL;
+        struct snapshot_series *history = NULL;
         int64_t *versions = NULL;
         size_t count = 0;
-        if (!(error = cache_history_open(MPI_COMM_NULL, file, hints, &history)))
-            error = cache_history_list(history, &versions, &count);
+        if (!(error = snapshot_open(MPI_COMM_NULL, file, hints, &history)))
+            error = snapshot_list(history, &versions, &count);
         facts[WANTED] = count > 0;
         free(versions);
-        cache_history_close(history);
+        snapshot_close(history);
     }
     error = core_agree(comm, error);
-    return error ? error : core_greatest(comm, facts, FACTS);
+    return error ? error : core_allreduce_max(comm, facts, FACTS);
 }
 
 /* Collective. */
 static int restore(MPI_Comm comm, const char *file, const struct core_hints *hints,
                    const char *target)
 {
-    struct cache_history *history = NULL;
-    int error = core_agree(comm, cache_history_open(comm, file, hints, &history));
+    struct snapshot_series *history = NULL;
+    int error = core_agree(comm, snapshot_open(comm, file, hints, &history));
     if (!error)
-        error = cache_history_restore(history, hints->version, target);
-    cache_history_close(history);
+        error = snapshot_restore(history, hints->version, target);
+    snapshot_close(history);
     return error;
 }
 
@@ -184,11 +184,11 @@ static int roll_back(MPI_Comm comm, const char *file, const struct core_hints *h
 
 int cache_prepare(MPI_Comm comm, const char *name, int amode, struct core_hints *hints)
 {
-    char file[CACHE_DISK_NAME_MAX];
+    char file[BACKEND_NAME_MAX];
     int64_t facts[FACTS] = {0};
     /* The open itself will say what is wrong with a name that makes no sense. */
-    int64_t nameless = cache_disk_canonical(name, file) != 0;
-    int error = core_greatest(comm, &nameless, 1);
+    int64_t nameless = backend_canonical(name, file) != 0;
+    int error = core_allreduce_max(comm, &nameless, 1);
     if (error || nameless)
         return error;
     if (hints->version != CORE_VERSION_AS_IS && (error = find_version(comm, file, hints, facts)))
@@ -206,18 +206,18 @@ int cache_prepare(MPI_Comm comm, const char *name, int amode, struct core_hints 
 }
 
 int cache_copy_version(MPI_Comm comm, const char *name, int amode, const struct core_hints *hints,
-                       char copy[CACHE_DISK_NAME_MAX])
+                       char copy[BACKEND_NAME_MAX])
 {
     copy[0] = '\0';
     if (!(amode & MPI_MODE_RDONLY) || hints->version == CORE_VERSION_AS_IS)
         return 0;
-    char file[CACHE_DISK_NAME_MAX];
+    char file[BACKEND_NAME_MAX];
     uint64_t unique = core_unique();
-    int failed = cache_disk_canonical(name, file);
-    int error = core_agree(comm, cache_disk_check(failed, "open", name));
+    int failed = backend_canonical(name, file);
+    int error = core_agree(comm, backend_check(failed, "open", name));
     if (error || (error = core_broadcast(&unique, sizeof unique, 0, comm)))
         return error;
-    snprintf(copy, CACHE_DISK_NAME_MAX, "%.*s/.mpipmem-version-%016" PRIx64,
+    snprintf(copy, BACKEND_NAME_MAX, "%.*s/.mpipmem-version-%016" PRIx64,
              (int)(strrchr(file, '/') - file), file, unique);
     return restore(comm, file, hints, copy);
 }

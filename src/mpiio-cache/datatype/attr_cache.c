@@ -3,7 +3,7 @@
  * A layout hangs on its type as an attribute, so it goes when the type goes. Reading an attribute
  * takes MPI's lock; a table in front of it answers for most types with two loads.
  */
-#include "mpiio-cache/layout.h"
+#include "mpiio-cache/datatype/flat.h"
 
 #include "core/error.h"
 

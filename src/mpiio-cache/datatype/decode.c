@@ -1,5 +1,5 @@
 /* From an MPI datatype, of any constructor, to a layout. */
-#include "mpiio-cache/layout.h"
+#include "mpiio-cache/datatype/flat.h"
 
 #include "core/error.h"
 

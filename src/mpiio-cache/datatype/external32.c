@@ -1,5 +1,5 @@
 /* The external32 representation of MPI's predefined types. */
-#include "mpiio-cache/layout.h"
+#include "mpiio-cache/datatype/flat.h"
 
 #include "core/util.h"
 

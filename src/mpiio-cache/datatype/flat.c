@@ -1,5 +1,5 @@
 /* The algebra of pieces: repeating, joining and walking them. */
-#include "mpiio-cache/layout.h"
+#include "mpiio-cache/datatype/flat.h"
 
 #include "core/error.h"
 

@@ -4,8 +4,8 @@
  * counts: a vector of a billion doubles is one piece. Positions "in" a piece count its data bytes
  * in type-map order, as MPI_Pack would.
  */
-#ifndef CACHE_LAYOUT_H
-#define CACHE_LAYOUT_H
+#ifndef CACHE_DATATYPE_FLAT_H
+#define CACHE_DATATYPE_FLAT_H
 
 #include <mpi.h>
 #include <stdbool.h>

@@ -1,6 +1,6 @@
 /* Cutting strided runs at the borders of blocks or chunks. */
-#ifndef CACHE_RUNS_H
-#define CACHE_RUNS_H
+#ifndef CACHE_FORMAT_EXTENT_H
+#define CACHE_FORMAT_EXTENT_H
 
 #include "core/util.h"
 #include "mpiio-cache/cache.h"

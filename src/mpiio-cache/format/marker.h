@@ -5,24 +5,24 @@
  * Markers also tell the writes of another cache of the same file, a *friend*, from a stranger's:
  * one that ends before the others leaves the file's ctime behind, in the name of an empty file.
  */
-#ifndef CACHE_MARKER_H
-#define CACHE_MARKER_H
+#ifndef CACHE_FORMAT_MARKER_H
+#define CACHE_FORMAT_MARKER_H
 
-#include "mpiio-cache/format.h"
+#include "mpiio-cache/format/v1.h"
 
 /* Makes and holds the marker, with no part unsynced. *marker is NULL if the directory forbids. */
-int cache_marker_create(const struct cache_plan *plan, const struct cache_disk_stat *file,
-                        struct cache_disk **marker);
+int cache_marker_create(const struct cache_plan *plan, const struct backend_stat *file,
+                        struct backend_file **marker);
 
 /* Opens the marker of plan->name, job and id. */
-int cache_marker_open(const struct cache_plan *plan, struct cache_disk **marker);
+int cache_marker_open(const struct cache_plan *plan, struct backend_file **marker);
 
 /* Seals and writes an entry: that of a part, or the one after the last, which is recovery's. */
-int cache_marker_write(struct cache_disk *marker, const char *file, uint32_t index,
+int cache_marker_write(struct backend_file *marker, const char *file, uint32_t index,
                        struct cache_marker_entry *entry, bool flush);
 
 /* Whether some part left the file with this ctime, or is writing to it. */
-bool cache_marker_explains(struct cache_disk *marker, uint32_t parts, int64_t ctime);
+bool cache_marker_explains(struct backend_file *marker, uint32_t parts, int64_t ctime);
 
 /* Makes the marker's name durable. */
 int cache_marker_flush_name(const struct cache_plan *plan);
@@ -45,7 +45,7 @@ struct cache_marker {
     bool unsure;        /* locks do not reach here, so it may be live on other hosts */
     char old_name[192]; /* if the file had another when the marker was made */
     bool blank;         /* its maker got no further than creating it */
-    struct cache_disk_id file;
+    struct backend_id file;
     uint32_t parts;                     /* 0 if the head is damaged */
     struct cache_marker_entry *entries; /* parts + 1; a damaged one reads as unsynced */
 };

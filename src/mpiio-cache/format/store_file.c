@@ -1,4 +1,4 @@
-#include "mpiio-cache/piece.h"
+#include "mpiio-cache/format/store_file.h"
 
 #include "core/error.h"
 #include "core/job.h"
@@ -181,7 +181,7 @@ int cache_piece_open(const struct store *folder, const char *name, struct cache_
         return cache_piece_damaged(piece, "its length");
 
     const struct cache_plan *plan = (const struct cache_plan *)piece->map.base;
-    enum store_verdict verdict =
+    enum store_record_status verdict =
         store_record_check(&plan->head, CACHE_PLAN_MAGIC, CACHE_FORMAT,
                            offsetof(struct cache_plan, name) + 1, CACHE_STATUS_AT);
     if (verdict == STORE_RECORD_NEWER) {

@@ -1,10 +1,10 @@
 /* What parts and journals have in common: their folder in a store, their names and their head. */
-#ifndef CACHE_PIECE_H
-#define CACHE_PIECE_H
+#ifndef CACHE_FORMAT_STORE_FILE_H
+#define CACHE_FORMAT_STORE_FILE_H
 
-#include "mpiio-cache/format.h"
-#include "store/lock.h"
-#include "store/map.h"
+#include "mpiio-cache/format/v1.h"
+#include "store/media/lock.h"
+#include "store/media/map.h"
 
 enum { CACHE_PIECE_NAME_MAX = 64 };
 

@@ -4,12 +4,12 @@
  * A file's cache has one *part* in each store of the open that made it, and with level 2 each part
  * has *journals* in other stores. Both are *pieces*: files in the store's folder for that name.
  */
-#ifndef CACHE_FORMAT_H
-#define CACHE_FORMAT_H
+#ifndef CACHE_FORMAT_V1_H
+#define CACHE_FORMAT_V1_H
 
+#include "backend/vfs.h"
 #include "core/util.h"
-#include "mpiio-cache/disk.h"
-#include "store/record.h"
+#include "store/media/record.h"
 
 #include <stdatomic.h>
 
@@ -61,14 +61,14 @@ struct cache_plan {
     uint64_t id; /* of the cache */
     uint64_t job, boot;
     int64_t created;
-    struct cache_disk_id file;
+    struct backend_id file;
     uint32_t parts, index; /* chunk c belongs to part c % parts */
     uint32_t copies, copy; /* 0 is the part itself, and its journals count from 1 */
     uint32_t levels, flags;
     uint32_t lanes, unused;
     uint64_t capacity; /* slots of a part, bytes of a journal */
     uint64_t lanes_at; /* where a part's scratch area ends */
-    char name[CACHE_DISK_NAME_MAX];
+    char name[BACKEND_NAME_MAX];
 };
 
 /* A 48-bit value and a 16-bit check, in a word that one store changes. Zeros are never valid. */
@@ -162,7 +162,7 @@ struct cache_entry {
 struct cache_marker_head {
     struct store_record head;
     uint64_t id;
-    struct cache_disk_id file;
+    struct backend_id file;
     uint32_t parts;
     uint32_t name_hash;
     char name[192]; /* the file's then, or its end; for messages */

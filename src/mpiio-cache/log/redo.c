@@ -1,4 +1,4 @@
-#include "mpiio-cache/buffer.h"
+#include "mpiio-cache/log/redo.h"
 
 #include "core/error.h"
 

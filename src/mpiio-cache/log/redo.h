@@ -5,10 +5,10 @@
  * applying it again is harmless, and that saves a fence. Whatever else changes those blocks drops
  * the note first. A lane belongs to one write, which may span stores, and is cleared after it.
  */
-#ifndef CACHE_BUFFER_H
-#define CACHE_BUFFER_H
+#ifndef CACHE_LOG_REDO_H
+#define CACHE_LOG_REDO_H
 
-#include "mpiio-cache/slots.h"
+#include "mpiio-cache/shard/block_table.h"
 
 /* Makes the write durable in the stripe's note. */
 int cache_note_write(struct cache_part *part, struct cache_stripe *stripe, int64_t offset,

@@ -1,7 +1,7 @@
-#include "mpiio-cache/journal.h"
+#include "mpiio-cache/log/replica.h"
 
 #include "core/error.h"
-#include "mpiio-cache/runs.h"
+#include "mpiio-cache/format/extent.h"
 
 #include <string.h>
 
@@ -165,10 +165,10 @@ int cache_journal_check(const struct cache_piece *journal, int64_t *bytes)
 }
 
 /* Takes one piece of a write that still counts, and gives a negative errno. */
-typedef int piece_visitor(struct cache_disk *disk, int64_t offset, const char *data, int64_t length,
-                          void *context);
+typedef int piece_visitor(struct backend_file *disk, int64_t offset, const char *data,
+                          int64_t length, void *context);
 
-static int walk(const struct cache_piece *journal, struct cache_disk *disk, piece_visitor *visit,
+static int walk(const struct cache_piece *journal, struct backend_file *disk, piece_visitor *visit,
                 void *context)
 {
     uint64_t end = cache_piece_get(&journal->status->extent);
@@ -188,8 +188,8 @@ static int walk(const struct cache_piece *journal, struct cache_disk *disk, piec
     return error;
 }
 
-static int examine_piece(struct cache_disk *disk, int64_t offset, const char *data, int64_t length,
-                         void *context)
+static int examine_piece(struct backend_file *disk, int64_t offset, const char *data,
+                         int64_t length, void *context)
 {
     struct cache_evidence *evidence = context;
     if (evidence->landed)
@@ -202,30 +202,30 @@ static int examine_piece(struct cache_disk *disk, int64_t offset, const char *da
 
 int cache_journal_examine(const struct cache_piece *journal, struct cache_evidence *evidence)
 {
-    struct cache_disk *disk = NULL;
+    struct backend_file *disk = NULL;
     *evidence = (struct cache_evidence){0};
-    int error = cache_disk_open(journal->plan->name, CACHE_DISK_READ, 0, &disk);
+    int error = backend_open(journal->plan->name, BACKEND_READ, 0, &disk);
     if (!error)
         error = walk(journal, disk, examine_piece, evidence);
-    cache_disk_close(disk);
-    return cache_disk_check(error, "read", journal->plan->name);
+    backend_close(disk);
+    return backend_check(error, "read", journal->plan->name);
 }
 
-static int replay_piece(struct cache_disk *disk, int64_t offset, const char *data, int64_t length,
+static int replay_piece(struct backend_file *disk, int64_t offset, const char *data, int64_t length,
                         void *unused)
 {
     (void)unused;
-    return cache_disk_write(disk, data, length, offset);
+    return backend_write(disk, data, length, offset);
 }
 
 int cache_journal_replay(const struct cache_piece *journal)
 {
-    struct cache_disk *disk = NULL;
-    int error = cache_disk_open(journal->plan->name, CACHE_DISK_WRITE, 0, &disk);
+    struct backend_file *disk = NULL;
+    int error = backend_open(journal->plan->name, BACKEND_WRITE, 0, &disk);
     if (!error)
         error = walk(journal, disk, replay_piece, NULL);
     if (!error)
-        error = cache_disk_flush(disk);
-    cache_disk_close(disk);
-    return cache_disk_check(error, "write", journal->plan->name);
+        error = backend_flush(disk);
+    backend_close(disk);
+    return backend_check(error, "write", journal->plan->name);
 }

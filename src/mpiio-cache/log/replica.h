@@ -4,10 +4,10 @@
  * A writer goes to the part first, and labels its entry with the part's epoch at that time. So a
  * pass of write-back that began epoch E has made every entry below E needless, whenever it arrives.
  */
-#ifndef CACHE_JOURNAL_H
-#define CACHE_JOURNAL_H
+#ifndef CACHE_LOG_REPLICA_H
+#define CACHE_LOG_REPLICA_H
 
-#include "mpiio-cache/part.h"
+#include "mpiio-cache/shard/shard.h"
 
 /* What pmem_log_size defaults to in a store. */
 static inline int64_t cache_journal_share(const struct store *store)

@@ -1,5 +1,5 @@
 /* A file's errors, size, mode and hints. */
-#include "mpiio-cache/file.h"
+#include "mpiio-cache/mpiio/file.h"
 
 #include "core/error.h"
 #include "core/manager.h"
@@ -39,9 +39,9 @@ int cache_file_confer(MPI_Comm comm, int error, int64_t *values, int count)
         all[1 + i] = values[i];
     int failure;
     if (error) /* requests that are served during the wait may overwrite the message */
-        CORE_KEEPING_MESSAGE(failure = core_greatest(comm, all, 1 + count));
+        CORE_KEEPING_MESSAGE(failure = core_allreduce_max(comm, all, 1 + count));
     else
-        failure = core_greatest(comm, all, 1 + count);
+        failure = core_allreduce_max(comm, all, 1 + count);
     for (int i = 0; i < count; i++)
         values[i] = all[1 + i];
     if (failure || !all[0])

@@ -9,13 +9,13 @@
  * Functions return 0 or an error for cache_file_raise, unless they say otherwise. Those named
  * after an MPI call take its arguments.
  */
-#ifndef CACHE_FILE_H
-#define CACHE_FILE_H
+#ifndef CACHE_MPIIO_FILE_H
+#define CACHE_MPIIO_FILE_H
 
+#include "backend/vfs.h"
 #include "core/error.h"
 #include "core/handles.h"
-#include "mpiio-cache/disk.h"
-#include "mpiio-cache/view.h"
+#include "mpiio-cache/mpiio/view.h"
 
 struct cache_file {
     MPI_File handle;
@@ -35,7 +35,7 @@ struct cache_file {
     int64_t seniority; /* the same on all ranks, so that they close files in one order */
     struct cache_file *next, **link;
     struct core_hints hints;
-    char name[CACHE_DISK_NAME_MAX]; /* as the engine knows it */
+    char name[BACKEND_NAME_MAX]; /* as the engine knows it */
 };
 
 extern struct core_handles cache_files;

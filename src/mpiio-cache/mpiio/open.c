@@ -1,8 +1,8 @@
 /* Opening, closing and deleting files, and closing those that are left open at MPI_Finalize. */
 #include "core/job.h"
 #include "core/mpi_next.h"
-#include "mpiio-cache/file.h"
-#include "mpiio-cache/file_name.h"
+#include "mpiio-cache/mpiio/file.h"
+#include "mpiio-cache/mpiio/prefix.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -34,7 +34,7 @@ static int raise_unopened(int error)
 /* Not collective. */
 static int remove_file(const char *name, bool direct, const struct core_hints *hints)
 {
-    int error = direct ? cache_disk_check(cache_disk_remove(name), "delete", name) : 0;
+    int error = direct ? backend_check(backend_remove(name), "delete", name) : 0;
     return error ? error : cache_forget(name, hints);
 }
 
@@ -107,7 +107,7 @@ static int open_underneath(struct cache_file *file, MPI_Comm comm, const char *n
         file->handle = MPI_FILE_NULL; /* closing one would wait for the ranks that have none */
     bool advised = code && cache_name_kind(name) == CACHE_NAME_FOREIGN;
     if (advised)
-        core_describe("MPI cannot open %s, and %s", name, cache_disk_strerror(-EPROTONOSUPPORT));
+        core_describe("MPI cannot open %s, and %s", name, backend_strerror(-EPROTONOSUPPORT));
     if (code)
         return cache_file_raised(mine == error && !advised ? code : core_error_code(error));
     if (error || !file->stand_in)
@@ -252,7 +252,7 @@ int cache_file_open(MPI_Comm comm, const char *name, int amode, MPI_Info info, M
 
 int cache_file_delete(const char *name, MPI_Info info)
 {
-    char resolved[CACHE_DISK_NAME_MAX];
+    char resolved[BACKEND_NAME_MAX];
     enum cache_name_kind kind = name ? cache_name_kind(name) : CACHE_NAME_FOREIGN;
     if (kind == CACHE_NAME_FOREIGN || !cache_name_resolve(name, resolved))
         return MPI_NEXT(File_delete)(name, info);

@@ -5,8 +5,8 @@
  * is one block goes to it directly; any other is gathered or scattered through a stage.
  */
 #include "core/error.h"
-#include "mpiio-cache/runs.h"
-#include "mpiio-cache/view.h"
+#include "mpiio-cache/format/extent.h"
+#include "mpiio-cache/mpiio/view.h"
 
 #include <stdlib.h>
 #include <string.h>

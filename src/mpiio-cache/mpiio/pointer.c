@@ -1,6 +1,6 @@
 /* A file's view, and its individual and shared pointers. */
 #include "core/mpi_next.h"
-#include "mpiio-cache/file.h"
+#include "mpiio-cache/mpiio/file.h"
 
 #include <string.h>
 

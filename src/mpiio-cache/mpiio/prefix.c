@@ -1,4 +1,4 @@
-#include "mpiio-cache/file_name.h"
+#include "mpiio-cache/mpiio/prefix.h"
 
 #include "core/error.h"
 
@@ -23,36 +23,35 @@ static bool is_literal(const char *name)
     return name[strcspn(name, ":/")] == ':' && access(name, F_OK) == 0;
 }
 
-bool cache_name_resolve(const char *name, char resolved[CACHE_DISK_NAME_MAX])
+bool cache_name_resolve(const char *name, char resolved[BACKEND_NAME_MAX])
 {
-    return snprintf(resolved, CACHE_DISK_NAME_MAX, "%s%s", is_literal(name) ? "./" : "", name) <
-           CACHE_DISK_NAME_MAX;
+    return snprintf(resolved, BACKEND_NAME_MAX, "%s%s", is_literal(name) ? "./" : "", name) <
+           BACKEND_NAME_MAX;
 }
 
 bool cache_name_is_file(const char *resolved)
 {
-    struct cache_disk_stat status;
-    return cache_disk_stat(resolved, &status) == 0 && S_ISREG(status.mode);
+    struct backend_stat status;
+    return backend_stat(resolved, &status) == 0 && S_ISREG(status.mode);
 }
 
 enum cache_name_kind cache_name_kind(const char *name)
 {
-    struct cache_disk_stat status;
+    struct backend_stat status;
     if (!starts_with(name, "pvfs2:"))
         return CACHE_NAME_POSIX;
-    return cache_disk_stat(name, &status) == -EPROTONOSUPPORT ? CACHE_NAME_FOREIGN
-                                                              : CACHE_NAME_DIRECT;
+    return backend_stat(name, &status) == -EPROTONOSUPPORT ? CACHE_NAME_FOREIGN : CACHE_NAME_DIRECT;
 }
 
 int cache_name_create(const char *name, int amode)
 {
     if (amode & MPI_MODE_RDONLY && amode & (MPI_MODE_CREATE | MPI_MODE_EXCL))
         return core_fail(MPI_ERR_AMODE, "a read-only open cannot create a file");
-    int flags = (amode & MPI_MODE_RDONLY ? CACHE_DISK_READ : CACHE_DISK_WRITE) |
-                (amode & MPI_MODE_CREATE ? CACHE_DISK_CREATE : 0) |
-                (amode & MPI_MODE_EXCL ? CACHE_DISK_EXCLUSIVE : 0);
-    struct cache_disk *disk = NULL;
-    int result = cache_disk_open(name, flags, 0666, &disk);
-    cache_disk_close(disk);
-    return cache_disk_check(result, "open", name);
+    int flags = (amode & MPI_MODE_RDONLY ? BACKEND_READ : BACKEND_WRITE) |
+                (amode & MPI_MODE_CREATE ? BACKEND_CREATE : 0) |
+                (amode & MPI_MODE_EXCL ? BACKEND_EXCLUSIVE : 0);
+    struct backend_file *disk = NULL;
+    int result = backend_open(name, flags, 0666, &disk);
+    backend_close(disk);
+    return backend_check(result, "open", name);
 }

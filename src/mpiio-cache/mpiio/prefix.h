@@ -4,13 +4,13 @@
  * MPIs disagree about "lustre:data": it is "data" to one that has that driver, and a file with a
  * colon in its name to one that has not. The cache follows the MPI, by looking at what exists.
  */
-#ifndef CACHE_FILE_NAME_H
-#define CACHE_FILE_NAME_H
+#ifndef CACHE_MPIIO_PREFIX_H
+#define CACHE_MPIIO_PREFIX_H
 
-#include "mpiio-cache/disk.h"
+#include "backend/vfs.h"
 
 /* The disk layer's name for the file, as far as can be told now. False if it is too long. */
-bool cache_name_resolve(const char *name, char resolved[CACHE_DISK_NAME_MAX]);
+bool cache_name_resolve(const char *name, char resolved[BACKEND_NAME_MAX]);
 
 /* Whether a resolved name is that of a regular file which the disk layer can reach. */
 bool cache_name_is_file(const char *resolved);

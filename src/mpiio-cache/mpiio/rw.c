@@ -6,7 +6,7 @@
  */
 #include "core/manager.h"
 #include "core/mpi_next.h"
-#include "mpiio-cache/file.h"
+#include "mpiio-cache/mpiio/file.h"
 
 struct access {
     unsigned how;

@@ -1,5 +1,5 @@
 /* Checking and making file views. */
-#include "mpiio-cache/view.h"
+#include "mpiio-cache/mpiio/view.h"
 
 #include "core/error.h"
 

@@ -4,11 +4,11 @@
  * A position in a view counts the view's data bytes as the file represents them. Functions return
  * 0 or an MPI error class.
  */
-#ifndef CACHE_VIEW_H
-#define CACHE_VIEW_H
+#ifndef CACHE_MPIIO_VIEW_H
+#define CACHE_MPIIO_VIEW_H
 
 #include "mpiio-cache/cache.h"
-#include "mpiio-cache/layout.h"
+#include "mpiio-cache/datatype/flat.h"
 
 /* No view reaches beyond this offset, so that sums of offsets cannot overflow. */
 #define CACHE_OFFSET_MAX ((int64_t)1 << 61)

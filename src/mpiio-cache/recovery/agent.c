@@ -1,9 +1,9 @@
-#include "mpiio-cache/visit.h"
+#include "mpiio-cache/recovery/agent.h"
 
 #include "core/error.h"
-#include "mpiio-cache/buffer.h"
-#include "mpiio-cache/journal.h"
-#include "mpiio-cache/usage.h"
+#include "mpiio-cache/log/redo.h"
+#include "mpiio-cache/log/replica.h"
+#include "mpiio-cache/shard/quota.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -146,8 +146,8 @@ static int work_on_part(const struct work *work, struct cache_part *part)
     struct core_request *request = work->request;
     int verb = work->order->verb;
     int error = cache_part_revive(part);
-    if (error || (error = cache_part_reach(part, verb == CACHE_EXAMINE ? CACHE_DISK_READ
-                                                                       : CACHE_DISK_WRITE)))
+    if (error ||
+        (error = cache_part_reach(part, verb == CACHE_EXAMINE ? BACKEND_READ : BACKEND_WRITE)))
         return error;
     if (verb == CACHE_EXAMINE)
         return cache_part_examine(part, request->in);

@@ -3,11 +3,11 @@
  * A visit holds the gate of the file's folder in one store. The cache_order's `value` names the
  * recovery, its `number` the visit within that, and its label the piece.
  */
-#ifndef CACHE_VISIT_H
-#define CACHE_VISIT_H
+#ifndef CACHE_RECOVERY_AGENT_H
+#define CACHE_RECOVERY_AGENT_H
 
-#include "mpiio-cache/service.h"
-#include "mpiio-cache/survey.h"
+#include "mpiio-cache/recovery/scan.h"
+#include "mpiio-cache/rpc/protocol.h"
 
 enum cache_visit_verb {
     /* `out` is a cache_errand. */
@@ -28,7 +28,7 @@ enum cache_visit_verb {
 struct cache_errand {
     enum core_flush flush;
     bool unless_same; /* CACHE_FIND: use the rank's own pmem_path, if that is another */
-    char file[CACHE_DISK_NAME_MAX];
+    char file[BACKEND_NAME_MAX];
     char path[PATH_MAX]; /* a pattern to find by, or the store to enter */
 };
 

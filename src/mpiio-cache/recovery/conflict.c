@@ -1,5 +1,5 @@
 /* Judging whether a file is still the one that a dead cache's data belongs in. */
-#include "mpiio-cache/scene.h"
+#include "mpiio-cache/recovery/inventory.h"
 
 /* For how long after an intent a change to the file may be that write, with skewed clocks. */
 #define INTENT_LASTS (60 * CORE_SECOND)
@@ -76,16 +76,16 @@ static int examine(const struct cache_scene *scene, const struct cache_wreck *wr
 /* Whether the file has the first bytes of some write-back that never ended. */
 static bool any_probe_is_in_file(const struct cache_scene *scene)
 {
-    struct cache_disk *file;
+    struct backend_file *file;
     bool found = false;
-    if (cache_disk_open(scene->recovery->file, CACHE_DISK_READ, 0, &file))
+    if (backend_open(scene->recovery->file, BACKEND_READ, 0, &file))
         return false;
     for (size_t k = 0; k < scene->markers.count; k++) {
         const struct cache_marker *marker = &scene->markers.list[k];
         for (uint32_t i = 0; i < marker->parts && !found; i++)
             found = cache_probe_is_in(file, &marker->entries[i].probe);
     }
-    cache_disk_close(file);
+    backend_close(file);
     return found;
 }
 
@@ -132,11 +132,11 @@ static int weigh(struct cache_scene *scene, struct cache_wreck *wreck, const str
 
 int cache_wreck_judge(struct cache_scene *scene, struct cache_wreck *wreck)
 {
-    static const struct cache_disk_id unknown;
-    const struct cache_disk_id *id = wreck->marker ? &wreck->marker->file : &unknown;
+    static const struct backend_id unknown;
+    const struct backend_id *id = wreck->marker ? &wreck->marker->file : &unknown;
     wreck->verdict = CACHE_REPLACED;
     if (!scene->exists ||
-        cache_disk_id_differs(wreck->sample ? &wreck->sample->file : id, &scene->file.id))
+        backend_id_differs(wreck->sample ? &wreck->sample->file : id, &scene->file.id))
         return 0;
 
     /* A clock that counts whole seconds cannot show that nothing has happened. */

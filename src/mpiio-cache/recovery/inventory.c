@@ -1,4 +1,4 @@
-#include "mpiio-cache/scene.h"
+#include "mpiio-cache/recovery/inventory.h"
 
 #include "core/error.h"
 #include "core/stores.h"
@@ -202,10 +202,10 @@ int cache_scene_enter(struct cache_scene *scene, struct cache_recovery *recovery
         error = cache_markers_read(recovery->file, &scene->markers);
     if (error)
         return error;
-    int failed = cache_disk_stat(recovery->file, &scene->file);
+    int failed = backend_stat(recovery->file, &scene->file);
     scene->exists = !failed;
     return failed && failed != -ENOENT && failed != -ENOTDIR
-               ? cache_disk_check(failed, "examine", recovery->file)
+               ? backend_check(failed, "examine", recovery->file)
                : 0;
 }
 

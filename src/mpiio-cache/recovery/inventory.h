@@ -1,10 +1,10 @@
 /* What a recovery finds, and its means of acting on it. */
-#ifndef CACHE_SCENE_H
-#define CACHE_SCENE_H
+#ifndef CACHE_RECOVERY_INVENTORY_H
+#define CACHE_RECOVERY_INVENTORY_H
 
-#include "mpiio-cache/marker.h"
-#include "mpiio-cache/recover.h"
-#include "mpiio-cache/visit.h"
+#include "mpiio-cache/format/marker.h"
+#include "mpiio-cache/recovery/agent.h"
+#include "mpiio-cache/recovery/recover.h"
 
 /* A store that has the file's folder, and the rank that visits it. */
 struct cache_place {
@@ -59,7 +59,7 @@ struct cache_scene {
     struct cache_wreck *wrecks;
     size_t wreck_count;
     bool exists;
-    struct cache_disk_stat file;
+    struct backend_stat file;
     size_t searched; /* wrecks, for a write-back that has... */
     bool landed;     /* ...reached the file */
 };

@@ -1,8 +1,8 @@
 /* Acting on wrecks. A kill at any point leaves what the next recovery needs to do it again. */
-#include "mpiio-cache/recover.h"
+#include "mpiio-cache/recovery/recover.h"
 
 #include "core/error.h"
-#include "mpiio-cache/scene.h"
+#include "mpiio-cache/recovery/inventory.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -33,15 +33,15 @@ static int remove_marker(const struct cache_scene *scene, const struct cache_wre
 struct application {
     const struct cache_scene *scene;
     const struct cache_wreck *wreck;
-    struct cache_disk *file;
+    struct backend_file *file;
 };
 
 static int take_stamp(const struct application *application, struct cache_stamp *stamp)
 {
-    struct cache_disk_stat status = {0};
-    int error = cache_disk_fstat(application->file, &status);
+    struct backend_stat status = {0};
+    int error = backend_fstat(application->file, &status);
     *stamp = (struct cache_stamp){status.ctime_ns, status.size, 0};
-    return cache_disk_check(error, "examine", application->scene->recovery->file);
+    return backend_check(error, "examine", application->scene->recovery->file);
 }
 
 /* Parts record their own writes to the file. Those of journals and lanes go in the marker. */
@@ -51,14 +51,14 @@ static int record(const struct application *application, int64_t intent)
     if (!marker || !marker->parts)
         return 0;
     struct cache_plan plan;
-    struct cache_disk *disk = NULL;
+    struct backend_file *disk = NULL;
     struct cache_marker_entry entry = {0};
     name_marker(application->scene, marker, &plan);
     int error = take_stamp(application, &entry.stamp);
     entry.stamp.intent = intent;
     if (!error && !(error = cache_marker_open(&plan, &disk)))
         error = cache_marker_write(disk, plan.name, marker->parts, &entry, true);
-    cache_disk_close(disk);
+    backend_close(disk);
     return error;
 }
 
@@ -73,8 +73,8 @@ static int put(const struct application *application, struct cache_task *task, s
                                    &(struct core_request){0});
     }
     store_persist_point();
-    int error = cache_disk_write(application->file, task + 1, bytes, task->offset);
-    return cache_disk_check(error, "write", application->scene->recovery->file);
+    int error = backend_write(application->file, task + 1, bytes, task->offset);
+    return backend_check(error, "write", application->scene->recovery->file);
 }
 
 static int apply_lane(const struct application *application, const struct cache_item *item,
@@ -132,9 +132,9 @@ static int apply_in_order(const struct application *application)
         error = cache_scene_tell(
             scene, wreck,
             &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = cache_item_is_chosen_part});
-    int failed = error ? 0 : cache_disk_flush(application->file);
+    int failed = error ? 0 : backend_flush(application->file);
     if (failed)
-        error = cache_disk_check(failed, "flush", scene->recovery->file);
+        error = backend_check(failed, "flush", scene->recovery->file);
     /* An intent that outlived a failure would vouch for the next stranger's writes. */
     if (error)
         CORE_KEEPING_MESSAGE(record(application, 0));
@@ -146,16 +146,16 @@ static int apply(const struct cache_scene *scene, const struct cache_wreck *wrec
 {
     struct cache_recovery *recovery = scene->recovery;
     struct application application = {scene, wreck, NULL};
-    int flags = CACHE_DISK_WRITE | (recovery->aim == CACHE_FORCE ? CACHE_DISK_CREATE : 0);
+    int flags = BACKEND_WRITE | (recovery->aim == CACHE_FORCE ? BACKEND_CREATE : 0);
     /* The deleted file's permissions are not known, so a new one is the user's alone. */
-    int failed = cache_disk_open(recovery->file, flags, 0600, &application.file);
+    int failed = backend_open(recovery->file, flags, 0600, &application.file);
     if (!failed && !scene->exists)
-        failed = cache_disk_flush_parent(recovery->file);
+        failed = backend_flush_parent(recovery->file);
     int error =
-        failed ? cache_disk_check(failed, "write", recovery->file) : apply_in_order(&application);
+        failed ? backend_check(failed, "write", recovery->file) : apply_in_order(&application);
     if (!error)
         error = take_stamp(&application, stamp);
-    cache_disk_close(application.file);
+    backend_close(application.file);
     if (error)
         return core_fail(error, "%s; its unsynced data stays in the cache", core_message());
     recovery->applied += wreck->bytes;
@@ -195,7 +195,7 @@ static bool is_read(const struct cache_scene *scene, const struct cache_item *it
 static int clear_marker(const struct cache_scene *scene, const struct cache_marker *marker)
 {
     struct cache_plan plan;
-    struct cache_disk *disk = NULL;
+    struct backend_file *disk = NULL;
     name_marker(scene, marker, &plan);
     int error = cache_marker_open(&plan, &disk);
     for (uint32_t i = 0; i < marker->parts && !error; i++) {
@@ -203,7 +203,7 @@ static int clear_marker(const struct cache_scene *scene, const struct cache_mark
         entry.unsynced = false;
         error = cache_marker_write(disk, plan.name, i, &entry, i + 1 == marker->parts);
     }
-    cache_disk_close(disk);
+    backend_close(disk);
     return error;
 }
 
@@ -241,12 +241,12 @@ static int set_aside(const struct cache_scene *scene, const struct cache_wreck *
 /* Moves the file's ctime on, so that a store that comes back finds that its data is not wanted. */
 static void disown(const struct cache_scene *scene)
 {
-    struct cache_disk *file;
-    struct cache_disk_stat status;
-    if (!cache_disk_open(scene->recovery->file, CACHE_DISK_WRITE, 0, &file)) {
-        if (!cache_disk_fstat(file, &status))
-            cache_disk_truncate(file, status.size);
-        cache_disk_close(file);
+    struct backend_file *file;
+    struct backend_stat status;
+    if (!backend_open(scene->recovery->file, BACKEND_WRITE, 0, &file)) {
+        if (!backend_fstat(file, &status))
+            backend_truncate(file, status.size);
+        backend_close(file);
     }
 }
 
@@ -274,7 +274,7 @@ static int check(const struct cache_scene *scene, const struct cache_wreck *wrec
     }
     const struct cache_marker *marker = wreck->marker;
     if (marker && *marker->old_name && wreck->missing &&
-        !cache_disk_id_differs(&marker->file, &scene->file.id))
+        !backend_id_differs(&marker->file, &scene->file.id))
         return core_fail(
             MPI_ERR_IO, "%s has unsynced data under its former name %s: move it back to recover it",
             recovery->file, marker->old_name);

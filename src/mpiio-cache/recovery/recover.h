@@ -1,6 +1,6 @@
 /* Bringing a file up to every write that dead jobs made to it. One rank leads, over all hosts. */
-#ifndef CACHE_RECOVER_H
-#define CACHE_RECOVER_H
+#ifndef CACHE_RECOVERY_RECOVER_H
+#define CACHE_RECOVERY_RECOVER_H
 
 #include "core/hints.h"
 

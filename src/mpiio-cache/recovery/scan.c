@@ -1,9 +1,9 @@
-#include "mpiio-cache/survey.h"
+#include "mpiio-cache/recovery/scan.h"
 
 #include "core/error.h"
 #include "core/stores.h"
-#include "mpiio-cache/buffer.h"
-#include "mpiio-cache/journal.h"
+#include "mpiio-cache/log/redo.h"
+#include "mpiio-cache/log/replica.h"
 
 static void describe(const struct cache_part *part, struct cache_finding *finding)
 {

@@ -1,8 +1,8 @@
 /* Looking at the pieces in a store without disturbing them. */
-#ifndef CACHE_SURVEY_H
-#define CACHE_SURVEY_H
+#ifndef CACHE_RECOVERY_SCAN_H
+#define CACHE_RECOVERY_SCAN_H
 
-#include "mpiio-cache/part.h"
+#include "mpiio-cache/shard/shard.h"
 
 enum cache_condition {
     CACHE_LIVE,
@@ -23,7 +23,7 @@ struct cache_finding {
     bool rebooted;
     uint64_t job;
     int64_t created;
-    struct cache_disk_id file;
+    struct backend_id file;
     uint32_t parts, copies, levels, flags;
     enum cache_phase phase;
     struct cache_stamp stamp;

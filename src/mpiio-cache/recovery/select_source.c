@@ -1,7 +1,7 @@
 /* Assessing what dead caches left: where the data of each part is. */
 #include "core/error.h"
 #include "core/job.h"
-#include "mpiio-cache/scene.h"
+#include "mpiio-cache/recovery/inventory.h"
 
 #include <stdlib.h>
 #include <string.h>

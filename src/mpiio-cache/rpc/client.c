@@ -1,5 +1,5 @@
 /* Giving orders about pieces (service.h). */
-#include "mpiio-cache/service.h"
+#include "mpiio-cache/rpc/protocol.h"
 
 #include "core/error.h"
 #include "core/job.h"

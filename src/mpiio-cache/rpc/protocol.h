@@ -1,9 +1,9 @@
 /* The orders that ranks give one another about pieces, and the means to give one to many. */
-#ifndef CACHE_SERVICE_H
-#define CACHE_SERVICE_H
+#ifndef CACHE_RPC_PROTOCOL_H
+#define CACHE_RPC_PROTOCOL_H
 
 #include "core/manager.h"
-#include "mpiio-cache/held.h"
+#include "mpiio-cache/rpc/shard_table.h"
 
 enum cache_verb {
     /* To a live part. r0, r1 are the request's results. */

@@ -1,11 +1,11 @@
 /* Carrying out orders about live pieces. */
-#include "mpiio-cache/service.h"
+#include "mpiio-cache/rpc/protocol.h"
 
 #include "core/error.h"
 #include "core/stores.h"
-#include "mpiio-cache/journal.h"
-#include "mpiio-cache/ledger.h"
-#include "mpiio-cache/visit.h"
+#include "mpiio-cache/log/replica.h"
+#include "mpiio-cache/recovery/agent.h"
+#include "mpiio-cache/shard/intent.h"
 
 #include <string.h>
 

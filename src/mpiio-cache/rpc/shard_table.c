@@ -1,9 +1,9 @@
-#include "mpiio-cache/held.h"
+#include "mpiio-cache/rpc/shard_table.h"
 
 #include "core/error.h"
 #include "core/handles.h"
 #include "core/manager.h"
-#include "mpiio-cache/journal.h"
+#include "mpiio-cache/log/replica.h"
 
 #include <stdlib.h>
 #include <string.h>

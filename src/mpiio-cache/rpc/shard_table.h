@@ -2,10 +2,10 @@
  * The live pieces that this process holds: for its handles, or as their *host*, which answers for
  * a piece to other stores until the cache's last handle is closed, wherever that is.
  */
-#ifndef CACHE_HELD_H
-#define CACHE_HELD_H
+#ifndef CACHE_RPC_SHARD_TABLE_H
+#define CACHE_RPC_SHARD_TABLE_H
 
-#include "mpiio-cache/part.h"
+#include "mpiio-cache/shard/shard.h"
 
 #include <sys/queue.h>
 

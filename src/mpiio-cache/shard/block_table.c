@@ -1,7 +1,7 @@
-#include "mpiio-cache/slots.h"
+#include "mpiio-cache/shard/block_table.h"
 
 #include "core/error.h"
-#include "mpiio-cache/usage.h"
+#include "mpiio-cache/shard/quota.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* A part's slots: finding the one that holds a block, and which of its bytes are dirty. */
-#ifndef CACHE_SLOTS_H
-#define CACHE_SLOTS_H
+#ifndef CACHE_SHARD_BLOCK_TABLE_H
+#define CACHE_SHARD_BLOCK_TABLE_H
 
-#include "mpiio-cache/part.h"
+#include "mpiio-cache/shard/shard.h"
 
 /* A slot's state, unpacked. */
 struct cache_state {

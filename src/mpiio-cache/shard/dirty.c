@@ -1,6 +1,6 @@
-#include "mpiio-cache/dirty.h"
+#include "mpiio-cache/shard/dirty.h"
 
-#include "mpiio-cache/runs.h"
+#include "mpiio-cache/format/extent.h"
 
 void cache_dirty_add(struct cache_state *state, const struct cache_run *run)
 {

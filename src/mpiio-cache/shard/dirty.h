@@ -1,8 +1,8 @@
 /* Exactly which bytes of a block were written: an interval, and a bitmap once that won't do. */
-#ifndef CACHE_DIRTY_H
-#define CACHE_DIRTY_H
+#ifndef CACHE_SHARD_DIRTY_H
+#define CACHE_SHARD_DIRTY_H
 
-#include "mpiio-cache/slots.h"
+#include "mpiio-cache/shard/block_table.h"
 
 /* Adds a run within the block to `state`, which becomes CACHE_SCATTERED if it must. */
 void cache_dirty_add(struct cache_state *state, const struct cache_run *run);

@@ -1,8 +1,8 @@
-#include "mpiio-cache/fetch.h"
+#include "mpiio-cache/shard/fill.h"
 
 #include "core/error.h"
-#include "mpiio-cache/dirty.h"
-#include "mpiio-cache/runs.h"
+#include "mpiio-cache/format/extent.h"
+#include "mpiio-cache/shard/dirty.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,9 +15,9 @@ int cache_fetch_bytes(struct cache_part *part, void *data, size_t bytes, int64_t
     if (offset < part->control->disk_size || part->control->bypassed) {
         /* The kernel refuses a read that would end beyond the greatest offset. */
         size_t asked = CORE_MIN(bytes, (size_t)(INT64_MAX - offset));
-        int error = cache_disk_read(part->disk, data, asked, offset, &got);
+        int error = backend_read(part->disk, data, asked, offset, &got);
         if (error)
-            return cache_disk_check(error, "read", part->piece.plan->name);
+            return backend_check(error, "read", part->piece.plan->name);
         part->control->fetched += (int64_t)got;
     }
     memset((char *)data + got, 0, bytes - got);
@@ -105,7 +105,7 @@ int cache_part_prefetch(struct cache_part *part)
     uint64_t size = part->control->disk_size, start, end = 0;
     bool full = false;
     int error = 0;
-    while (!error && !full && end < size && !cache_disk_next_data(part->disk, end, &start, &end)) {
+    while (!error && !full && end < size && !backend_next_data(part->disk, end, &start, &end)) {
         uint64_t chunk = start / CACHE_CHUNK;
         chunk += (plan->index + plan->parts - chunk % plan->parts) % plan->parts;
         for (; !error && !full && start < size && chunk * CACHE_CHUNK < CORE_MIN(end, size);

@@ -1,8 +1,8 @@
 /* Bringing blocks in from the real file. */
-#ifndef CACHE_FETCH_H
-#define CACHE_FETCH_H
+#ifndef CACHE_SHARD_FILL_H
+#define CACHE_SHARD_FILL_H
 
-#include "mpiio-cache/slots.h"
+#include "mpiio-cache/shard/block_table.h"
 
 /* Reads the real file, with zeros beyond its end. */
 int cache_fetch_bytes(struct cache_part *part, void *data, size_t bytes, int64_t offset);

@@ -1,8 +1,8 @@
 /* Telling by its contents whether the real file is still the one that a dead part was changing. */
 #include "core/error.h"
-#include "mpiio-cache/buffer.h"
-#include "mpiio-cache/dirty.h"
-#include "mpiio-cache/fetch.h"
+#include "mpiio-cache/log/redo.h"
+#include "mpiio-cache/shard/dirty.h"
+#include "mpiio-cache/shard/fill.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,15 +28,15 @@ uint64_t cache_witness(const void *block)
     return of_zeros;
 }
 
-bool cache_witness_finds(struct cache_disk *file, int64_t offset, const char *data, int64_t length,
-                         bool zeros, bool *exists)
+bool cache_witness_finds(struct backend_file *file, int64_t offset, const char *data,
+                         int64_t length, bool zeros, bool *exists)
 {
     char page[STORE_PAGE];
     *exists = false;
     for (int64_t at = 0, bytes; at < length; at += bytes) {
         size_t got = 0;
         bytes = CORE_MIN(length - at, STORE_PAGE - (offset + at) % STORE_PAGE);
-        *exists |= cache_disk_read(file, page, bytes, offset + at, &got) || got;
+        *exists |= backend_read(file, page, bytes, offset + at, &got) || got;
         if (got < (size_t)bytes)
             break;
         if (memcmp(page, data + at, bytes) == 0 && (zeros || memcmp(page, blank, bytes) != 0))
@@ -45,7 +45,7 @@ bool cache_witness_finds(struct cache_disk *file, int64_t offset, const char *da
     return false;
 }
 
-struct cache_probe cache_probe_of(const struct cache_disk_piece *write)
+struct cache_probe cache_probe_of(const struct backend_iovec *write)
 {
     size_t length = CORE_MIN(write->length, STORE_PAGE - write->offset % STORE_PAGE);
     if (memcmp(write->data, blank, length) == 0)
@@ -53,13 +53,13 @@ struct cache_probe cache_probe_of(const struct cache_disk_piece *write)
     return (struct cache_probe){write->offset, length, core_hash(write->data, length, 0)};
 }
 
-bool cache_probe_is_in(struct cache_disk *file, const struct cache_probe *probe)
+bool cache_probe_is_in(struct backend_file *file, const struct cache_probe *probe)
 {
     char page[STORE_PAGE];
     size_t got = 0;
     return probe->length && probe->length <= sizeof page &&
-           !cache_disk_read(file, page, probe->length, probe->offset, &got) &&
-           got == probe->length && core_hash(page, got, 0) == probe->checksum;
+           !backend_read(file, page, probe->length, probe->offset, &got) && got == probe->length &&
+           core_hash(page, got, 0) == probe->checksum;
 }
 
 /* Whether a write-back of the slot has reached the file. A kill cuts one only between pages. */

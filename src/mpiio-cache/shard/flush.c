@@ -1,8 +1,8 @@
 /* Writing a part's dirty bytes to the real file, and forgetting what may be stale. */
 #include "core/error.h"
-#include "mpiio-cache/buffer.h"
-#include "mpiio-cache/dirty.h"
-#include "mpiio-cache/ledger.h"
+#include "mpiio-cache/log/redo.h"
+#include "mpiio-cache/shard/dirty.h"
+#include "mpiio-cache/shard/intent.h"
 
 #include <stdlib.h>
 
@@ -96,7 +96,7 @@ static int write_chunk(struct cache_part *part, uint64_t chunk, bool will_flush)
     }
     cache_stripe_unlock(stripe);
     if (!error && will_flush)
-        cache_disk_start_flush(part->disk, chunk * CACHE_CHUNK, CACHE_CHUNK);
+        backend_start_flush(part->disk, chunk * CACHE_CHUNK, CACHE_CHUNK);
     return error;
 }
 
@@ -176,8 +176,8 @@ static int write_chunks(struct cache_part *part, const struct chunks *chunks, bo
     if (!chunks->count) {
         /* An earlier pass, or a write that found no slot, may have left data unflushed. */
         bool writable = part->piece.plan->flags & CACHE_WRITABLE;
-        int error = flush && writable ? cache_disk_flush(part->disk) : 0;
-        return cache_disk_check(error, "flush", part->piece.plan->name);
+        int error = flush && writable ? backend_flush(part->disk) : 0;
+        return backend_check(error, "flush", part->piece.plan->name);
     }
     int error = cache_ledger_begin(part, false);
     if (error)

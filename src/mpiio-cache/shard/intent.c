@@ -1,9 +1,9 @@
-#include "mpiio-cache/ledger.h"
+#include "mpiio-cache/shard/intent.h"
 
 #include "core/error.h"
 #include "core/job.h"
-#include "mpiio-cache/history.h"
-#include "mpiio-cache/marker.h"
+#include "mpiio-cache/format/marker.h"
+#include "snapshot/snapshot.h"
 
 #include <string.h>
 
@@ -12,10 +12,10 @@
 
 int cache_ledger_stamp(struct cache_part *part, struct cache_stamp *stamp)
 {
-    struct cache_disk_stat status = {0};
-    int error = cache_disk_fstat(part->disk, &status);
+    struct backend_stat status = {0};
+    int error = backend_fstat(part->disk, &status);
     *stamp = (struct cache_stamp){status.ctime_ns, status.size, 0};
-    return cache_disk_check(error, "examine", part->piece.plan->name);
+    return backend_check(error, "examine", part->piece.plan->name);
 }
 
 int cache_ledger_restamp(struct cache_part *part, struct cache_stamp stamp)
@@ -56,21 +56,21 @@ bool cache_ledger_is_hole(const struct cache_part *part, uint64_t block)
  * Only the marker's maker keeps it open, and closes it before it goes: NFS and FUSE cannot remove
  * the directory of a file that someone has open.
  */
-static int borrow_marker(const struct cache_part *part, struct cache_disk **marker)
+static int borrow_marker(const struct cache_part *part, struct backend_file **marker)
 {
     return (*marker = part->marker) ? 0 : cache_marker_open(part->piece.plan, marker);
 }
 
-static void return_marker(const struct cache_part *part, struct cache_disk *marker)
+static void return_marker(const struct cache_part *part, struct backend_file *marker)
 {
     if (marker != part->marker)
-        cache_disk_close(marker);
+        backend_close(marker);
 }
 
 void cache_ledger_close_marker(struct cache_part *part)
 {
     pthread_mutex_lock(&part->control->ledger);
-    cache_disk_close(part->marker);
+    backend_close(part->marker);
     part->marker = NULL;
     pthread_mutex_unlock(&part->control->ledger);
 }
@@ -78,7 +78,7 @@ void cache_ledger_close_marker(struct cache_part *part)
 static bool is_explained(const struct cache_part *part, int64_t ctime)
 {
     const struct cache_plan *plan = part->piece.plan;
-    struct cache_disk *marker;
+    struct backend_file *marker;
     if (plan->parts == 1 || !(plan->flags & CACHE_MARKED) || borrow_marker(part, &marker))
         return false;
     bool explained = cache_marker_explains(marker, plan->parts, ctime);
@@ -120,7 +120,7 @@ static int record(struct cache_part *part, struct cache_stamp stamp, bool unsync
     char store[PATH_MAX];
     cache_piece_store_path(piece, store);
     snprintf(entry.where, sizeof entry.where, "%.48s:%.126s", core_host_name(), store);
-    struct cache_disk *marker;
+    struct backend_file *marker;
     /* A marker that the user has deleted, with the directory perhaps, has no reader left. */
     if ((error = borrow_marker(part, &marker)))
         return error == MPI_ERR_NO_SUCH_FILE ? 0 : error;
@@ -172,7 +172,7 @@ int cache_ledger_set_phase(struct cache_part *part, enum cache_phase phase, bool
  * Comes before a change to the real file: a write, or with NULL one of size. With level 2 this node
  * may be lost, and its unflushed writes to the marker with it. The caller holds `ledger`.
  */
-static int intend(struct cache_part *part, const struct cache_disk_piece *write)
+static int intend(struct cache_part *part, const struct backend_iovec *write)
 {
     struct cache_stamp stamp = part->piece.status->stamp;
     int64_t now = core_date();
@@ -195,8 +195,7 @@ int cache_ledger_begin(struct cache_part *part, bool resizing)
     return error;
 }
 
-static int write_pieces(struct cache_part *part, const struct cache_disk_piece *pieces,
-                        size_t count)
+static int write_pieces(struct cache_part *part, const struct backend_iovec *pieces, size_t count)
 {
     struct cache_control *control = part->control;
     if (!count)
@@ -207,7 +206,7 @@ static int write_pieces(struct cache_part *part, const struct cache_disk_piece *
     for (size_t i = 0; i < count; i++) {
         bytes += (int64_t)pieces[i].length;
         if (part->history)
-            cache_history_wrote(part->history, pieces[i].offset, pieces[i].length);
+            snapshot_wrote(part->history, pieces[i].offset, pieces[i].length);
     }
     control->unreported |= !part->history;
     control->changed = true;
@@ -220,9 +219,9 @@ static int write_pieces(struct cache_part *part, const struct cache_disk_piece *
     control->traces[trace / 8] |= 1U << trace % 8;
     cache_raise(&control->disk_size,
                 (int64_t)(pieces[count - 1].offset + pieces[count - 1].length));
-    error = cache_disk_write_list(part->disk, pieces, count);
+    error = backend_write_list(part->disk, pieces, count);
     if (error)
-        return cache_disk_check(error, "write", part->piece.plan->name);
+        return backend_check(error, "write", part->piece.plan->name);
     control->written_back += bytes;
     return 0;
 }
@@ -230,13 +229,13 @@ static int write_pieces(struct cache_part *part, const struct cache_disk_piece *
 int cache_ledger_end(struct cache_part *part, bool flush)
 {
     /* The intent lasts until the flush is over, as a power cut may undo any write before it. */
-    int flushed = flush ? cache_disk_flush(part->disk) : 0, error = 0;
+    int flushed = flush ? backend_flush(part->disk) : 0, error = 0;
     struct cache_stamp stamp;
     pthread_mutex_lock(&part->control->ledger);
     if (--part->control->writers == 0 && !(error = cache_ledger_stamp(part, &stamp)))
         error = record(part, stamp, is_unsynced(part), false);
     pthread_mutex_unlock(&part->control->ledger);
-    return flushed ? cache_disk_check(flushed, "flush", part->piece.plan->name) : error;
+    return flushed ? backend_check(flushed, "flush", part->piece.plan->name) : error;
 }
 
 void cache_batch_start(struct cache_batch *batch, struct cache_part *part)
@@ -257,10 +256,10 @@ int cache_batch_finish(struct cache_batch *batch)
 void cache_batch_add(struct cache_batch *batch, int64_t offset, const void *data, size_t length)
 {
     /* A request's pieces ascend. */
-    const struct cache_disk_piece *last = batch->count ? &batch->pieces[batch->count - 1] : NULL;
+    const struct backend_iovec *last = batch->count ? &batch->pieces[batch->count - 1] : NULL;
     if (batch->count == CORE_COUNT(batch->pieces) ||
         (last && (uint64_t)offset < last->offset + last->length))
         cache_batch_finish(batch);
     batch->pieces[batch->count++] =
-        (struct cache_disk_piece){.offset = offset, .data = data, .length = length};
+        (struct backend_iovec){.offset = offset, .data = data, .length = length};
 }

@@ -2,10 +2,10 @@
  * A part's dealings with the real file. It records them, in its status and in the marker, before
  * it has them: recovery must know whether data is missing, and tell our writes from a stranger's.
  */
-#ifndef CACHE_LEDGER_H
-#define CACHE_LEDGER_H
+#ifndef CACHE_SHARD_INTENT_H
+#define CACHE_SHARD_INTENT_H
 
-#include "mpiio-cache/part.h"
+#include "mpiio-cache/shard/shard.h"
 
 /* The real file as it is now, with no intent. */
 int cache_ledger_stamp(struct cache_part *part, struct cache_stamp *stamp);
@@ -40,7 +40,7 @@ struct cache_batch {
     struct cache_part *part;
     int error;
     size_t count;
-    struct cache_disk_piece pieces[512];
+    struct backend_iovec pieces[512];
 };
 void cache_batch_start(struct cache_batch *batch, struct cache_part *part);
 void cache_batch_add(struct cache_batch *batch, int64_t offset, const void *data, size_t length);

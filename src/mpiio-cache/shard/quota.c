@@ -1,7 +1,7 @@
-#include "mpiio-cache/usage.h"
+#include "mpiio-cache/shard/quota.h"
 
 #include "core/error.h"
-#include "mpiio-cache/survey.h"
+#include "mpiio-cache/recovery/scan.h"
 
 #include <stdlib.h>
 #include <sys/queue.h>

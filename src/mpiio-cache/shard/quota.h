@@ -2,10 +2,10 @@
  * How many slots the parts in a store hold together, which pmem_cache_size bounds. The count lies
  * in a scratch file that the store's first user makes and its last removes.
  */
-#ifndef CACHE_USAGE_H
-#define CACHE_USAGE_H
+#ifndef CACHE_SHARD_QUOTA_H
+#define CACHE_SHARD_QUOTA_H
 
-#include "store/store.h"
+#include "store/media/store.h"
 
 struct cache_usage;
 

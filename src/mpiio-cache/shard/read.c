@@ -1,6 +1,6 @@
 /* Reading from a part. */
-#include "mpiio-cache/fetch.h"
-#include "mpiio-cache/runs.h"
+#include "mpiio-cache/format/extent.h"
+#include "mpiio-cache/shard/fill.h"
 
 #include "core/error.h"
 

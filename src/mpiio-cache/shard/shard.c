@@ -1,9 +1,9 @@
 /* A part's life: made, joined, revived after a crash, and removed. */
 #include "core/error.h"
-#include "mpiio-cache/buffer.h"
-#include "mpiio-cache/dirty.h"
-#include "mpiio-cache/ledger.h"
-#include "mpiio-cache/usage.h"
+#include "mpiio-cache/log/redo.h"
+#include "mpiio-cache/shard/dirty.h"
+#include "mpiio-cache/shard/intent.h"
+#include "mpiio-cache/shard/quota.h"
 
 #include <linux/magic.h>
 #include <string.h>
@@ -77,22 +77,22 @@ static int set_up(struct cache_part *part, size_t size)
 }
 
 static int open_disk(struct cache_part *part, const struct cache_plan *plan, int flags,
-                     struct cache_disk_stat *status)
+                     struct backend_stat *status)
 {
-    cache_disk_close(part->disk);
+    backend_close(part->disk);
     part->disk = NULL;
-    int error = cache_disk_open(plan->name, flags, 0666, &part->disk);
+    int error = backend_open(plan->name, flags, 0666, &part->disk);
     if (!error)
-        error = cache_disk_fstat(part->disk, status);
-    return cache_disk_check(error, "open", plan->name);
+        error = backend_fstat(part->disk, status);
+    return backend_check(error, "open", plan->name);
 }
 
 static int open_planned_disk(struct cache_part *part, const struct cache_plan *plan,
-                             struct cache_disk_stat *status)
+                             struct backend_stat *status)
 {
-    int flags = plan->flags & CACHE_WRITABLE ? CACHE_DISK_WRITE : CACHE_DISK_READ;
+    int flags = plan->flags & CACHE_WRITABLE ? BACKEND_WRITE : BACKEND_READ;
     int error = open_disk(part, plan, flags, status);
-    if (!error && cache_disk_id_differs(&status->id, &plan->file))
+    if (!error && backend_id_differs(&status->id, &plan->file))
         error = core_fail(MPI_ERR_BAD_FILE, "%s is not the same file on all ranks", plan->name);
     return error;
 }
@@ -112,7 +112,7 @@ static bool is_on_local_disk(const char *file)
 struct adoption {
     struct cache_part *part;
     struct cache_plan *plan;
-    const struct cache_disk_stat *file;
+    const struct backend_stat *file;
 };
 
 /* Whether a leftover's blocks are the file's as it is now, and fall to the same owner. */
@@ -126,10 +126,9 @@ static bool fits(const struct cache_piece *piece, const struct adoption *adoptio
     return old->parts == plan.parts && old->index == plan.index && scratch_fits(&plan) &&
            cache_piece_get(&piece->status->extent) <= adoption->plan->capacity &&
            old->capacity >= adoption->plan->capacity / 2 &&
-           !cache_disk_id_differs(&old->file, &plan.file) &&
-           stamp.ctime == adoption->file->ctime_ns && stamp.size == adoption->file->size &&
-           !stamp.intent && !cache_piece_get(&piece->status->stranger) &&
-           cache_piece_is_sound(piece);
+           !backend_id_differs(&old->file, &plan.file) && stamp.ctime == adoption->file->ctime_ns &&
+           stamp.size == adoption->file->size && !stamp.intent &&
+           !cache_piece_get(&piece->status->stranger) && cache_piece_is_sound(piece);
 }
 
 /* Takes over the first leftover that fits, and removes the other clean ones. */
@@ -179,7 +178,7 @@ int cache_part_create(const struct cache_gate *gate, const struct cache_plan *wa
 {
     memset(part, 0, sizeof *part);
     struct cache_plan plan = *wanted;
-    struct cache_disk_stat file;
+    struct backend_stat file;
     int error = open_planned_disk(part, &plan, &file);
     if (!error)
         error = cache_usage_open(gate->store, &part->usage);
@@ -215,7 +214,7 @@ int cache_part_attach(const struct store *store, const struct store *folder,
     memset(part, 0, sizeof *part);
     char name[CACHE_PIECE_NAME_MAX];
     cache_piece_name(label, CACHE_IN_USE, name);
-    struct cache_disk_stat file;
+    struct backend_stat file;
     int error = cache_piece_open(folder, name, &part->piece);
     if (!error)
         error = cache_piece_lock(&part->piece);
@@ -300,7 +299,7 @@ int cache_part_revive(struct cache_part *part)
 
 int cache_part_reach(struct cache_part *part, int flags)
 {
-    struct cache_disk_stat file = {0};
+    struct backend_stat file = {0};
     int error = open_disk(part, part->piece.plan, flags, &file);
     if (!error)
         cache_ledger_found_size(part, (int64_t)file.size);
@@ -320,8 +319,8 @@ int cache_part_remove(struct cache_part *part)
 void cache_part_close(struct cache_part *part)
 {
     cache_piece_close(&part->piece);
-    cache_disk_close(part->disk);
-    cache_disk_close(part->marker);
+    backend_close(part->disk);
+    backend_close(part->marker);
     cache_usage_close(part->usage);
     memset(part, 0, sizeof *part);
 }

@@ -4,11 +4,11 @@
  *
  * Locks, in the order of taking: `pass`; stripes, ascending; `space`; `ledger`.
  */
-#ifndef CACHE_PART_H
-#define CACHE_PART_H
+#ifndef CACHE_SHARD_SHARD_H
+#define CACHE_SHARD_SHARD_H
 
 #include "mpiio-cache/cache.h"
-#include "mpiio-cache/piece.h"
+#include "mpiio-cache/format/store_file.h"
 
 enum { CACHE_OPENS_MAX = 256, CACHE_TRACES = 16384 };
 
@@ -82,11 +82,11 @@ struct cache_part {
     uint32_t *buckets;
     char *groups;
     uint32_t levels;
-    struct cache_disk *disk;
-    struct cache_disk *marker;     /* held, by the process that made it */
-    struct cache_usage *usage;     /* NULL in a revived part, which does not grow */
-    int64_t next_attempt;          /* of the background thread, after a failure */
-    struct cache_history *history; /* told of changes, under `ledger`; may be NULL */
+    struct backend_file *disk;
+    struct backend_file *marker;     /* held, by the process that made it */
+    struct cache_usage *usage;       /* NULL in a revived part, which does not grow */
+    int64_t next_attempt;            /* of the background thread, after a failure */
+    struct snapshot_series *history; /* told of changes, under `ledger`; may be NULL */
 };
 
 /* ---- part.c ---- */
@@ -106,7 +106,7 @@ int cache_part_attach(const struct store *store, const struct store *folder,
 /* Makes a dead part, which is open and checked, fit to be written back. It applies its notes. */
 int cache_part_revive(struct cache_part *part);
 
-/* Opens the real file for a revived part, with cache_disk_flags. */
+/* Opens the real file for a revived part, with backend_flags. */
 int cache_part_reach(struct cache_part *part, int flags);
 
 /* Checks every slot of a part that is merely open; gives the number of dirty bytes. */
@@ -199,12 +199,12 @@ uint64_t cache_witness(const void *block);
  * Whether the file has some page's worth of a write, where zeros count only if `zeros`. *exists
  * tells whether the write starts within the file.
  */
-bool cache_witness_finds(struct cache_disk *file, int64_t offset, const char *data, int64_t length,
-                         bool zeros, bool *exists);
+bool cache_witness_finds(struct backend_file *file, int64_t offset, const char *data,
+                         int64_t length, bool zeros, bool *exists);
 
 /* The probe of a write. Zeros give none, as a stranger's hole would pass for them. */
-struct cache_probe cache_probe_of(const struct cache_disk_piece *write);
-bool cache_probe_is_in(struct cache_disk *file, const struct cache_probe *probe);
+struct cache_probe cache_probe_of(const struct backend_iovec *write);
+bool cache_probe_is_in(struct backend_file *file, const struct cache_probe *probe);
 
 /* What the real file's contents say about a dead part's blocks. */
 struct cache_evidence {

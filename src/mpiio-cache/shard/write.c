@@ -6,11 +6,11 @@
  * and any other is changed and then marked.
  */
 #include "core/error.h"
-#include "mpiio-cache/buffer.h"
-#include "mpiio-cache/dirty.h"
-#include "mpiio-cache/fetch.h"
-#include "mpiio-cache/ledger.h"
-#include "mpiio-cache/runs.h"
+#include "mpiio-cache/format/extent.h"
+#include "mpiio-cache/log/redo.h"
+#include "mpiio-cache/shard/dirty.h"
+#include "mpiio-cache/shard/fill.h"
+#include "mpiio-cache/shard/intent.h"
 
 /*
  * A witness costs a read of the block. A program that overwrites a large file block by block pays

@@ -1,6 +1,6 @@
 /* Sets of small numbers, such as pages, as arrays of bits. Ranges are [first, end). */
-#ifndef STORE_BITS_H
-#define STORE_BITS_H
+#ifndef STORE_MEDIA_BITS_H
+#define STORE_MEDIA_BITS_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,4 @@
-#include "store/foreign.h"
+#include "store/media/foreign.h"
 
 #include "core/error.h"
 

@@ -1,6 +1,6 @@
 /* Memory that the program has mapped by itself, outside any store. */
-#ifndef STORE_FOREIGN_H
-#define STORE_FOREIGN_H
+#ifndef STORE_MEDIA_FOREIGN_H
+#define STORE_MEDIA_FOREIGN_H
 
 #include <stdbool.h>
 #include <stddef.h>

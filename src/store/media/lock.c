@@ -1,4 +1,4 @@
-#include "store/lock.h"
+#include "store/media/lock.h"
 
 #include "core/error.h"
 

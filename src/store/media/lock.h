@@ -3,10 +3,10 @@
  * its process ends, and a forked child does not keep it. Two locks exclude each other even within
  * one process.
  */
-#ifndef STORE_LOCK_H
-#define STORE_LOCK_H
+#ifndef STORE_MEDIA_LOCK_H
+#define STORE_MEDIA_LOCK_H
 
-#include "store/store.h"
+#include "store/media/store.h"
 
 struct store_lock;
 

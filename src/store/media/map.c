@@ -1,7 +1,7 @@
-#include "store/map.h"
+#include "store/media/map.h"
 
 #include "core/error.h"
-#include "store/power_loss.h"
+#include "store/media/power_loss.h"
 
 #include <errno.h>
 #include <fcntl.h>

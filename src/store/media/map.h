@@ -4,10 +4,10 @@
  * Bytes are durable once the thread that flushed them has passed a fence. Until then any of their
  * cache lines may or may not have reached the medium. Only an aligned 8-byte store is atomic.
  */
-#ifndef STORE_MAP_H
-#define STORE_MAP_H
+#ifndef STORE_MEDIA_MAP_H
+#define STORE_MEDIA_MAP_H
 
-#include "store/store.h"
+#include "store/media/store.h"
 
 #include <stddef.h>
 

@@ -1,7 +1,7 @@
-#include "store/medium.h"
+#include "store/media/medium.h"
 
 #include "core/util.h"
-#include "store/power_loss.h"
+#include "store/media/power_loss.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>

@@ -1,6 +1,6 @@
 /* What a store's directory lies on, and how much room it has. */
-#ifndef STORE_MEDIUM_H
-#define STORE_MEDIUM_H
+#ifndef STORE_MEDIA_MEDIUM_H
+#define STORE_MEDIA_MEDIUM_H
 
 #include "core/hints.h"
 

@@ -5,11 +5,11 @@
  * A load stalls behind such a store that lies a few lines ahead of it within a page, even if it is
  * another page. So start all of a loop's arrays at the same offset in their pages.
  */
-#ifndef STORE_STREAM_H
-#define STORE_STREAM_H
+#ifndef STORE_MEDIA_NT_STORE_H
+#define STORE_MEDIA_NT_STORE_H
 
 #include "core/hints.h"
-#include "store/power_loss.h"
+#include "store/media/power_loss.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>

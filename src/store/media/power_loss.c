@@ -1,9 +1,9 @@
-#include "store/power_loss.h"
+#include "store/media/power_loss.h"
 
 #include "core/error.h"
 #include "core/hints_table.h"
 #include "core/job.h"
-#include "store/power_loss_cache.h"
+#include "store/media/power_loss_cache.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -11,10 +11,10 @@
  * With MPIPMEM_TEST_CACHE=SIZE, no seed decides: a line that was not flushed survives only if a
  * simulated LRU cache of that size has evicted it. The cache sees the accesses that it is told of.
  */
-#ifndef STORE_POWER_LOSS_H
-#define STORE_POWER_LOSS_H
+#ifndef STORE_MEDIA_POWER_LOSS_H
+#define STORE_MEDIA_POWER_LOSS_H
 
-#include "store/map.h"
+#include "store/media/map.h"
 
 bool store_power_loss_is_on(void);
 

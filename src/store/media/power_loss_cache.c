@@ -1,4 +1,4 @@
-#include "store/power_loss_cache.h"
+#include "store/media/power_loss_cache.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* A fully associative cache with least-recently-used replacement. It tracks lines, not data. */
-#ifndef STORE_POWER_LOSS_CACHE_H
-#define STORE_POWER_LOSS_CACHE_H
+#ifndef STORE_MEDIA_POWER_LOSS_CACHE_H
+#define STORE_MEDIA_POWER_LOSS_CACHE_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "store/record.h"
+#include "store/media/record.h"
 
 #include "core/error.h"
 
@@ -22,8 +22,8 @@ void store_record_seal(struct store_record *record, const char *magic, uint32_t 
     record->checksum = checksum(record);
 }
 
-enum store_verdict store_record_check(const struct store_record *record, const char *magic,
-                                      uint32_t newest, size_t least, size_t available)
+enum store_record_status store_record_check(const struct store_record *record, const char *magic,
+                                            uint32_t newest, size_t least, size_t available)
 {
     static const struct store_record blank;
     if (available < sizeof *record)
@@ -38,7 +38,7 @@ enum store_verdict store_record_check(const struct store_record *record, const c
     return record->bytes < least ? STORE_RECORD_DAMAGED : STORE_RECORD_GOOD;
 }
 
-int store_record_error(enum store_verdict verdict, const char *path)
+int store_record_error(enum store_record_status verdict, const char *path)
 {
     if (verdict == STORE_RECORD_GOOD)
         return 0;

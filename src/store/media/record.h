@@ -2,8 +2,8 @@
  * The head of every persistent record. All formats are little-endian, and have no padding but
  * what they name.
  */
-#ifndef STORE_RECORD_H
-#define STORE_RECORD_H
+#ifndef STORE_MEDIA_RECORD_H
+#define STORE_MEDIA_RECORD_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -19,7 +19,7 @@ struct store_record {
 void store_record_seal(struct store_record *record, const char *magic, uint32_t version,
                        size_t bytes);
 
-enum store_verdict {
+enum store_record_status {
     STORE_RECORD_GOOD,
     STORE_RECORD_BLANK,   /* its head is all zeros: it was never written */
     STORE_RECORD_DAMAGED, /* or torn, or cut short */
@@ -27,10 +27,10 @@ enum store_verdict {
 };
 
 /* Checks a record that needs at least `least` bytes, and reads no more than `available`. */
-enum store_verdict store_record_check(const struct store_record *record, const char *magic,
-                                      uint32_t newest, size_t least, size_t available);
+enum store_record_status store_record_check(const struct store_record *record, const char *magic,
+                                            uint32_t newest, size_t least, size_t available);
 
 /* 0 for a good record; otherwise MPI_ERR_IO, with a message that names `path` and the fault. */
-int store_record_error(enum store_verdict verdict, const char *path);
+int store_record_error(enum store_record_status verdict, const char *path);
 
 #endif

@@ -1,9 +1,9 @@
-#include "store/store.h"
+#include "store/media/store.h"
 
 #include "core/error.h"
 #include "core/hints_table.h"
 #include "core/stores.h"
-#include "store/power_loss.h"
+#include "store/media/power_loss.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -5,11 +5,11 @@
  * the user's own, and from then on reached only by its descriptor; no symbolic link in it is
  * followed. Functions return 0 or an MPI error class (core/error.h), and need no MPI.
  */
-#ifndef STORE_STORE_H
-#define STORE_STORE_H
+#ifndef STORE_MEDIA_STORE_H
+#define STORE_MEDIA_STORE_H
 
 #include "core/hints.h"
-#include "store/medium.h"
+#include "store/media/medium.h"
 
 struct store {
     char *path;

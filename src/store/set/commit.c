@@ -3,7 +3,7 @@
  * A collective commit first publishes the new version beside the old ones, and lets go of those
  * only once every rank has done so.
  */
-#include "store/set_internal.h"
+#include "store/set/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "store/set_home.h"
+#include "store/set/dir.h"
 
 #include "core/error.h"
 

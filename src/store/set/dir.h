@@ -1,11 +1,11 @@
 /* A set's directory in one store: its lock, and what can be done to all the parts in it.
  *
  * Nothing here needs MPI, so the tool uses it too. */
-#ifndef STORE_SET_HOME_H
-#define STORE_SET_HOME_H
+#ifndef STORE_SET_DIR_H
+#define STORE_SET_DIR_H
 
-#include "store/lock.h"
-#include "store/set_part.h"
+#include "store/media/lock.h"
+#include "store/set/shard.h"
 
 struct store_home {
     struct store *sets;

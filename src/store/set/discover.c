@@ -3,7 +3,7 @@
  * the ranks have moved, and on several, some of them damaged or left by earlier runs. All ranks
  * learn of all that the stores hold, and draw the same conclusions.
  */
-#include "store/set_internal.h"
+#include "store/set/internal.h"
 
 #include "core/manager.h"
 
@@ -258,7 +258,7 @@ int store_survey(struct store_set *set, const struct store_set_options *options,
     int error = look(&survey);
     if (!error) {
         set->opened = find_latest(&survey);
-        error = core_greatest(set->site.comm, &set->opened, 1);
+        error = core_allreduce_max(set->site.comm, &set->opened, 1);
     }
     if (!error) {
         /* The agreements that follow come before any rank sends a part. */

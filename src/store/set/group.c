@@ -1,5 +1,5 @@
 /* The stores of a set's communicator, and its lock on each. */
-#include "store/set_internal.h"
+#include "store/set/internal.h"
 
 #include "core/manager.h"
 
@@ -10,7 +10,7 @@ int store_site_least(const struct store_site *site, int64_t *values, int count)
 {
     for (int i = 0; i < count; i++)
         values[i] = ~values[i];
-    int error = core_greatest(site->comm, values, count);
+    int error = core_allreduce_max(site->comm, values, count);
     for (int i = 0; i < count; i++)
         values[i] = ~values[i];
     return error;

@@ -1,4 +1,4 @@
-#include "store/set_index.h"
+#include "store/set/index.h"
 
 #include "core/error.h"
 

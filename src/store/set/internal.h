@@ -4,9 +4,9 @@
 
 #include "core/error.h"
 #include "core/stores.h"
-#include "store/set.h"
-#include "store/set_home.h"
-#include "store/set_pages.h"
+#include "store/set/dir.h"
+#include "store/set/pages.h"
+#include "store/set/set.h"
 
 #include <sys/queue.h>
 

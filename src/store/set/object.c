@@ -1,5 +1,5 @@
 /* A set's objects, and the slots that they own. */
-#include "store/set_internal.h"
+#include "store/set/internal.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

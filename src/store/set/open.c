@@ -1,5 +1,5 @@
 /* Opening a set at a version that all ranks agree on, and closing it. */
-#include "store/set_internal.h"
+#include "store/set/internal.h"
 
 #include "core/manager.h"
 
@@ -248,7 +248,7 @@ int store_set_open(MPI_Comm comm, const struct store_set_options *options, struc
     if (error)
         return store_set_abandon(opened, error);
     if (opened->site.rank == 0)
-        core_hints_note(&opened->site.hints, opened->site.id.name);
+        core_hints_log(&opened->site.hints, opened->site.id.name);
     *set = opened;
     return 0;
 }

@@ -1,4 +1,4 @@
-#include "store/set_pages.h"
+#include "store/set/pages.h"
 
 #include "core/error.h"
 

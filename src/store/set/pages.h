@@ -3,8 +3,8 @@
 #define STORE_SET_PAGES_H
 
 #include "core/util.h"
-#include "store/bits.h"
-#include "store/map.h"
+#include "store/media/bits.h"
+#include "store/media/map.h"
 
 static inline size_t store_page_count(size_t bytes)
 {

@@ -2,7 +2,7 @@
  * Copies of a part on other stores. The sender decides everything; the keeper's manager only
  * writes the slots and publishes the indexes that it is given. The same requests bring a part home.
  */
-#include "store/set_internal.h"
+#include "store/set/internal.h"
 
 #include "core/manager.h"
 

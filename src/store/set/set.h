@@ -7,8 +7,8 @@
  * Functions that can fail return an MPI error class (core/error.h). Collective ones
  * fail on all ranks or on none. On a communicator of one rank nothing talks to another process or
  * needs the manager thread. A set has one caller at a time, on any thread. */
-#ifndef STORE_SET_H
-#define STORE_SET_H
+#ifndef STORE_SET_SET_H
+#define STORE_SET_SET_H
 
 #include <mpi.h>
 #include <stdbool.h>
@@ -16,7 +16,7 @@
 #include <stdint.h>
 
 #include "core/hints.h"
-#include "store/tracker.h"
+#include "store/track/tracker.h"
 
 /* What `mpipmem ls` calls a set. Sets of different kinds may share a name. */
 enum store_set_kind { STORE_SET_WINDOW = 1, STORE_SET_STATE, STORE_SET_SOLVER, STORE_SET_IMAGE };

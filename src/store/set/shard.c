@@ -1,8 +1,8 @@
-#include "store/set_part.h"
+#include "store/set/shard.h"
 
 #include "core/error.h"
-#include "store/record.h"
-#include "store/set_pages.h"
+#include "store/media/record.h"
+#include "store/set/pages.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -81,8 +81,8 @@ static int read_head(struct store_part *part, int rank)
     if (error)
         return error;
     const struct head_record *fixed = &head_of(part)->fixed;
-    enum store_verdict verdict = store_record_check(&fixed->record, HEAD_MAGIC, FORMAT,
-                                                    sizeof *fixed, store_map_length(&part->head));
+    enum store_record_status verdict = store_record_check(
+        &fixed->record, HEAD_MAGIC, FORMAT, sizeof *fixed, store_map_length(&part->head));
     if (verdict == STORE_RECORD_GOOD) {
         part->id = fixed->id;
         if (part->head.size < sizeof(struct head) || part->id.rank != (uint32_t)rank ||
@@ -103,7 +103,7 @@ static int read_index(struct store_part *part, uint64_t current)
         return error;
     const struct store_record *record = (const struct store_record *)map->base;
     size_t length = CORE_MIN((size_t)store_map_length(map), map->size);
-    enum store_verdict verdict =
+    enum store_record_status verdict =
         store_record_check(record, INDEX_MAGIC, FORMAT, sizeof *record, length);
     if (verdict == STORE_RECORD_GOOD && (record->checksum | 1) != (current | 1))
         verdict = STORE_RECORD_DAMAGED;

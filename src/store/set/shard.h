@@ -1,11 +1,11 @@
 /* One rank's part of a set, as it lies in a store: a head, two indexes, and slots of data.
  *
  * A ring copy is the same directory on another store. Nothing here needs MPI or takes a lock. */
-#ifndef STORE_SET_PART_H
-#define STORE_SET_PART_H
+#ifndef STORE_SET_SHARD_H
+#define STORE_SET_SHARD_H
 
-#include "store/map.h"
-#include "store/set_index.h"
+#include "store/media/map.h"
+#include "store/set/index.h"
 
 /* Whose part it is. Stored as it is. */
 struct store_part_id {

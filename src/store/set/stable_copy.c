@@ -1,6 +1,6 @@
-#include "store/set_snapshot.h"
+#include "store/set/stable_copy.h"
 
-#include "store/set_pages.h"
+#include "store/set/pages.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The data of a commit: copying it into slots, and flushing what the program wrote in place. */
-#include "store/set_internal.h"
+#include "store/set/internal.h"
 
-#include "store/set_snapshot.h"
+#include "store/set/stable_copy.h"
 
 #include <stdatomic.h>
 

@@ -1,6 +1,6 @@
 /* The pages under a tracker: allocating them, merging them, and whether anything pins them. */
-#include "store/tracker.h"
-#include "store/tracker_watch.h"
+#include "store/track/tracker.h"
+#include "store/track/watch.h"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -3,7 +3,7 @@
  * after it each time the prediction holds.
  *
  * A system call that writes a protected page fails with EFAULT, so this is never the default. */
-#include "store/tracker_watch.h"
+#include "store/track/watch.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -4,10 +4,10 @@
  * fault, the others nothing. A hot piece is left open, and compared with the last version at each
  * collection, for the most part by sample. Comparing is always right, so it is also what the
  * tracker does with the buffer's ragged ends, and with everything when watching fails. */
-#include "store/tracker.h"
+#include "store/track/tracker.h"
 
 #include "core/error.h"
-#include "store/tracker_watch.h"
+#include "store/track/watch.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -2,8 +2,8 @@
  *
  * It never reports too little. Pages are watched by the kernel while that pays and is safe;
  * every other page is compared with the last version. */
-#ifndef STORE_TRACKER_H
-#define STORE_TRACKER_H
+#ifndef STORE_TRACK_TRACKER_H
+#define STORE_TRACK_TRACKER_H
 
 #include "core/hints.h"
 

@@ -1,7 +1,7 @@
 /* Watching by asynchronous userfaultfd write protection (Linux 6.7). The kernel lifts the
  * protection by itself at the first write, also one by a system call, and PAGEMAP_SCAN lists the
  * written pages and protects them again in one step. */
-#include "store/tracker_watch.h"
+#include "store/track/watch.h"
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>

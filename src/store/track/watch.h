@@ -1,8 +1,8 @@
 /* Inside the tracker: the kernel mechanisms that watch pages for writes. */
-#ifndef STORE_TRACKER_WATCH_H
-#define STORE_TRACKER_WATCH_H
+#ifndef STORE_TRACK_WATCH_H
+#define STORE_TRACK_WATCH_H
 
-#include "store/bits.h"
+#include "store/media/bits.h"
 
 #include <unistd.h>
 

@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-from history.versions import numbers, restored, same
+from versions.versions import numbers, restored, same
 
 from harness import FULL
 

@@ -1,10 +1,10 @@
-"""Runs scripts of tests/history/writer.c, and works out the versions that they should leave."""
+"""Runs scripts of tests/versions/writer.c, and works out the versions that they should leave."""
 
 import json
 
 import numpy as np
 
-WRITER = "tests/history/writer"
+WRITER = "tests/versions/writer"
 
 # Four versions: a sparse file of 5 MB, scattered changes, a cut and regrowth, and an append.
 SCRIPT = (

@@ -6,7 +6,7 @@ import stat
 import time
 
 import pytest
-from history.versions import SCRIPT, WRITER, listing, model, numbers, restored, same, write
+from versions.versions import SCRIPT, WRITER, listing, model, numbers, restored, same, write
 
 from harness import FULL, SOURCE, Cluster
 

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from history.versions import SCRIPT, WRITER, model, numbers, restored, same, write
+from versions.versions import SCRIPT, WRITER, model, numbers, restored, same, write
 
 from harness import configured
 
@@ -34,8 +34,8 @@ def file(prefix):
     shutil.rmtree(directory)
 
 
-def test_disk_layer(cluster, prefix, file):
-    cluster.run(None, "tests/unit/test_disk", f"{prefix}{file.parent}")
+def test_backend(cluster, prefix, file):
+    cluster.run(None, "tests/unit/test_backend", f"{prefix}{file.parent}")
 
 
 def test_versions_and_rollback(cluster, prefix, file):

@@ -5,9 +5,9 @@
  * whether they were flushed or not. So this program replaces fsync and fdatasync with calls that
  * note what has become durable, and after the kill takes away some of what had not.
  */
+#include "backend/vfs.h"
 #include "core/error.h"
-#include "mpiio-cache/disk.h"
-#include "mpiio-cache/history.h"
+#include "snapshot/snapshot.h"
 #include "unit.h"
 
 #include <dirent.h>
@@ -68,9 +68,9 @@ static void each_entry(const char *from, const char *to,
     struct dirent **entries = NULL;
     int count = scandir(from, &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
-        char a[CACHE_DISK_NAME_MAX], b[CACHE_DISK_NAME_MAX];
+        char a[BACKEND_NAME_MAX], b[BACKEND_NAME_MAX];
         const char *entry = entries[i]->d_name;
-        REQUIRE(!cache_disk_join(from, entry, a) && !cache_disk_join(to, entry, b));
+        REQUIRE(!backend_join(from, entry, a) && !backend_join(to, entry, b));
         if (strcmp(entry, ".") != 0 && strcmp(entry, "..") != 0)
             visit(a, b, fate);
         free(entries[i]);
@@ -171,23 +171,23 @@ static bool holds(const char *name, int64_t version)
     return load(name, found) == BYTES && memcmp(found, expected, BYTES) == 0;
 }
 
-static struct cache_history *open_history(void)
+static struct snapshot_series *open_history(void)
 {
     struct core_hints hints = {
         .checkpoint_every = 1, .checkpoint_format = CORE_FORMAT_DELTA, .keep = KEEP};
-    struct cache_history *history;
-    REQUIRE(cache_history_open(MPI_COMM_NULL, "work/f", &hints, &history) == 0);
+    struct snapshot_series *history;
+    REQUIRE(snapshot_open(MPI_COMM_NULL, "work/f", &hints, &history) == 0);
     return history;
 }
 
-static void make_version(struct cache_history *history, int64_t version, bool all)
+static void make_version(struct snapshot_series *history, int64_t version, bool all)
 {
     char data[BYTES];
     contents(version, data);
     put("work/f", data, BYTES);
-    cache_history_wrote(history, all ? 0 : 1000, all ? BYTES : 1000);
-    REQUIRE(cache_history_sync(history, false) == 0);
-    REQUIRE(cache_history_current(history) == version);
+    snapshot_wrote(history, all ? 0 : 1000, all ? BYTES : 1000);
+    REQUIRE(snapshot_sync(history, false) == 0);
+    REQUIRE(snapshot_current(history) == version);
 }
 
 static void run(int point)
@@ -195,14 +195,14 @@ static void run(int point)
     char setting[32];
     snprintf(setting, sizeof setting, "1:%d", point);
     setenv("MPIPMEM_TEST_POWER_LOSS", setting, 1);
-    struct cache_history *history = open_history();
+    struct snapshot_series *history = open_history();
     for (int version = 1; version <= VERSIONS; version++) {
         make_version(history, version, version == 1 || version == 4);
         *acknowledged = version;
         if (version == 2)
-            REQUIRE(cache_history_restore(history, 2, "work/copy") == 0);
+            REQUIRE(snapshot_restore(history, 2, "work/copy") == 0);
     }
-    REQUIRE(cache_history_restore(history, VERSIONS, "work/copy") == 0);
+    REQUIRE(snapshot_restore(history, VERSIONS, "work/copy") == 0);
     *acknowledged = RESTORED;
 }
 
@@ -210,23 +210,23 @@ static void check(int fate)
 {
     cut_power("work", fate);
     cut_power("work/f.versions", fate);
-    struct cache_history *history = open_history();
+    struct snapshot_series *history = open_history();
     int64_t *versions;
     size_t count;
-    REQUIRE(cache_history_list(history, &versions, &count) == 0);
+    REQUIRE(snapshot_list(history, &versions, &count) == 0);
     int64_t newest = count > 0 ? versions[count - 1] : 0;
     REQUIRE(newest >= CORE_MIN(*acknowledged, VERSIONS));
     REQUIRE((int)count >= CORE_MIN(*acknowledged, KEEP));
     for (size_t i = 0; i < count; i++)
-        REQUIRE(cache_history_restore(history, versions[i], "found") == 0 &&
+        REQUIRE(snapshot_restore(history, versions[i], "found") == 0 &&
                 holds("found", versions[i]));
     REQUIRE(holds("work/copy", VERSIONS) || (*acknowledged < RESTORED && holds("work/copy", 2)) ||
             (*acknowledged <= 2 && !inode_of("work/copy")));
 
     /* Whatever was left behind, the next version has the next number. */
-    cache_history_changed(history);
+    snapshot_changed(history);
     make_version(history, newest + 1, false);
-    REQUIRE(cache_history_restore(history, newest + 1, "found") == 0 && holds("found", newest + 1));
+    REQUIRE(snapshot_restore(history, newest + 1, "found") == 0 && holds("found", newest + 1));
     free(versions);
 }
 

@@ -1,6 +1,6 @@
 /* A file's versions, made and read by one process: against a model, and with random damage. */
 #include "core/error.h"
-#include "mpiio-cache/history_internal.h"
+#include "snapshot/internal.h"
 #include "unit.h"
 
 #include <fcntl.h>
@@ -14,7 +14,7 @@
             fail_msg("%s: %s", #call, core_message());                                             \
     } while (0)
 
-static struct cache_history *history;
+static struct snapshot_series *history;
 static uint64_t seed;
 
 static uint64_t below(uint64_t bound)
@@ -25,8 +25,8 @@ static uint64_t below(uint64_t bound)
 static void reopen(enum core_format format, int64_t keep)
 {
     struct core_hints hints = {.checkpoint_every = 1, .checkpoint_format = format, .keep = keep};
-    cache_history_close(history);
-    assert_ok(cache_history_open(MPI_COMM_NULL, "f", &hints, &history));
+    snapshot_close(history);
+    assert_ok(snapshot_open(MPI_COMM_NULL, "f", &hints, &history));
 }
 
 /* Writes random bytes, or zeros, without telling the history. */
@@ -43,20 +43,20 @@ static void scribble(const char *name, uint64_t offset, size_t bytes, bool zeros
 static void change(uint64_t offset, size_t bytes)
 {
     scribble("f", offset, bytes, false);
-    cache_history_wrote(history, offset, bytes);
+    snapshot_wrote(history, offset, bytes);
 }
 
 static void resize(uint64_t size)
 {
     assert_int_equal(truncate("f", (off_t)size), 0);
-    cache_history_resized(history, size);
+    snapshot_resized(history, size);
 }
 
-static struct cache_history_version save(void)
+static struct snapshot_version save(void)
 {
-    struct cache_history_version made;
-    assert_ok(cache_history_sync(history, false));
-    assert_ok(cache_history_describe(history, cache_history_current(history), &made));
+    struct snapshot_version made;
+    assert_ok(snapshot_sync(history, false));
+    assert_ok(snapshot_describe(history, snapshot_current(history), &made));
     return made;
 }
 
@@ -87,8 +87,8 @@ static size_t count_files(const char *pattern)
 
 static void assert_version(int64_t version, uint64_t expected)
 {
-    assert_ok(cache_history_verify(history, version));
-    assert_ok(cache_history_restore(history, version, "copy"));
+    assert_ok(snapshot_verify(history, version));
+    assert_ok(snapshot_restore(history, version, "copy"));
     assert_true(digest("copy") == expected);
 }
 
@@ -103,18 +103,18 @@ static void change_at_random(int64_t newest)
         break;
     case 1:
         scribble("f", offset, bytes, below(2));
-        cache_history_changed(history);
+        snapshot_changed(history);
         break;
     case 2:
         scribble("f", offset, bytes, true);
-        cache_history_wrote(history, offset, bytes);
+        snapshot_wrote(history, offset, bytes);
         break;
     case 3: /* another program, between two runs */
         scribble("f", offset, bytes, below(2));
         reopen(below(6) ? CORE_FORMAT_DELTA : CORE_FORMAT_FULL, 3);
         break;
     case 4:
-        assert_ok(cache_history_restore(history, newest - (int64_t)below(2), NULL));
+        assert_ok(snapshot_restore(history, newest - (int64_t)below(2), NULL));
         break;
     default:
         change(offset, bytes);
@@ -133,7 +133,7 @@ static void every_kept_version_agrees_with_the_file(void **state)
         change(below(SIZE_MAX_BYTES), 1);
         deltas += save().delta;
         digests[version] = digest("f");
-        assert_int_equal(cache_history_current(history), version);
+        assert_int_equal(snapshot_current(history), version);
         assert_int_equal(count_files("f.versions/*.ok"), CORE_MIN(version, 3));
         assert_version(CORE_VERSION_LATEST, digests[version]);
         if (version > 2)
@@ -152,13 +152,13 @@ static void a_delta_holds_what_changed(void **state)
         change(1000 * (uint64_t)(i * 7 % 1000), 10);
     assert_int_equal(save().stored, 10000);
     assert_int_equal(status_of("f.versions/2.delta").st_size, 10000);
-    assert_ok(cache_history_sync(history, true));
-    assert_int_equal(cache_history_current(history), 2);
+    assert_ok(snapshot_sync(history, true));
+    assert_int_equal(snapshot_current(history), 2);
 
     /* Unknown changes are found by comparing with version 1, which frees version 2. */
     scribble("f", 2 << 20, 1, false);
-    cache_history_changed(history);
-    assert_int_equal(save().stored, (1 << 20) + HISTORY_EXTENT_MAX);
+    snapshot_changed(history);
+    assert_int_equal(save().stored, (1 << 20) + SNAPSHOT_EXTENT_MAX);
     assert_int_equal(count_files("f.versions/2.*"), 0);
     assert_version(3, digest("f"));
 }
@@ -168,11 +168,11 @@ static void chains_stay_short_and_light(void **state)
     (void)state;
     reopen(CORE_FORMAT_DELTA, 1);
     change(0, 1 << 20);
-    for (int i = 0; i <= HISTORY_DELTAS_MAX; i++) {
+    for (int i = 0; i <= SNAPSHOT_DELTAS_MAX; i++) {
         change(5, 1);
         save();
     }
-    assert_int_equal(count_files("f.versions/*.delta"), HISTORY_DELTAS_MAX);
+    assert_int_equal(count_files("f.versions/*.delta"), SNAPSHOT_DELTAS_MAX);
     assert_version(CORE_VERSION_LATEST, digest("f"));
     change(0, 100);
     assert_true(save().delta);
@@ -194,17 +194,17 @@ static void a_sparse_terabyte_stays_sparse(void **state)
     resize(size);
     assert_in_range(save().stored, 100, 4 << 20);
     scribble("f", size - 8, 8, false);
-    cache_history_changed(history);
+    snapshot_changed(history);
     assert_in_range(save().stored, 8, 4 << 20);
-    assert_ok(cache_history_verify(history, 2));
-    assert_ok(cache_history_restore(history, 2, "copy"));
+    assert_ok(snapshot_verify(history, 2));
+    assert_ok(snapshot_restore(history, 2, "copy"));
     assert_int_equal(status_of("copy").st_size, size);
     assert_in_range(status_of("copy").st_blocks, 1, 20000);
     assert_in_range(status_of("f.versions/1.full").st_blocks, 1, 20000);
 
     scribble("f.versions/1.full", size / 2, 8, false);
     reopen(CORE_FORMAT_DELTA, 2);
-    assert_int_equal(cache_history_verify(history, 1), MPI_ERR_IO);
+    assert_int_equal(snapshot_verify(history, 1), MPI_ERR_IO);
 }
 
 /* Three versions of a small file, the last two of them deltas. Returns the last one's digest. */
@@ -259,9 +259,9 @@ static void any_damage_is_named_and_harms_nothing(void **state)
             unlink(name);
 
         reopen(CORE_FORMAT_DELTA, 3);
-        assert_int_equal(cache_history_verify(history, 3), MPI_ERR_IO);
+        assert_int_equal(snapshot_verify(history, 3), MPI_ERR_IO);
         assert_contains(core_message(), name);
-        assert_int_equal(cache_history_restore(history, 3, NULL), MPI_ERR_IO);
+        assert_int_equal(snapshot_restore(history, 3, NULL), MPI_ERR_IO);
         assert_contains(core_message(), "version 3 of ");
         assert_contains(core_message(), "is damaged");
         put(name, sound, bytes);
@@ -289,7 +289,7 @@ static void a_sealed_but_senseless_manifest_is_survived(void **state)
         store_record_seal(record, "mpmHISTM", 1, sizeof(struct history_head));
         put(name, broken, bytes);
         reopen(CORE_FORMAT_DELTA, 3);
-        int error = cache_history_verify(history, 3);
+        int error = snapshot_verify(history, 3);
         assert_true(error == 0 || error == MPI_ERR_IO);
         refused += error != 0;
         put(name, sound, bytes);
@@ -301,7 +301,7 @@ static void no_delta_is_built_on_a_damaged_chain(void **state)
 {
     (void)state;
     for (size_t i = 0; i < CORE_COUNT(chain_files); i++) {
-        cache_history_close(history);
+        snapshot_close(history);
         history = NULL;
         (void)nftw("f.versions", remove_entry, 16, FTW_DEPTH | FTW_PHYS);
         make_chain();
@@ -322,9 +322,9 @@ static void a_failed_save_is_made_up_for(void **state)
     change(7, 7);
     assert_int_equal(rename("f.versions", "aside"), 0);
     write_text("f.versions", "in the way");
-    assert_int_equal(cache_history_sync(history, false), MPI_ERR_BAD_FILE);
+    assert_int_equal(snapshot_sync(history, false), MPI_ERR_BAD_FILE);
     assert_int_equal(unlink("f.versions") || rename("aside", "f.versions"), 0);
-    assert_ok(cache_history_sync(history, false));
+    assert_ok(snapshot_sync(history, false));
     assert_version(4, digest("f"));
 }
 
@@ -341,6 +341,6 @@ int main(void)
         scratch_test(a_failed_save_is_made_up_for),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    cache_history_close(history);
+    snapshot_close(history);
     return failed;
 }

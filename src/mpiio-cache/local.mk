@@ -1,0 +1,96 @@
+libinternal_la_SOURCES += \
+	src/mpiio-cache/cache.h
+libinternal_la_SOURCES += \
+	src/mpiio-cache/client/attach.c \
+	src/mpiio-cache/client/create.c \
+	src/mpiio-cache/client/emergency_flush.c src/mpiio-cache/client/emergency_flush.h \
+	src/mpiio-cache/client/flusher.c src/mpiio-cache/client/flusher.h \
+	src/mpiio-cache/client/handle.c src/mpiio-cache/client/handle.h \
+	src/mpiio-cache/client/io.c \
+	src/mpiio-cache/client/open.c \
+	src/mpiio-cache/client/preopen.c
+libinternal_la_SOURCES += \
+	src/mpiio-cache/datatype/attr_cache.c \
+	src/mpiio-cache/datatype/decode.c \
+	src/mpiio-cache/datatype/external32.c \
+	src/mpiio-cache/datatype/flat.c src/mpiio-cache/datatype/flat.h
+libinternal_la_SOURCES += \
+	src/mpiio-cache/format/extent.h \
+	src/mpiio-cache/format/marker.c src/mpiio-cache/format/marker.h \
+	src/mpiio-cache/format/store_file.c src/mpiio-cache/format/store_file.h \
+	src/mpiio-cache/format/v1.h
+libinternal_la_SOURCES += \
+	src/mpiio-cache/log/redo.c src/mpiio-cache/log/redo.h \
+	src/mpiio-cache/log/replica.c src/mpiio-cache/log/replica.h
+libinternal_la_SOURCES += \
+	src/mpiio-cache/mpiio/file.c src/mpiio-cache/mpiio/file.h \
+	src/mpiio-cache/mpiio/open.c \
+	src/mpiio-cache/mpiio/pack.c \
+	src/mpiio-cache/mpiio/pointer.c \
+	src/mpiio-cache/mpiio/prefix.c src/mpiio-cache/mpiio/prefix.h \
+	src/mpiio-cache/mpiio/rw.c \
+	src/mpiio-cache/mpiio/view.c src/mpiio-cache/mpiio/view.h
+libinternal_la_SOURCES += \
+	src/mpiio-cache/recovery/agent.c src/mpiio-cache/recovery/agent.h \
+	src/mpiio-cache/recovery/conflict.c \
+	src/mpiio-cache/recovery/inventory.c src/mpiio-cache/recovery/inventory.h \
+	src/mpiio-cache/recovery/recover.c src/mpiio-cache/recovery/recover.h \
+	src/mpiio-cache/recovery/scan.c src/mpiio-cache/recovery/scan.h \
+	src/mpiio-cache/recovery/select_source.c
+libinternal_la_SOURCES += \
+	src/mpiio-cache/rpc/client.c \
+	src/mpiio-cache/rpc/protocol.h \
+	src/mpiio-cache/rpc/server.c \
+	src/mpiio-cache/rpc/shard_table.c src/mpiio-cache/rpc/shard_table.h
+libinternal_la_SOURCES += \
+	src/mpiio-cache/shard/block_table.c src/mpiio-cache/shard/block_table.h \
+	src/mpiio-cache/shard/dirty.c src/mpiio-cache/shard/dirty.h \
+	src/mpiio-cache/shard/fill.c src/mpiio-cache/shard/fill.h \
+	src/mpiio-cache/shard/fingerprint.c \
+	src/mpiio-cache/shard/flush.c \
+	src/mpiio-cache/shard/intent.c src/mpiio-cache/shard/intent.h \
+	src/mpiio-cache/shard/quota.c src/mpiio-cache/shard/quota.h \
+	src/mpiio-cache/shard/read.c \
+	src/mpiio-cache/shard/shard.c src/mpiio-cache/shard/shard.h \
+	src/mpiio-cache/shard/write.c
+libmpipmem_la_SOURCES += src/pmpi/link_order.c src/pmpi/one_mpi.c src/pmpi/one_mpi.h
+CALLS += src/pmpi/file.calls
+
+check_PROGRAMS += tests/mpiio/layouts tests/mpiio/model tests/mpiio/semantics \
+	tests/mpiio/datareps tests/mpiio/concurrency tests/mpiio/lifetime
+mpiio_cases = tests/mpiio/cases.c tests/mpiio/cases.h
+mpiio_types = tests/mpiio/random_type.c tests/mpiio/random_type.h
+tests_mpiio_layouts_SOURCES = tests/mpiio/layouts.c $(mpiio_types)
+tests_mpiio_layouts_LDADD = libinternal.la
+tests_mpiio_model_SOURCES = tests/mpiio/model.c $(mpiio_cases) $(mpiio_types)
+tests_mpiio_semantics_SOURCES = tests/mpiio/semantics.c $(mpiio_cases)
+tests_mpiio_datareps_SOURCES = tests/mpiio/datareps.c $(mpiio_cases)
+tests_mpiio_concurrency_SOURCES = tests/mpiio/concurrency.c $(mpiio_cases)
+tests_mpiio_lifetime_SOURCES = tests/mpiio/lifetime.c $(mpiio_cases)
+
+check_LTLIBRARIES += tests/mpiio/libuserrep.la
+tests_mpiio_libuserrep_la_SOURCES = tests/mpiio/user_datarep.c
+tests_mpiio_libuserrep_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhere -Wl,--as-needed
+
+LINT_FLAGS += $(patsubst -I%,-isystem%,$(shell pkg-config --cflags-only-I hdf5-mpich 2>/dev/null))
+
+check_PROGRAMS += tests/cache/scribe tests/cache/script examples/records
+check_LTLIBRARIES += tests/cache/libcoarse.la tests/cache/liblosing.la
+tests_cache_libcoarse_la_SOURCES = tests/cache/coarse.c
+tests_cache_libcoarse_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
+tests_cache_liblosing_la_SOURCES = tests/cache/losing.c
+tests_cache_liblosing_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
+
+check_PROGRAMS += examples/failsafe/failsafe
+FAILSAFE_APPS = examples/failsafe/apps.c examples/failsafe/apps.h examples/failsafe/blur.c \
+	examples/failsafe/graph.c examples/failsafe/walk.c
+examples_failsafe_failsafe_SOURCES = examples/failsafe/main.c $(FAILSAFE_APPS)
+
+mpipmem_bench_SOURCES += bench/cache.c bench/cache.h bench/cache_failsafe.c bench/cache_patterns.c \
+	bench/cache_stores.c $(FAILSAFE_APPS)
+mpipmem_bench_LDADD += $(HDF5_LIBS)
+AM_CPPFLAGS += $(HDF5_CFLAGS:-I%=-isystem%)
+LINT_FLAGS += $(HDF5_CFLAGS:-I%=-isystem%)
+check_PROGRAMS += bench/pingpong
+bench_pingpong_LDADD =
+EXTRA_DIST += bench/slowdown
