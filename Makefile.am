@@ -46,13 +46,13 @@ EXTRA_libmpipmem_la_DEPENDENCIES = libmpipmem.map
 
 include src/core/local.mk
 include src/store/local.mk
-include src/backend/local.mk
-include src/snapshot/local.mk
 include src/pmpi/local.mk
 include src/tools/local.mk
 include bench/local.mk
 include tests/local.mk
 include packaging/local.mk
+include src/backend/local.mk
+include src/snapshot/local.mk
 include src/mpiio-cache/local.mk
 include src/osc-pmem/local.mk
 include src/state/local.mk

@@ -1,10 +1,8 @@
 #include "core/error.h"
 
-#include "core/manager.h"
 #include "core/mpi_next.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,33 +76,6 @@ int core_from_mpi(int code)
     PMPI_Error_class(code, &class);
     PMPI_Error_string(code, text, &length);
     return core_fail(class, "%s", text);
-}
-
-int core_share_error(MPI_Comm comm, int error)
-{
-    int rank, size, first;
-    PMPI_Comm_rank(comm, &rank);
-    PMPI_Comm_size(comm, &size);
-    if (size == 1)
-        return error;
-
-    /* Requests that are served during the wait may overwrite the thread's message. */
-    struct {
-        int error;
-        char text[CORE_MESSAGE_MAX];
-    } report = {.error = error};
-    if (error)
-        memcpy(report.text, message, sizeof message);
-
-    int mine = error ? rank : INT_MAX;
-    MPI_Request request;
-    int code = PMPI_Iallreduce(&mine, &first, 1, MPI_INT, MPI_MIN, comm, &request);
-    if (code || (code = core_wait(&request, MPI_STATUS_IGNORE)))
-        return core_from_mpi(code);
-    if (first == INT_MAX)
-        return 0;
-    code = core_broadcast(&report, sizeof report, first, comm);
-    return code ? code : core_fail(report.error, "%s", report.text);
 }
 
 /*

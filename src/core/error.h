@@ -3,7 +3,8 @@
  *
  * Inside the library an error is an MPI error class, and 0 is success. The function that meets an
  * error describes it with core_fail; its callers pass the class up; a collective call shares it
- * with core_agree; and the entry point raises it through the user's error handler.
+ * with core_agree (collective.h);
+ * and the entry point raises it through the user's error handler.
  */
 #ifndef CORE_ERROR_H
 #define CORE_ERROR_H
@@ -46,17 +47,6 @@ const char *core_message(void);
 
 /* Gives the class of a code that MPI returned, and takes over its text. 0 stays 0. */
 int core_from_mpi(int code);
-
-/*
- * Collective: gives every rank the error, and the message, of the lowest rank that has one. It is
- * also a barrier, and serves other stores' requests while it waits.
- */
-int core_share_error(MPI_Comm comm, int error);
-static inline int core_agree(MPI_Comm comm, int error)
-{
-    int shared = core_share_error(comm, error);
-    return shared ? shared : error;
-}
 
 /* A code of the class `error` for which MPI_Error_string gives the current message. */
 int core_error_code(int error);

@@ -1,9 +1,9 @@
 #include "core/hints.h"
 
+#include "core/collective.h"
 #include "core/error.h"
 #include "core/hints_file.h"
 #include "core/hints_table.h"
-#include "core/manager.h"
 #include "core/mounts.h"
 #include "core/stores.h"
 

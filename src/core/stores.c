@@ -1,7 +1,7 @@
 #include "core/stores.h"
 
+#include "core/collective.h"
 #include "core/error.h"
-#include "core/manager.h"
 
 #include <errno.h>
 #include <stdlib.h>

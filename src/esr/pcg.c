@@ -1,6 +1,7 @@
 /* The public functions. */
 #include "esr/solver.h"
 
+#include "core/collective.h"
 #include "core/stores.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 #include "ft/mesh.h"
 
+#include "core/collective.h"
 #include "core/job.h"
 #include "esr/esr.h"
 #include "ft/notification.h"

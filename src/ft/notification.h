@@ -16,10 +16,10 @@
 enum { ESR_MOST_LINKS = 64 };
 
 enum esr_notice_kind {
-    FT_NOTIFICATION_HELLO = 1, /* rank to warden: I am `rank` of `value` */
-    ESR_NOTICE_LINK,           /* rank to warden, with a socket: it leads to the warden of `rank` */
-    ESR_NOTICE_VOTE,           /* `rank` has come as far as `value` */
-    ESR_NOTICE_GONE            /* `rank` has ended; `value` is 1 if it exited with status 0 */
+    ESR_NOTICE_HELLO = 1, /* rank to warden: I am `rank` of `value` */
+    ESR_NOTICE_LINK,      /* rank to warden, with a socket: it leads to the warden of `rank` */
+    ESR_NOTICE_VOTE,      /* `rank` has come as far as `value` */
+    ESR_NOTICE_GONE       /* `rank` has ended; `value` is 1 if it exited with status 0 */
 };
 
 struct esr_notice {

@@ -1,5 +1,7 @@
 /* Deaths as this rank's warden reports them (see notice.h). The links between wardens are made
  * once, by the first solve, and serve the whole process. */
+#include "core/collective.h"
+#include "core/init.h"
 #include "core/job.h"
 #include "ft/detector.h"
 #include "ft/mesh.h"

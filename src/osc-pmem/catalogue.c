@@ -1,6 +1,7 @@
 /* Listing and deleting windows that are not open. */
 #include "osc-pmem/catalogue.h"
 
+#include "core/collective.h"
 #include "core/error.h"
 #include "store/set/dir.h"
 #include "store/set/set.h"

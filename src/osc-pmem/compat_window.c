@@ -5,6 +5,7 @@
  */
 #include "osc-pmem/compat.h"
 
+#include "core/collective.h"
 #include "core/error.h"
 #include "core/mpi_next.h"
 #include "store/media/foreign.h"

@@ -1,9 +1,9 @@
 /* The life of a persistent window. */
 #include "osc-pmem/calls.h"
 
+#include "core/collective.h"
 #include "core/error.h"
 #include "core/handles.h"
-#include "core/manager.h"
 #include "core/mpi_next.h"
 #include "core/stores.h"
 #include "osc-pmem/passive.h"

@@ -1,5 +1,6 @@
 #include "pmpi/init.h"
 
+#include "core/init.h"
 #include "core/job.h"
 #include "core/mpi_next.h"
 #include "ft/finalize.h"

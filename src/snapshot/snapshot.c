@@ -1,5 +1,6 @@
 /* A file's history: the handle, when a version is due, and what its ranks do together. */
-#include "core/manager.h"
+#include "core/collective.h"
+#include "core/rpc.h"
 #include "snapshot/internal.h"
 
 #include <errno.h>

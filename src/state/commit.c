@@ -1,6 +1,7 @@
 /* Commits, whole or in two halves with a helper thread flushing between them. */
 #include "state/state.h"
 
+#include "core/collective.h"
 #include "core/error.h"
 
 /* A key that the program no longer adds was probably renamed, and its successor starts from zero.

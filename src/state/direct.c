@@ -1,6 +1,8 @@
 /* Direct memory: in the store, written by the program, and flushed only where it says. */
 #include "state/direct.h"
 
+#include "core/collective.h"
+
 #include <string.h>
 
 enum { FORMAT = 1 };

@@ -5,6 +5,8 @@
  * from. */
 #include "state/direct.h"
 
+#include "core/collective.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

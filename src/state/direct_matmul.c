@@ -7,6 +7,8 @@
  * a sum needs a tolerance for rounding, within which a lost line would go unnoticed. */
 #include "state/direct.h"
 
+#include "core/collective.h"
+
 #include <string.h>
 
 enum {

@@ -4,6 +4,8 @@
  * one checksummed record, written to two places in turn: a crash can tear only the newer one. */
 #include "state/direct.h"
 
+#include "core/collective.h"
+
 #include <string.h>
 
 #define MAGIC "MPMTALLY"

@@ -1,6 +1,7 @@
 /* Opening and closing a state. */
 #include "state/state.h"
 
+#include "core/collective.h"
 #include "core/error.h"
 #include "core/job.h"
 

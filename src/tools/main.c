@@ -1,10 +1,12 @@
 /* The `mpipmem` command: its command line, and its place in an MPI job if it has one. */
 #include "config.h"
 
+#include "core/collective.h"
 #include "core/error.h"
 #include "core/hints_table.h"
+#include "core/init.h"
 #include "core/job.h"
-#include "core/manager.h"
+#include "core/rpc.h"
 #include "mpiio-cache/rpc/protocol.h"
 #include "store/media/power_loss.h"
 #include "tools/tool.h"
@@ -189,7 +191,7 @@ int main(int argc, char **argv)
 
     struct tool_options options = {.version = CORE_VERSION_LATEST};
     parse(command, argc - 1, argv + 1, &options);
-    core_manager_serve(CORE_SERVICE_CACHE, cache_serve);
+    core_rpc_register(CORE_SERVICE_CACHE, cache_serve);
     if (!is_launched())
         return (int)run_command(command, &options);
 

@@ -1,4 +1,5 @@
 /* What `mpipmem ls`, `verify`, `prune` and `rm` do for windows, states and solves. */
+#include "core/collective.h"
 #include "core/error.h"
 #include "core/job.h"
 #include "store/set/dir.h"

@@ -1,8 +1,8 @@
 /* The commands of `mpipmem` that go through every store. */
 #include "core/stores.h"
+#include "core/collective.h"
 #include "core/error.h"
 #include "core/hints_table.h"
-#include "core/manager.h"
 #include "mpiio-cache/shard/quota.h"
 #include "tools/tool.h"
 

@@ -1,9 +1,11 @@
 /* Requests between ranks: of every size, held, slow, failing, and to a rank that is outside MPI. */
 #include "../check.h"
 
+#include "core/collective.h"
 #include "core/error.h"
+#include "core/init.h"
 #include "core/job.h"
-#include "core/manager.h"
+#include "core/rpc.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -91,8 +93,8 @@ static void call_slow(int rank)
 
 int main(int argc, char **argv)
 {
-    core_manager_serve(CORE_SERVICE_CACHE, add);
-    core_manager_serve(CORE_SERVICE_SET, count_turns);
+    core_rpc_register(CORE_SERVICE_CACHE, add);
+    core_rpc_register(CORE_SERVICE_SET, count_turns);
     CHECK_MPI(core_job_start(&argc, &argv, MPI_THREAD_SINGLE, NULL));
     for (int rank = 0; rank < core_job.size && core_job.rank != 0; rank++) {
         call_held(rank, false);

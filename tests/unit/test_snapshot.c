@@ -277,7 +277,7 @@ static void a_sealed_but_senseless_manifest_is_survived(void **state)
     (void)state;
     static uint64_t sound[1 << 10], broken[1 << 10];
     struct store_record *record = (struct store_record *)broken;
-    const size_t first = sizeof *record / 8, last = offsetof(struct history_head, id) / 8;
+    const size_t first = sizeof *record / 8, last = offsetof(struct snapshot_head, id) / 8;
     int refused = 0;
     make_chain();
     for (int round = 0; round < 600; round++) {
@@ -286,7 +286,7 @@ static void a_sealed_but_senseless_manifest_is_survived(void **state)
         uint64_t values[] = {0, below(5), core_random(&seed), INT64_MAX, UINT64_MAX};
         memcpy(broken, sound, bytes);
         broken[first + below(last - first)] = values[below(CORE_COUNT(values))];
-        store_record_seal(record, "mpmHISTM", 1, sizeof(struct history_head));
+        store_record_seal(record, "mpmHISTM", 1, sizeof(struct snapshot_head));
         put(name, broken, bytes);
         reopen(CORE_FORMAT_DELTA, 3);
         int error = snapshot_verify(history, 3);

@@ -2,6 +2,8 @@
 
 #include "ft/finalize.h"
 
+#include "core/collective.h"
+
 #include <sched.h>
 #include <stdlib.h>
 

@@ -5,6 +5,7 @@
  * in each of its stores and gives all that it asks for. Where no one cache will do, and anybody
  * writes, all of them are bypassed and agree through the real file.
  */
+#include "core/collective.h"
 #include "core/error.h"
 #include "mpiio-cache/client/handle.h"
 #include "mpiio-cache/recovery/scan.h"

@@ -1,4 +1,5 @@
 /* Making a file's cache in all its stores, and removing it. */
+#include "core/collective.h"
 #include "core/error.h"
 #include "mpiio-cache/client/handle.h"
 #include "mpiio-cache/format/marker.h"
@@ -66,7 +67,7 @@ static int plan_routes(struct creation *creation)
                                      : opening->world[stores->store[neighbours[copy]].leader];
     }
     core_stores_free(&job);
-    if (!error && copies && !core_manager_runs())
+    if (!error && copies && !core_rpc_is_open())
         error = core_fail(MPI_ERR_INFO_VALUE, "pmem_failsafe=log needs the manager threads: leave "
                                               "pmem_threads enabled, or drop log");
     return copies ? core_hints_refuse(opening->comm, error) : core_agree(opening->comm, error);

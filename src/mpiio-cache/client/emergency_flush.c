@@ -1,6 +1,7 @@
 #include "mpiio-cache/client/emergency_flush.h"
 
 #include "core/error.h"
+#include "core/fan_out.h"
 #include "core/job.h"
 #include "mpiio-cache/client/flusher.h"
 #include "mpiio-cache/rpc/shard_table.h"
@@ -68,32 +69,25 @@ static void save_if_asked(void)
 
 enum answer { BUSY, OVER, SILENT };
 
-/* Asks each of `count` ranks that is BUSY. Calls that get no answer are left behind for good. */
-static void ask_ranks(enum step step, enum answer answers[], int count)
+struct poll {
+    enum step step;
+    enum answer *answers;
+};
+
+static int ask_if_busy(void *context, size_t rank, void *head, struct core_request *request)
 {
-    static const enum step heads[] = {LEAD, FREEZE, SAVE};
-    struct core_call *calls = calloc(count, sizeof *calls);
-    bool abandoned = false;
-    for (int rank = 0; rank < count && calls; rank++) {
-        calls[rank].request = (struct core_request){.head = &heads[step], .head_size = sizeof step};
-        if (answers[rank] == BUSY)
-            core_call_start(&calls[rank], rank, CORE_SERVICE_SHUTDOWN);
-    }
-    int64_t since = core_now();
-    for (int rank = 0; rank < count; rank++) {
-        if (answers[rank] != BUSY)
-            continue;
-        while (calls && !core_call_is_done(&calls[rank]) && core_now() - since < PATIENCE)
-            core_pause(since);
-        answers[rank] = SILENT;
-        if (!calls || !core_call_is_done(&calls[rank]))
-            abandoned = true;
-        else if (!core_call_finish(&calls[rank]))
-            answers[rank] = calls[rank].request.result[0] ? OVER : BUSY;
-    }
-    if (!abandoned)
-        free(calls);
-} /* NOLINT(clang-analyzer-unix.Malloc): MPI still refers to abandoned calls */
+    struct poll *poll = context;
+    (void)head;
+    *request = (struct core_request){.head = &poll->step, .head_size = sizeof poll->step};
+    return poll->answers[rank] == BUSY ? (int)rank : -1;
+}
+
+static int take_answer(void *context, size_t rank, struct core_request *request, int error)
+{
+    struct poll *poll = context;
+    poll->answers[rank] = error ? SILENT : request->result[0] ? OVER : BUSY;
+    return 0;
+}
 
 /* Repeats a step until it is over on all ranks that answer, or for as long as `patience`. */
 static void run_step(enum step step, enum answer answers[], int count, int64_t patience)
@@ -101,7 +95,8 @@ static void run_step(enum step step, enum answer answers[], int count, int64_t p
     for (int rank = 0; rank < count; rank++)
         answers[rank] = answers[rank] == SILENT ? SILENT : BUSY;
     for (int64_t since = core_now(); core_now() - since < patience; core_sleep(POLL)) {
-        ask_ranks(step, answers, count);
+        core_fan_out(&(struct core_fan_out){CORE_SERVICE_SHUTDOWN, count, ask_if_busy, take_answer,
+                                            &(struct poll){step, answers}, PATIENCE});
         save_if_asked();
         bool busy = false;
         for (int rank = 0; rank < count; rank++)
@@ -137,7 +132,7 @@ void cache_save_job(void)
     if (core_job.forked || !core_job.started)
         return;
     enum answer answer = BUSY;
-    bool together = core_manager_runs() && !core_job.finishing;
+    bool together = core_rpc_is_open() && !core_job.finishing;
     if (together && core_job.rank == 0)
         lead();
     else if (together)
@@ -174,7 +169,7 @@ static void take_signal(int number)
 
 void cache_shutdown_watch(void)
 {
-    core_manager_serve(CORE_SERVICE_SHUTDOWN, serve);
+    core_rpc_register(CORE_SERVICE_SHUTDOWN, serve);
     struct sigaction current, ours = {.sa_handler = take_signal, .sa_flags = SA_RESTART};
     if (sigaction(SIGTERM, NULL, &current) == 0 && current.sa_handler == SIG_DFL)
         sigaction(SIGTERM, &ours, NULL);

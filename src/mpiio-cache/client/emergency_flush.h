@@ -6,7 +6,7 @@
 #ifndef CACHE_CLIENT_EMERGENCY_FLUSH_H
 #define CACHE_CLIENT_EMERGENCY_FLUSH_H
 
-#include "core/manager.h"
+#include "core/rpc.h"
 
 /* Every write lies between these. Once the job is saving, the first never returns. */
 void cache_shutdown_enter(void);

@@ -64,7 +64,7 @@ static void *work(void *unused)
 void cache_start(void)
 {
     sem_init(&background.wake, 0, 0);
-    core_manager_serve(CORE_SERVICE_CACHE, cache_serve);
+    core_rpc_register(CORE_SERVICE_CACHE, cache_serve);
     int number = core_thread_start(&background.thread, work, NULL);
     if ((background.running = !number))
         cache_shutdown_watch();

@@ -1,5 +1,6 @@
 /* What a handle does besides reading and writing. Rank 0 speaks for all in a collective call. */
 #include "mpiio-cache/client/handle.h"
+#include "core/collective.h"
 #include "core/error.h"
 #include "mpiio-cache/format/marker.h"
 #include "mpiio-cache/rpc/protocol.h"

@@ -1,4 +1,5 @@
 /* Opening a handle on a file's cache. */
+#include "core/collective.h"
 #include "core/error.h"
 #include "mpiio-cache/client/handle.h"
 #include "mpiio-cache/log/replica.h"
@@ -37,7 +38,7 @@ static int check_servable(struct cache_opening *opening, const char *name)
     }
     if (!error && !core_job.started)
         error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION, "MPI_Init did not pass through mpipmem");
-    if (!error && opening->stores.count > 1 && !core_manager_runs())
+    if (!error && opening->stores.count > 1 && !core_rpc_is_open())
         error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                           "several stores need the manager threads, which pmem_threads or the "
                           "MPI's thread level rules out");

@@ -1,6 +1,6 @@
 /* What comes before a file is opened: recovery, and going back to a version. */
+#include "core/collective.h"
 #include "core/error.h"
-#include "core/manager.h"
 #include "mpiio-cache/client/handle.h"
 #include "mpiio-cache/format/marker.h"
 #include "mpiio-cache/recovery/recover.h"

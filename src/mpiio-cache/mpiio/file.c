@@ -1,8 +1,8 @@
 /* A file's errors, size, mode and hints. */
 #include "mpiio-cache/mpiio/file.h"
 
+#include "core/collective.h"
 #include "core/error.h"
-#include "core/manager.h"
 #include "core/mpi_next.h"
 
 struct core_handles cache_files;

@@ -1,4 +1,6 @@
 /* Opening, closing and deleting files, and closing those that are left open at MPI_Finalize. */
+#include "core/collective.h"
+#include "core/init.h"
 #include "core/job.h"
 #include "core/mpi_next.h"
 #include "mpiio-cache/mpiio/file.h"

@@ -1,4 +1,5 @@
 /* A file's view, and its individual and shared pointers. */
+#include "core/collective.h"
 #include "core/mpi_next.h"
 #include "mpiio-cache/mpiio/file.h"
 

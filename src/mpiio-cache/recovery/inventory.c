@@ -24,9 +24,10 @@ struct search {
     bool busy;
 };
 
-static int start_errand(void *context, size_t i, struct cache_order *order,
-                        struct core_request *request)
+static int start_errand(void *context, size_t i, void *head, struct core_request *request)
 {
+    struct cache_order *order = head;
+    *request = (struct core_request){.head = order, .head_size = sizeof *order};
     const struct search *search = context;
     const struct cache_recovery *recovery = search->scene->recovery;
     struct cache_errand *errand = malloc(sizeof *errand + search->room);
@@ -97,7 +98,8 @@ static int run_errands(struct search *search, int verb, size_t room)
 {
     search->verb = verb;
     search->room = room;
-    return cache_fan_out(&(struct cache_fan){start_errand, finish_errand, search}, search->count);
+    return core_fan_out(&(struct core_fan_out){CORE_SERVICE_CACHE, search->count, start_errand,
+                                               finish_errand, .context = search});
 }
 
 static uint64_t host_of(int rank)
@@ -110,7 +112,7 @@ static void plan_search(struct search *search, int rank, const char *pattern, bo
 {
     if (!unless_same && host_of(rank) == core_job_host())
         rank = core_job.rank;
-    if (rank == core_job.rank || core_manager_runs())
+    if (rank == core_job.rank || core_rpc_is_open())
         search->errands[search->count++] = (struct errand_for){rank, unless_same, pattern};
 }
 
@@ -146,24 +148,19 @@ static int find_places(struct cache_scene *scene)
     return error;
 }
 
-static int start_exit(void *context, size_t i, struct cache_order *order,
-                      struct core_request *request)
+static int start_exit(void *context, size_t i, void *head, struct core_request *request)
 {
+    struct cache_order *order = head;
+    *request = (struct core_request){.head = order, .head_size = sizeof *order};
     const struct cache_scene *scene = context;
-    (void)request;
     *order = (struct cache_order){CACHE_EXIT, (int)i, .value = scene->token};
     return scene->places[i].rank;
 }
 
-static int pass_error(void *context, size_t i, struct core_request *request, int error)
-{
-    (void)context, (void)i, (void)request;
-    return error;
-}
-
 static void exit_places(struct cache_scene *scene)
 {
-    cache_fan_out(&(struct cache_fan){start_exit, pass_error, scene}, scene->place_count);
+    core_fan_out(&(struct core_fan_out){CORE_SERVICE_CACHE, scene->place_count, start_exit, NULL,
+                                        .context = scene});
     scene->item_count = 0;
 }
 
@@ -248,9 +245,10 @@ struct telling {
     struct cache_evidence *evidence;
 };
 
-static int start_telling(void *context, size_t i, struct cache_order *order,
-                         struct core_request *request)
+static int start_telling(void *context, size_t i, void *head, struct core_request *request)
 {
+    struct cache_order *order = head;
+    *request = (struct core_request){.head = order, .head_size = sizeof *order};
     const struct telling *telling = context;
     const struct cache_item *item = &telling->wreck->items[i];
     if (telling->bidding->wanted && !telling->bidding->wanted(telling->scene, item))
@@ -274,8 +272,8 @@ int cache_scene_tell(const struct cache_scene *scene, const struct cache_wreck *
         return core_fail_memory();
     for (enum cache_shelf shelf = CACHE_IN_USE; shelf <= CACHE_ASIDE; shelf++)
         telling.tasks[shelf] = (struct cache_task){.shelf = shelf, .stamp = bidding->stamp};
-    int error =
-        cache_fan_out(&(struct cache_fan){start_telling, pass_error, &telling}, wreck->count);
+    int error = core_fan_out(&(struct core_fan_out){CORE_SERVICE_CACHE, wreck->count, start_telling,
+                                                    NULL, .context = &telling});
     for (size_t i = 0; i < wreck->count; i++) {
         bidding->evidence.contrary += telling.evidence[i].contrary;
         bidding->evidence.landed += telling.evidence[i].landed;

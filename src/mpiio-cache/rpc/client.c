@@ -7,51 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WINDOW = 64 };
-
-/* Keeps the first error, whose message later calls would overwrite. */
-struct outcome {
-    int error;
-    char message[CORE_MESSAGE_MAX];
-};
-
-static void fan_window(const struct cache_fan *fan, size_t first, size_t count,
-                       struct outcome *outcome)
-{
-    struct core_call calls[WINDOW];
-    struct cache_order orders[WINDOW];
-    int ranks[WINDOW];
-    for (size_t i = 0; i < count; i++) {
-        calls[i].request = (struct core_request){.head = &orders[i], .head_size = sizeof orders[i]};
-        orders[i] = (struct cache_order){0};
-        ranks[i] = fan->start(fan->context, first + i, &orders[i], &calls[i].request);
-        if (ranks[i] >= 0)
-            core_call_start(&calls[i], ranks[i], CORE_SERVICE_CACHE);
-    }
-    /* Our own share of the work comes first, while the others do theirs. */
-    for (int own = 1; own >= 0; own--) {
-        for (size_t i = 0; i < count; i++) {
-            if (ranks[i] < 0 || (ranks[i] == core_job.rank) != own)
-                continue;
-            int error = core_call_finish(&calls[i]);
-            error = fan->done(fan->context, first + i, &calls[i].request, error);
-            if (error && !outcome->error) {
-                outcome->error = error;
-                snprintf(outcome->message, sizeof outcome->message, "%s", core_message());
-            }
-        }
-    }
-}
-
-int cache_fan_out(const struct cache_fan *fan, size_t count)
-{
-    struct outcome outcome;
-    outcome.error = 0;
-    for (size_t first = 0; first < count; first += WINDOW)
-        fan_window(fan, first, CORE_MIN(WINDOW, count - first), &outcome);
-    return outcome.error ? core_fail(outcome.error, "%s", outcome.message) : 0;
-}
-
 void cache_back_off(int round, uint64_t *random)
 {
     int64_t since = core_now();
@@ -95,12 +50,12 @@ static struct cache_label label_of(const struct telling *telling, size_t i)
                                 i % (plan->copies + 1)};
 }
 
-static int start_telling(void *context, size_t i, struct cache_order *order,
-                         struct core_request *request)
+static int start_telling(void *context, size_t i, void *head, struct core_request *request)
 {
+    struct cache_order *order = head;
     const struct telling *telling = context;
     const struct cache_part *part = telling->part;
-    (void)request;
+    *request = (struct core_request){.head = order, .head_size = sizeof *order};
     *order = telling->order;
     order->label = label_of(telling, i);
     if (!(telling->audience & (order->label.copy ? CACHE_TO_JOURNALS : CACHE_TO_PARTS)))
@@ -109,7 +64,7 @@ static int start_telling(void *context, size_t i, struct cache_order *order,
         !(order->value = telling->floors[order->label.index - telling->first]))
         return -1;
     /* Only its host can let go of a part, and of its marker, at once. */
-    if ((order->verb == CACHE_END || order->verb == CACHE_SET_PHASE) && core_manager_runs())
+    if ((order->verb == CACHE_END || order->verb == CACHE_SET_PHASE) && core_rpc_is_open())
         return part->routes[telling->first + i];
     return cache_route(part, order->label);
 }
@@ -127,8 +82,9 @@ static int finish_telling(void *context, size_t i, struct core_request *request,
 
 static int tell(struct telling *telling, uint32_t parts)
 {
-    return cache_fan_out(&(struct cache_fan){start_telling, finish_telling, telling},
-                         (size_t)parts * (telling->part->piece.plan->copies + 1));
+    size_t count = (size_t)parts * (telling->part->piece.plan->copies + 1);
+    return core_fan_out(&(struct core_fan_out){CORE_SERVICE_CACHE, count, start_telling,
+                                               finish_telling, .context = telling});
 }
 
 int cache_tell(const struct cache_part *part, enum cache_audience audience,

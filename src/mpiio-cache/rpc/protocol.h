@@ -2,7 +2,7 @@
 #ifndef CACHE_RPC_PROTOCOL_H
 #define CACHE_RPC_PROTOCOL_H
 
-#include "core/manager.h"
+#include "core/fan_out.h"
 #include "mpiio-cache/rpc/shard_table.h"
 
 enum cache_verb {
@@ -55,18 +55,6 @@ struct cache_commission {
 
 /* The handler of CORE_SERVICE_CACHE. */
 core_handler cache_serve;
-
-/*
- * Makes `count` calls, many at a time. `start` fills in call i and returns its rank, or -1 to skip
- * it; it may keep the head in `order`. `done` takes the outcome, and returns the error that counts.
- * Gives the first such error, with its message, once all calls are over.
- */
-struct cache_fan {
-    int (*start)(void *context, size_t i, struct cache_order *order, struct core_request *request);
-    int (*done)(void *context, size_t i, struct core_request *request, int error);
-    void *context;
-};
-int cache_fan_out(const struct cache_fan *fan, size_t count);
 
 /* Waits, serving, for a random time that grows with the round of attempts at some gates. */
 void cache_back_off(int round, uint64_t *random);

@@ -74,7 +74,7 @@ static bool lend(struct cache_part *part, const struct cache_run *run, struct co
 {
     struct cache_loan loan;
     if (run->length < 4 * CACHE_BLOCK || !cache_part_lend(part, run, &loan) ||
-        !core_lend(request, loan.data, loan.bytes))
+        !core_reply_in_place(request, loan.data, loan.bytes))
         return false;
     if (!cache_loan_has_held(part, &loan))
         request->in_size = 0;

@@ -5,6 +5,8 @@
  */
 #include "store/set/internal.h"
 
+#include "core/collective.h"
+
 #include <stdlib.h>
 #include <string.h>
 

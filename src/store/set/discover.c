@@ -5,7 +5,7 @@
  */
 #include "store/set/internal.h"
 
-#include "core/manager.h"
+#include "core/collective.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,7 @@
 /* Opening a set at a version that all ranks agree on, and closing it. */
 #include "store/set/internal.h"
 
+#include "core/collective.h"
 #include "core/manager.h"
 
 #include <inttypes.h>
@@ -27,7 +28,7 @@ static int find_keepers(struct store_set *set)
     int copies = (int)site->hints.copies, stores[CORE_COPIES_MAX], *world = NULL;
     int error =
         core_stores_neighbours(&site->stores, site->stores.of_rank[site->rank], copies, stores);
-    if (!error && !core_manager_runs())
+    if (!error && !core_rpc_is_open())
         error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                           "pmem_failsafe=log needs the manager thread (pmem_threads)");
     if (!error)

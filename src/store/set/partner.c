@@ -4,7 +4,7 @@
  */
 #include "store/set/internal.h"
 
-#include "core/manager.h"
+#include "core/fan_out.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -176,7 +176,7 @@ static int serve(struct core_request *request, int source)
 
 void store_copies_host(struct store_set *set)
 {
-    core_manager_serve(CORE_SERVICE_SET, serve);
+    core_rpc_register(CORE_SERVICE_SET, serve);
     pthread_rwlock_wrlock(&hosts_lock);
     LIST_INSERT_HEAD(&hosts, set, link);
     pthread_rwlock_unlock(&hosts_lock);
@@ -231,19 +231,7 @@ static int send_order(const struct route *route, struct order *order, struct cor
     order->rank = route->rank;
     request.head = order;
     request.head_size = offsetof(struct order, runs) + order->run_count * sizeof(struct run);
-    struct core_call calls[CORE_COPIES_MAX];
-    for (int i = 0; i < route->count; i++) {
-        calls[i].request = request;
-        core_call_start(&calls[i], route->ranks[i], CORE_SERVICE_SET);
-    }
-    int error = 0;
-    for (int i = 0; i < route->count; i++) {
-        if (error)
-            CORE_KEEPING_MESSAGE(core_call_finish(&calls[i]));
-        else
-            error = core_call_finish(&calls[i]);
-    }
-    return error;
+    return core_call_each(route->ranks, route->count, CORE_SERVICE_SET, &request);
 }
 
 static int send_index(const struct route *route, const struct store_index *index, bool *wanted)

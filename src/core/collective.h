@@ -1,0 +1,24 @@
+/* Collective steps that serve other ranks' requests while they wait. */
+#ifndef CORE_COLLECTIVE_H
+#define CORE_COLLECTIVE_H
+
+#include "core/error.h"
+
+/*
+ * Collective: gives every rank the error, and the message, of the lowest rank that has one. It is
+ * also a barrier.
+ */
+int core_share_error(MPI_Comm comm, int error);
+static inline int core_agree(MPI_Comm comm, int error)
+{
+    int shared = core_share_error(comm, error);
+    return shared ? shared : error;
+}
+
+/* MPI_Bcast of bytes. Returns an error class. */
+int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm);
+
+/* Collective: makes each value the greatest that any rank has. */
+int core_allreduce_max(MPI_Comm comm, int64_t values[], size_t count);
+
+#endif
