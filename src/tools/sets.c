@@ -107,7 +107,7 @@ static int act_on(const struct store_listing *set, void *context)
         return 0;
     command->found += !set->deleted;
     struct store_home home;
-    int error = store_home_open(set->store, set->key, STORE_LOCK_WAIT, &home);
+    int error = store_home_open(set->store, set->key, STORE_LOCK_RETRY, &home);
     if (!error)
         error = command->act(set, &home, command->options);
     else if (error == MPI_ERR_FILE_IN_USE)

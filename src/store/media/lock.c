@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define RETRY_FOR (2 * CORE_SECOND)
+
 /* A lock has a description of its own, which nothing maps, so that a child can let go of it. */
 struct store_lock {
     int fd;
@@ -74,7 +76,7 @@ static int open_lock(const struct store *store, const char *name, int flags,
     return error;
 }
 
-int store_lock_take(const struct store *store, const char *name, int flags,
+static int try_lock(const struct store *store, const char *name, int flags,
                     struct store_lock **lock)
 {
     for (;;) {
@@ -90,6 +92,17 @@ int store_lock_take(const struct store *store, const char *name, int flags,
         store_lock_release(*lock);
         *lock = NULL;
         if (error)
+            return error;
+    }
+}
+
+int store_lock_take(const struct store *store, const char *name, int flags,
+                    struct store_lock **lock)
+{
+    for (int64_t start = core_now();; core_sleep(5 * CORE_MILLISECOND)) {
+        int error = try_lock(store, name, flags, lock);
+        if (error != MPI_ERR_FILE_IN_USE || !(flags & STORE_LOCK_RETRY) ||
+            core_now() - start > RETRY_FOR)
             return error;
     }
 }

@@ -14,14 +14,11 @@ enum store_lock_flags {
     STORE_LOCK_EXCLUSIVE = 0,
     STORE_LOCK_SHARED = 1,
     STORE_LOCK_CREATE = 2, /* an empty file, if there is none */
-    STORE_LOCK_WAIT = 4,
+    STORE_LOCK_WAIT = 4,   /* for as long as it takes */
+    STORE_LOCK_RETRY = 8,  /* for two seconds: a killed job's ranks can outlive its launcher */
 };
 
-/*
- * Locks the file that now has this name. Unless it waits, a lock held elsewhere is
- * MPI_ERR_FILE_IN_USE. A killed job's ranks can outlive its launcher by a moment, so try again for
- * a while before telling the user.
- */
+/* Locks the file that now has this name. A lock that stays held elsewhere is MPI_ERR_FILE_IN_USE. */
 int store_lock_take(const struct store *store, const char *name, int flags,
                     struct store_lock **lock);
 

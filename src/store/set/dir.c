@@ -8,7 +8,6 @@
 
 #define SETS "sets"
 #define LOCK "lock"
-#define PATIENCE (2 * CORE_SECOND)
 
 int store_home_identify(uint32_t kind, const char *name, const char *namespace_,
                         struct store_part_id *id)
@@ -54,7 +53,7 @@ static int try_open(const struct store *store, uint64_t key, int flags, struct s
         error = store_open_child(home->sets, home->name, create, &home->directory);
     if (!error)
         error = store_lock_take(home->directory, LOCK,
-                                (flags & STORE_LOCK_SHARED) | STORE_LOCK_CREATE, &home->lock);
+                                flags | STORE_LOCK_CREATE, &home->lock);
     if (error)
         let_go(home);
     return error;
@@ -62,13 +61,12 @@ static int try_open(const struct store *store, uint64_t key, int flags, struct s
 
 int store_home_open(const struct store *store, uint64_t key, int flags, struct store_home *home)
 {
-    for (int64_t start = core_now();; core_sleep(5 * CORE_MILLISECOND)) {
-        int error = try_open(store, key, flags, home);
-        bool busy = error == MPI_ERR_FILE_IN_USE && flags & STORE_LOCK_WAIT;
-        bool just_removed = error == MPI_ERR_NO_SUCH_FILE && flags & STORE_LOCK_CREATE;
-        if ((!busy && !just_removed) || core_now() - start > PATIENCE)
-            return error;
-    }
+    /* The last user removes an empty directory, perhaps between our making it and our lock. */
+    int error, attempts = flags & STORE_LOCK_CREATE ? 100 : 1;
+    do
+        error = try_open(store, key, flags, home);
+    while (error == MPI_ERR_NO_SUCH_FILE && --attempts);
+    return error;
 }
 
 static int count_other(const struct store *directory, const char *name, void *count)

@@ -25,7 +25,7 @@ uint64_t store_home_key(const struct store_part_id *id);
 const char *store_home_kind(const struct store_part_id *id);
 
 /* Opens the directory and takes its lock, with enum store_lock_flags. STORE_LOCK_CREATE makes a
- * missing directory; without it that is MPI_ERR_NO_SUCH_FILE. STORE_LOCK_WAIT waits a little, for
+ * missing directory; without it that is MPI_ERR_NO_SUCH_FILE. STORE_LOCK_RETRY waits a little, for
  * the ranks of a killed job to end; after that the error is MPI_ERR_FILE_IN_USE. */
 int store_home_open(const struct store *store, uint64_t key, int flags, struct store_home *home);
 

@@ -65,7 +65,7 @@ static int find_stores(struct store_site *site)
 
 static int take_lock(struct store_site *site, int flags)
 {
-    int error = store_home_open(site->store, store_home_key(&site->id), flags | STORE_LOCK_WAIT,
+    int error = store_home_open(site->store, store_home_key(&site->id), flags | STORE_LOCK_RETRY,
                                 &site->home);
     if (error == MPI_ERR_FILE_IN_USE)
         return core_fail(error,
