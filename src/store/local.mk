@@ -13,7 +13,6 @@ libinternal_la_SOURCES += \
 	src/store/set/commit.c \
 	src/store/set/dir.c src/store/set/dir.h \
 	src/store/set/discover.c \
-	src/store/set/group.c \
 	src/store/set/index.c src/store/set/index.h \
 	src/store/set/internal.h \
 	src/store/set/object.c \
@@ -23,6 +22,7 @@ libinternal_la_SOURCES += \
 	src/store/set/set.h \
 	src/store/set/shard.c src/store/set/shard.h \
 	src/store/set/stable_copy.c src/store/set/stable_copy.h \
+	src/store/set/topology.c \
 	src/store/set/write.c
 libinternal_la_SOURCES += \
 	src/store/track/memory.c \
