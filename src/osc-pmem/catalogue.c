@@ -18,7 +18,7 @@ struct catalogue {
     size_t count;
 };
 
-static int add_entry(struct catalogue *catalogue, const struct store_part *part,
+static int add_entry(struct catalogue *catalogue, const struct store_shard *shard,
                      const struct store_version *version)
 {
     struct entry *more = core_grow(catalogue->entries, catalogue->count, sizeof *more);
@@ -26,29 +26,29 @@ static int add_entry(struct catalogue *catalogue, const struct store_part *part,
         return core_fail_memory();
     catalogue->entries = more;
     struct entry *entry = &catalogue->entries[catalogue->count++];
-    memcpy(entry->name, part->id.name, sizeof entry->name);
+    memcpy(entry->name, shard->id.name, sizeof entry->name);
     entry->shown = (mpipmem_win_entry){
-        .rank = (int)part->id.rank,
-        .ranks = (int)part->id.ranks,
+        .rank = (int)shard->id.rank,
+        .ranks = (int)shard->id.ranks,
         .version = version->number,
-        .bytes = (int64_t)store_index_bytes(&part->index, version->number),
+        .bytes = (int64_t)store_index_bytes(&shard->index, version->number),
         .time = version->time,
     };
     return 0;
 }
 
-/* A damaged part has no versions to show; `mpipmem verify` names it. */
-static int add_part(const struct store *directory, int rank, void *catalogue)
+/* A damaged shard has no versions to show; `mpipmem verify` names it. */
+static int add_shard(const struct store *directory, int rank, void *catalogue)
 {
-    struct store_part *part;
-    if (store_part_open(directory, rank, &part))
+    struct store_shard *shard;
+    if (store_shard_open(directory, rank, &shard))
         return 0;
-    const struct store_index *index = &part->index;
+    const struct store_index *index = &shard->index;
     int error = 0;
     for (size_t i = 0; i < index->head.versions && !error; i++)
         if (index->versions[i].number > 0 || index->head.versions == 1)
-            error = add_entry(catalogue, part, &index->versions[i]);
-    store_part_close(part);
+            error = add_entry(catalogue, shard, &index->versions[i]);
+    store_shard_close(shard);
     return error;
 }
 
@@ -58,7 +58,7 @@ static int add_set(const struct store_listing *set, void *context)
     if (set->deleted || !set->id || set->id->kind != STORE_SET_WINDOW ||
         strcmp(set->id->namespace_, catalogue->namespace_) != 0)
         return 0;
-    return store_home_each(set->directory, add_part, catalogue);
+    return store_dir_each_shard(set->directory, add_shard, catalogue);
 }
 
 static int compare_entries(const void *left, const void *right)
@@ -79,7 +79,7 @@ int osc_catalogue_list(MPI_Info info, mpipmem_win_visitor *visit, void *context)
     if (!error)
         error = store_open_hinted(&hints, &store);
     if (!error)
-        error = store_home_list(store, add_set, &catalogue);
+        error = store_dir_list(store, add_set, &catalogue);
     store_close(store);
     if (!error && catalogue.count > 0)
         qsort(catalogue.entries, catalogue.count, sizeof *catalogue.entries, compare_entries);

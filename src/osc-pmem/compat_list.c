@@ -16,12 +16,12 @@ static int raise_error(int error)
 
 /* ---- Listing ---- */
 
-/* Ranks may share a root path. Then each sees its own part of a window, or else the first. */
+/* Ranks may share a root path. Then each sees its own shard of a window, or else the first. */
 struct search {
     const char *name; /* of the window whose versions are wanted; NULL for all windows */
     MPI_Win_pmem_windows windows;
     MPI_Win_pmem_versions versions;
-    int rank; /* whose part is being read */
+    int rank; /* whose shard is being read */
     int error;
 };
 

@@ -1,4 +1,4 @@
-libinternal_la_SOURCES += src/osc-pmem/calls.h src/osc-pmem/epochs.c \
+libinternal_la_SOURCES += src/osc-pmem/calls.h src/osc-pmem/create.c src/osc-pmem/epochs.c \
 	src/osc-pmem/catalogue.c src/osc-pmem/catalogue.h \
 	src/osc-pmem/compat.c src/osc-pmem/compat.h \
 	src/osc-pmem/compat_list.c src/osc-pmem/compat_window.c \

@@ -33,6 +33,13 @@ struct osc_window {
 struct osc_window *osc_window_find(MPI_Win win);
 struct osc_window *osc_window_with_id(uint64_t id);
 
+/* Enters a window under its handle and its id, and takes it out. */
+int osc_window_register(struct osc_window *window);
+void osc_window_unregister(const struct osc_window *window);
+
+/* Adds memory to the window's set, and restores it if the set holds its position. */
+int osc_window_add_region(struct osc_window *window, void *base, size_t size);
+
 /* The set of a persistent window. */
 struct store_set *osc_window_set(MPI_Win win);
 

@@ -99,7 +99,7 @@ int mpipmem_state_commit_begin(mpipmem_state *state)
         return state_raise(state, error);
     state->begun = true;
     /* No rank goes on to the next step unless all have room for it. The set keeps the error. */
-    if (core_agree(store_set_comm(state->set), store_set_seal(state->set)))
+    if (core_agree(store_set_comm(state->set), store_set_freeze(state->set)))
         return state_raise(state, state_end_commit(state));
     if (!point_at_pairs(state))
         return MPI_SUCCESS;

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A set whose parts are all unreadable goes by the name of its directory. */
+/* A set whose shards are all unreadable goes by the name of its directory. */
 static const char *name_of(const struct store_listing *set)
 {
     return set->id ? set->id->name : strrchr(set->directory->path, '/') + 1;
@@ -17,7 +17,7 @@ static const char *name_of(const struct store_listing *set)
 
 static const char *kind_of(const struct store_listing *set)
 {
-    return set->id ? store_home_kind(set->id) : "set";
+    return set->id ? store_dir_kind(set->id) : "set";
 }
 
 /* Starts a line of findings. */
@@ -31,24 +31,24 @@ static void introduce(const struct store_listing *set)
 /* ---- ls ---- */
 
 struct summary {
-    int parts, unreadable;
-    int64_t least, most; /* of the parts' newest versions */
+    int shards, unreadable;
+    int64_t least, most; /* of the shards' newest versions */
     uint64_t bytes;
 };
 
 static int summarize(const struct store *directory, int rank, void *context)
 {
     struct summary *summary = context;
-    struct store_part *part;
-    if (store_part_open(directory, rank, &part)) {
+    struct store_shard *shard;
+    if (store_shard_open(directory, rank, &shard)) {
         summary->unreadable++;
         return 0;
     }
-    int64_t newest = store_index_newest(&part->index);
-    summary->least = summary->parts++ ? CORE_MIN(summary->least, newest) : newest;
+    int64_t newest = store_index_newest(&shard->index);
+    summary->least = summary->shards++ ? CORE_MIN(summary->least, newest) : newest;
     summary->most = CORE_MAX(summary->most, newest);
-    summary->bytes += store_part_footprint(part);
-    store_part_close(part);
+    summary->bytes += store_shard_footprint(shard);
+    store_shard_close(shard);
     return 0;
 }
 
@@ -56,7 +56,7 @@ static int list_set(const struct store_listing *set, void *unused)
 {
     (void)unused;
     struct summary summary = {0};
-    int error = set->deleted ? 0 : store_home_each(set->directory, summarize, &summary);
+    int error = set->deleted ? 0 : store_dir_each_shard(set->directory, summarize, &summary);
     if (error || set->deleted)
         return error;
     char state[64], name[sizeof *set->id + 128];
@@ -66,7 +66,7 @@ static int list_set(const struct store_listing *set, void *unused)
     snprintf(state + length, sizeof state - length, "%s", set->in_use ? ",open" : "");
     if (set->id)
         snprintf(name, sizeof name, "%s (%d of %" PRIu32 " ranks, %.1f MiB, namespace %s)",
-                 set->id->name, summary.parts, set->id->ranks, (double)summary.bytes / CORE_MIB,
+                 set->id->name, summary.shards, set->id->ranks, (double)summary.bytes / CORE_MIB,
                  set->id->namespace_);
     tool_list_row(kind_of(set), 0, summary.unreadable ? "damaged" : state, set->store->path,
                   set->id ? name : name_of(set));
@@ -76,12 +76,12 @@ static int list_set(const struct store_listing *set, void *unused)
 int tool_list_sets(const struct store *store, const struct tool_options *options)
 {
     (void)options;
-    return store_home_list(store, list_set, NULL);
+    return store_dir_list(store, list_set, NULL);
 }
 
 /* ---- Acting on the sets that a command names ---- */
 
-typedef int action(const struct store_listing *set, const struct store_home *home,
+typedef int action(const struct store_listing *set, const struct store_dir *dir,
                    const struct tool_options *options);
 
 struct command {
@@ -106,10 +106,10 @@ static int act_on(const struct store_listing *set, void *context)
     if (!is_meant(set, command->options) || (set->in_use && !command->options->target))
         return 0;
     command->found += !set->deleted;
-    struct store_home home;
-    int error = store_home_open(set->store, set->key, STORE_LOCK_RETRY, &home);
+    struct store_dir dir;
+    int error = store_dir_open(set->store, set->key, STORE_LOCK_RETRY, &dir);
     if (!error)
-        error = command->act(set, &home, command->options);
+        error = command->act(set, &dir, command->options);
     else if (error == MPI_ERR_FILE_IN_USE)
         core_describe("%s \"%s\" is in use in %s", kind_of(set), name_of(set), set->store->path);
     if (error) {
@@ -118,7 +118,7 @@ static int act_on(const struct store_listing *set, void *context)
         command->error = error;
         snprintf(command->message, sizeof command->message, "%s", core_message());
     }
-    store_home_close(&home);
+    store_dir_close(&dir);
     return 0;
 }
 
@@ -126,14 +126,14 @@ static int run(const struct store *store, const struct tool_options *options, ac
                int *found)
 {
     struct command command = {.options = options, .act = act};
-    int error = store_home_list(store, act_on, &command);
+    int error = store_dir_list(store, act_on, &command);
     *found += command.found;
     return error || !command.error ? error : core_fail(command.error, "%s", command.message);
 }
 
 /* ---- verify ---- */
 
-/* The parts that were read, in all of this process's stores. */
+/* The shards that were read, in all of this process's stores. */
 static struct seen {
     uint64_t key;
     uint32_t rank, ranks;
@@ -142,14 +142,14 @@ static struct seen {
 } * seen;
 static int seen_count;
 
-static int remember(const struct store_part *part)
+static int remember(const struct store_shard *shard)
 {
     struct seen *more = core_grow(seen, (size_t)seen_count, sizeof *more);
     if (!more)
         return core_fail_memory();
     seen = more;
-    seen[seen_count++] = (struct seen){store_home_key(&part->id), part->id.rank, part->id.ranks,
-                                       store_index_has_bytes(&part->index), part->index.head};
+    seen[seen_count++] = (struct seen){store_dir_key(&shard->id), shard->id.rank, shard->id.ranks,
+                                       store_index_has_bytes(&shard->index), shard->index.head};
     return 0;
 }
 
@@ -158,32 +158,32 @@ struct verdict {
     int damaged;
 };
 
-static int verify_part(const struct store *directory, int rank, void *context)
+static int verify_shard(const struct store *directory, int rank, void *context)
 {
     struct verdict *verdict = context;
-    struct store_part *part;
-    int fault = store_part_open(directory, rank, &part);
-    int error = fault ? 0 : remember(part);
+    struct store_shard *shard;
+    int fault = store_shard_open(directory, rank, &shard);
+    int error = fault ? 0 : remember(shard);
     if (!fault)
-        fault = store_part_check(part, 0, INT64_MAX);
+        fault = store_shard_check(shard, 0, INT64_MAX);
     introduce(verdict->set);
     printf(", rank %d: ", rank);
     if (fault)
         core_print_name(stdout, core_message());
     else
-        printf("ok, at version %" PRId64, store_index_newest(&part->index));
+        printf("ok, at version %" PRId64, store_index_newest(&shard->index));
     putchar('\n');
     verdict->damaged += fault != 0;
-    store_part_close(part);
+    store_shard_close(shard);
     return error;
 }
 
-static int verify(const struct store_listing *set, const struct store_home *home,
+static int verify(const struct store_listing *set, const struct store_dir *dir,
                   const struct tool_options *options)
 {
     (void)options;
     struct verdict verdict = {.set = set};
-    int error = set->deleted ? 0 : store_home_each(home->directory, verify_part, &verdict);
+    int error = set->deleted ? 0 : store_dir_each_shard(dir->directory, verify_shard, &verdict);
     if (error || !verdict.damaged)
         return error;
     return core_fail(MPI_ERR_IO, "%s \"%s\" is damaged in %s", kind_of(set), name_of(set),
@@ -222,22 +222,22 @@ static int compare_seen(const void *left, const void *right)
     return a->key != b->key ? (a->key < b->key ? -1 : 1) : (int)a->rank - (int)b->rank;
 }
 
-/* The first rank of a set whose bytes are in none of its parts, which are sorted; or -1. */
-static int64_t first_missing(const struct seen *parts, const struct seen *end)
+/* The first rank of a set whose bytes are in none of its shards, which are sorted; or -1. */
+static int64_t first_missing(const struct seen *shards, const struct seen *end)
 {
-    const struct seen *latest = parts;
-    for (const struct seen *part = parts; part < end; part++)
-        latest = part->head.settled > latest->head.settled ? part : latest;
+    const struct seen *latest = shards;
+    for (const struct seen *shard = shards; shard < end; shard++)
+        latest = shard->head.confirmed > latest->head.confirmed ? shard : latest;
     int64_t next = 0, missing = -1;
-    uint32_t bearers = 0;
-    for (const struct seen *part = parts; part < end; part++) {
-        if (part->head.opened < latest->head.settled || part->rank < next)
+    uint32_t nonempty = 0;
+    for (const struct seen *shard = shards; shard < end; shard++) {
+        if (shard->head.opened < latest->head.confirmed || shard->rank < next)
             continue;
-        missing = missing < 0 && part->rank > next ? next : missing;
-        bearers += part->has_bytes || part->head.declared > 0;
-        next = part->rank + 1;
+        missing = missing < 0 && shard->rank > next ? next : missing;
+        nonempty += shard->has_bytes || shard->head.declared > 0;
+        next = shard->rank + 1;
     }
-    if (!latest->head.settled || bearers >= latest->head.bearers)
+    if (!latest->head.confirmed || nonempty >= latest->head.nonempty)
         return -1;
     return missing < 0 && next < latest->ranks ? next : missing;
 }
@@ -265,14 +265,14 @@ int tool_verify_sets_complete(const struct tool_options *options)
 
 /* ---- prune and rm ---- */
 
-static int prune(const struct store_listing *set, const struct store_home *home,
+static int prune(const struct store_listing *set, const struct store_dir *dir,
                  const struct tool_options *options)
 {
     if (set->deleted)
-        return store_home_clear(home);
-    int count = 0, error = store_home_sweep(home);
+        return store_dir_clear(dir);
+    int count = 0, error = store_dir_sweep(dir);
     if (!error && options->target && options->keep > 0)
-        error = store_home_retain(home, options->keep, &count);
+        error = store_dir_retain(dir, options->keep, &count);
     if (count > 0) {
         introduce(set);
         printf(": removed %d version%s\n", count, count == 1 ? "" : "s");
@@ -285,17 +285,17 @@ int tool_prune_sets(const struct store *store, const struct tool_options *option
     return run(store, options, prune, found);
 }
 
-static int remove_set(const struct store_listing *set, const struct store_home *home,
+static int remove_set(const struct store_listing *set, const struct store_dir *dir,
                       const struct tool_options *options)
 {
     (void)set, (void)options;
-    int error = store_home_condemn(home);
-    return error ? error : store_home_clear(home);
+    int error = store_dir_mark_deleted(dir);
+    return error ? error : store_dir_clear(dir);
 }
 
 struct namespaces {
     const struct tool_options *options;
-    char first[sizeof((struct store_part_id *)NULL)->namespace_];
+    char first[sizeof((struct store_shard_id *)NULL)->namespace_];
 };
 
 static int refuse_second_namespace(const struct store_listing *set, void *context)
@@ -315,7 +315,7 @@ static int refuse_second_namespace(const struct store_listing *set, void *contex
 int tool_remove_sets(const struct store *store, const struct tool_options *options, int *found)
 {
     struct namespaces met = {.options = options};
-    int error = options->force ? 0 : store_home_list(store, refuse_second_namespace, &met);
+    int error = options->force ? 0 : store_dir_list(store, refuse_second_namespace, &met);
     *found += error != 0;
     return error ? error : run(store, options, remove_set, found);
 }

@@ -55,7 +55,7 @@ static void versions_match_a_model(void **state)
             memory[core_random(&seed) % BYTES] = (char)version;
         memcpy(model[version], memory, BYTES);
         commit(set);
-        assert_int_equal(store_part_check(set->part, 0, INT64_MAX), 0);
+        assert_int_equal(store_shard_check(set->shard, 0, INT64_MAX), 0);
     }
     store_set_close(set);
     for (int version = COMMITS - KEEP + 1; version <= COMMITS; version++) {
@@ -101,7 +101,7 @@ static void a_pair_alternates_and_a_seal_takes_a_third_place(void **state)
     assert_true(last(pair) == one && store_object_next(pair) == zero);
 
     *zero = 3;
-    assert_int_equal(store_set_seal(set), 0);
+    assert_int_equal(store_set_freeze(set), 0);
     char *third = store_object_next(pair);
     assert_true(last(pair) == zero && third != one && third != zero);
     *third = 4;
@@ -138,7 +138,7 @@ static void keys_that_are_not_added_live_on(void **state)
     char *fixed = last(add(set, STORE_OBJECT_FIXED, "a", NULL));
     assert_string_equal(fixed, "a");
     *fixed = 'z'; /* must not reach the version that was committed as a copy */
-    assert_int_equal(store_part_check(set->part, 0, INT64_MAX), 0);
+    assert_int_equal(store_shard_check(set->shard, 0, INT64_MAX), 0);
     assert_int_equal(store_set_drop(set), 0);
 }
 
@@ -147,11 +147,11 @@ static void pending_versions_do_not_count_as_kept(void **state)
     (void)state;
     struct store_version versions[] = {
         {.number = 1}, {.number = 2}, {.number = 3, .flags = STORE_VERSION_PENDING}};
-    struct store_piece pieces[] = {{.first = 1, .last = 1}, {.first = 1, .last = 3, .slot = 1}};
-    struct store_index index = {{.versions = 3, .pieces = 2}, versions, pieces};
+    struct store_entry entries[] = {{.first = 1, .last = 1}, {.first = 1, .last = 3, .slot = 1}};
+    struct store_index index = {{.versions = 3, .entries = 2}, versions, entries};
     store_index_retain(&index, 1);
     assert_true(index.head.versions == 2 && versions[0].number == 2);
-    assert_true(index.head.pieces == 1 && pieces[0].slot == 1);
+    assert_true(index.head.entries == 1 && entries[0].slot == 1);
 }
 
 /* Past the checksum, which damage on the medium would not pass. */
@@ -159,12 +159,12 @@ static void a_mangled_index_is_refused_or_usable(void **state)
 {
     (void)state;
     struct store_version versions[] = {{.number = 1}, {.number = 2}};
-    struct store_piece pieces[] = {{.first = 1, .last = 1}, {.first = 2, .last = 2, .slot = 1}};
-    const struct store_index whole = {{.versions = 2, .pieces = 2}, versions, pieces};
+    struct store_entry entries[] = {{.first = 1, .last = 1}, {.first = 2, .last = 2, .slot = 1}};
+    const struct store_index whole = {{.versions = 2, .entries = 2}, versions, entries};
     uint64_t seed = 7;
     int refused = 0, rounds = 20000;
     for (int round = 0; round < rounds; round++) {
-        unsigned char bytes[sizeof whole.head + sizeof versions + sizeof pieces];
+        unsigned char bytes[sizeof whole.head + sizeof versions + sizeof entries];
         store_index_encode(&whole, bytes);
         for (int i = 0; i <= round % 4; i++)
             bytes[core_random(&seed) % sizeof bytes] = (unsigned char)core_random(&seed);
@@ -176,9 +176,9 @@ static void a_mangled_index_is_refused_or_usable(void **state)
             continue;
         }
         store_index_retain(&index, 1);
-        for (size_t i = 0; i < index.head.pieces; i++) {
-            assert_true(index.pieces[i].slot < STORE_INDEX_MAX_SLOTS);
-            assert_non_null(store_index_find(&index, index.pieces[i].last));
+        for (size_t i = 0; i < index.head.entries; i++) {
+            assert_true(index.entries[i].slot < STORE_INDEX_MAX_SLOTS);
+            assert_non_null(store_index_find(&index, index.entries[i].last));
         }
         store_index_free(&index);
     }

@@ -190,7 +190,7 @@ static void the_kernel_s_writes_are_seen(void **unused)
     untrack_and_free(&subject);
 }
 
-static void hot_pieces_stop_faulting_and_cool_again(void **unused)
+static void hot_chunks_stop_faulting_and_cool_again(void **unused)
 {
     (void)unused;
     struct subject subject = track_new(4096, CORE_TRACK_UFFD);
@@ -219,7 +219,7 @@ static void rewriting_the_same_bytes_seldom_faults(void **unused)
     untrack_and_free(&subject);
 }
 
-static void pieces_open_ahead_of_moving_writes(void **unused)
+static void chunks_open_ahead_of_moving_writes(void **unused)
 {
     (void)unused;
     struct subject subject = track_new(4096, CORE_TRACK_UFFD);
@@ -231,13 +231,13 @@ static void pieces_open_ahead_of_moving_writes(void **unused)
     untrack_and_free(&subject);
 }
 
-static void mprotect_releases_pieces_at_a_growing_pace(void **unused)
+static void mprotect_releases_chunks_at_a_growing_pace(void **unused)
 {
     (void)unused;
     struct subject subject = track_new(4096, CORE_TRACK_MPROTECT);
     touch(&subject, 0, 15 * 64, 1);
     assert_int_equal(commit(&subject), 15 * 64);
-    assert_int_equal(faults(&subject), 4 * 6); /* 1, 2, 4 and 8 pieces; 6 of 7 probes for each */
+    assert_int_equal(faults(&subject), 4 * 6); /* 1, 2, 4 and 8 chunks; 6 of 7 probes for each */
     untrack_and_free(&subject);
 }
 
@@ -268,7 +268,7 @@ static void mprotect_passes_real_faults_on(void **unused)
     assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
 }
 
-static void pieces_that_stay_hot_become_huge_pages(void **unused)
+static void chunks_that_stay_hot_become_huge_pages(void **unused)
 {
     (void)unused;
     size_t pages = 2 * store_huge_page_pages();
@@ -398,13 +398,13 @@ int main(void)
         cmocka_unit_test(an_empty_buffer_reports_nothing),
         cmocka_unit_test(sparse_writes_report_only_their_pages),
         cmocka_unit_test(the_kernel_s_writes_are_seen),
-        cmocka_unit_test(hot_pieces_stop_faulting_and_cool_again),
+        cmocka_unit_test(hot_chunks_stop_faulting_and_cool_again),
         cmocka_unit_test(rewriting_the_same_bytes_seldom_faults),
-        cmocka_unit_test(pieces_open_ahead_of_moving_writes),
-        cmocka_unit_test(mprotect_releases_pieces_at_a_growing_pace),
+        cmocka_unit_test(chunks_open_ahead_of_moving_writes),
+        cmocka_unit_test(mprotect_releases_chunks_at_a_growing_pace),
         cmocka_unit_test(mprotect_survives_more_pages_than_mappings),
         cmocka_unit_test(mprotect_passes_real_faults_on),
-        cmocka_unit_test(pieces_that_stay_hot_become_huge_pages),
+        cmocka_unit_test(chunks_that_stay_hot_become_huge_pages),
         cmocka_unit_test(other_views_need_a_mark_or_a_warning),
         cmocka_unit_test(overlapping_trackers_both_see_a_write),
         cmocka_unit_test(memory_mapped_anew_is_compared),

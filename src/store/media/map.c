@@ -113,31 +113,32 @@ void store_map_close(struct store_map *map)
 
 /*
  * An msync costs a trip to the disk however little it writes, and skips clean pages. So a thread
- * only notes the hull of what it has flushed, and the fence syncs that once.
+ * only records one range around all that it has flushed, and the fence syncs that once.
  */
-static _Thread_local struct hull {
+static _Thread_local struct pending {
     const char *base;
     size_t start, end;
     int error; /* of an msync that had to come early */
-} hull;
+} pending;
 
-static void sync_hull(void)
+static void sync_pending(void)
 {
-    size_t start = hull.start - hull.start % (size_t)getpagesize();
-    if (hull.base && msync((char *)hull.base + start, hull.end - start, MS_SYNC) && errno != ENOMEM)
-        hull.error = errno;
-    hull.base = NULL;
+    size_t start = pending.start - pending.start % (size_t)getpagesize();
+    if (pending.base && msync((char *)pending.base + start, pending.end - start, MS_SYNC) &&
+        errno != ENOMEM)
+        pending.error = errno;
+    pending.base = NULL;
 }
 
-static void widen_hull(const struct store_map *map, const char *at, size_t bytes)
+static void add_pending(const struct store_map *map, const char *at, size_t bytes)
 {
     size_t start = at - map->base;
-    if (hull.base != map->base) {
-        sync_hull();
-        hull = (struct hull){map->base, start, start, hull.error};
+    if (pending.base != map->base) {
+        sync_pending();
+        pending = (struct pending){map->base, start, start, pending.error};
     }
-    hull.start = CORE_MIN(hull.start, start);
-    hull.end = CORE_MAX(hull.end, start + bytes);
+    pending.start = CORE_MIN(pending.start, start);
+    pending.end = CORE_MAX(pending.end, start + bytes);
 }
 
 /* ---- Flushes ---- */
@@ -151,7 +152,7 @@ void store_flush(const struct store_map *map, const void *at, size_t bytes)
     else if (map->flush == CORE_FLUSH_CPU)
         pmem_flush(at, bytes);
     else
-        widen_hull(map, at, bytes);
+        add_pending(map, at, bytes);
 }
 
 void store_copy(const struct store_map *map, void *to, const void *from, size_t bytes)
@@ -191,9 +192,9 @@ int store_fence(const struct store_map *map)
     if (map->flush == CORE_FLUSH_CPU) {
         pmem_drain();
     } else if (map->flush == CORE_FLUSH_MSYNC) {
-        sync_hull();
-        int number = hull.error;
-        hull.error = 0;
+        sync_pending();
+        int number = pending.error;
+        pending.error = 0;
         if (number)
             return core_fail_errno(number, "cannot flush %s", map->path);
     }

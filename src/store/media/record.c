@@ -38,11 +38,11 @@ enum store_record_status store_record_check(const struct store_record *record, c
     return record->bytes < least ? STORE_RECORD_DAMAGED : STORE_RECORD_GOOD;
 }
 
-int store_record_error(enum store_record_status verdict, const char *path)
+int store_record_error(enum store_record_status status, const char *path)
 {
-    if (verdict == STORE_RECORD_GOOD)
+    if (status == STORE_RECORD_GOOD)
         return 0;
-    if (verdict == STORE_RECORD_NEWER)
+    if (status == STORE_RECORD_NEWER)
         return core_fail(MPI_ERR_IO, "%s was written by a later release of mpipmem", path);
     return core_fail(MPI_ERR_IO, "%s is damaged", path);
 }

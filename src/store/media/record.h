@@ -31,6 +31,6 @@ enum store_record_status store_record_check(const struct store_record *record, c
                                             uint32_t newest, size_t least, size_t available);
 
 /* 0 for a good record; otherwise MPI_ERR_IO, with a message that names `path` and the fault. */
-int store_record_error(enum store_record_status verdict, const char *path);
+int store_record_error(enum store_record_status status, const char *path);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * Finds each rank's part. It may lie on another store than the rank's, as a ring copy or because
+ * Finds each rank's shard. It may lie on another store than the rank's, as a ring copy or because
  * the ranks have moved, and on several, some of them damaged or left by earlier runs. All ranks
  * learn of all that the stores hold, and draw the same conclusions.
  */
@@ -11,263 +11,265 @@
 
 enum condition { UNREADABLE, DAMAGED, SOUND };
 
-/* One part in one store. */
-struct sighting {
+/* One shard in one store. */
+struct replica {
     int rank, ranks;
-    int seen_by;
+    int found_by;
     int condition;
     int64_t checked; /* the oldest version that was checked */
     bool has_bytes;
     struct store_index_head head;
 };
 
-struct survey {
-    const struct store_site *site;
-    struct sighting *all;
+struct discovery {
+    const struct store_topology *topo;
+    struct replica *all;
     int count;
-    struct store_index_head latest; /* of the part that was settled last */
-    const struct sighting **best;   /* for each rank, or NULL */
+    struct store_index_head latest; /* of the shard that was confirmed last */
+    const struct replica **best;    /* for each rank, or NULL */
 };
 
-/* ---- Looking ---- */
+/* ---- Scanning ---- */
 
-static int store_of(const struct store_site *site, int rank)
+static int store_of(const struct store_topology *topo, int rank)
 {
-    return rank < site->stores.ranks ? site->stores.of_rank[rank] : -1;
+    return rank < topo->stores.ranks ? topo->stores.of_rank[rank] : -1;
 }
 
-/* Each rank looks at its own part, and the ranks of a store share out the others. */
-static bool is_mine_to_see(const struct store_site *site, int rank)
+/* Each rank looks at its own shard, and the ranks of a store share out the others. */
+static bool is_mine_to_scan(const struct store_topology *topo, int rank)
 {
-    int here = store_of(site, site->rank);
-    if (store_of(site, rank) == here)
-        return rank == site->rank;
-    return rank % site->stores.store[here].members == site->seat;
+    int here = store_of(topo, topo->rank);
+    if (store_of(topo, rank) == here)
+        return rank == topo->rank;
+    return rank % topo->stores.store[here].members == topo->local_rank;
 }
 
-static void describe(const struct store_part *part, struct sighting *sighting)
+static void describe(const struct store_shard *shard, struct replica *replica)
 {
     /* `latest` means one of the two newest versions. Checking all could take long. */
-    const struct store_index *index = &part->index;
+    const struct store_index *index = &shard->index;
     uint32_t versions = index->head.versions;
-    sighting->checked = versions > 2 ? index->versions[versions - 2].number : 0;
-    sighting->condition = store_part_check(part, sighting->checked, INT64_MAX) ? DAMAGED : SOUND;
-    sighting->ranks = (int)part->id.ranks;
-    sighting->head = index->head;
-    sighting->has_bytes = store_index_has_bytes(index);
+    replica->checked = versions > 2 ? index->versions[versions - 2].number : 0;
+    replica->condition = store_shard_check(shard, replica->checked, INT64_MAX) ? DAMAGED : SOUND;
+    replica->ranks = (int)shard->id.ranks;
+    replica->head = index->head;
+    replica->has_bytes = store_index_has_bytes(index);
 }
 
-static int look_at(const struct store *directory, int rank, void *context)
+static int scan_shard(const struct store *directory, int rank, void *context)
 {
-    struct survey *survey = context;
-    if (!is_mine_to_see(survey->site, rank))
+    struct discovery *discovery = context;
+    if (!is_mine_to_scan(discovery->topo, rank))
         return 0;
-    struct sighting *more = core_grow(survey->all, (size_t)survey->count, sizeof *more);
+    struct replica *more = core_grow(discovery->all, (size_t)discovery->count, sizeof *more);
     if (!more)
         return core_fail_memory();
-    survey->all = more;
-    struct sighting *sighting = &more[survey->count++];
-    *sighting = (struct sighting){.rank = rank, .seen_by = survey->site->rank};
-    struct store_part *part;
-    if (!store_part_open(directory, rank, &part))
-        describe(part, sighting);
-    store_part_close(part);
+    discovery->all = more;
+    struct replica *replica = &more[discovery->count++];
+    *replica = (struct replica){.rank = rank, .found_by = discovery->topo->rank};
+    struct store_shard *shard;
+    if (!store_shard_open(directory, rank, &shard))
+        describe(shard, replica);
+    store_shard_close(shard);
     return 0;
 }
 
-static int gather(struct survey *survey, int *sizes, int *starts)
+static int gather(struct discovery *discovery, int *sizes, int *starts)
 {
-    MPI_Comm comm = survey->site->comm;
-    int mine = survey->count * (int)sizeof *survey->all, total = 0;
+    MPI_Comm comm = discovery->topo->comm;
+    int mine = discovery->count * (int)sizeof *discovery->all, total = 0;
     int error = core_from_mpi(PMPI_Allgather(&mine, 1, MPI_INT, sizes, 1, MPI_INT, comm));
-    for (int rank = 0; rank < survey->site->stores.ranks; rank++) {
+    for (int rank = 0; rank < discovery->topo->stores.ranks; rank++) {
         starts[rank] = total;
         total += sizes[rank];
     }
-    struct sighting *all = calloc(total / sizeof *all + 1, sizeof *all);
+    struct replica *all = calloc(total / sizeof *all + 1, sizeof *all);
     if (!error)
         error = core_agree(comm, all ? 0 : core_fail_memory());
     if (!error)
         error = core_from_mpi(
-            PMPI_Allgatherv(survey->all, mine, MPI_BYTE, all, sizes, starts, MPI_BYTE, comm));
-    free(survey->all);
-    survey->all = all;
-    survey->count = total / (int)sizeof *all;
+            PMPI_Allgatherv(discovery->all, mine, MPI_BYTE, all, sizes, starts, MPI_BYTE, comm));
+    free(discovery->all);
+    discovery->all = all;
+    discovery->count = total / (int)sizeof *all;
     return error;
 }
 
-static int look(struct survey *survey)
+static int scan(struct discovery *discovery)
 {
-    const struct store_site *site = survey->site;
-    size_t ranks = site->stores.ranks;
+    const struct store_topology *topo = discovery->topo;
+    size_t ranks = topo->stores.ranks;
     int *sizes = calloc(2 * ranks, sizeof *sizes);
-    survey->best = calloc(ranks, sizeof(const struct sighting *));
-    int error = sizes && survey->best ? store_home_each(site->home.directory, look_at, survey)
-                                      : core_fail_memory();
-    error = core_agree(site->comm, error);
+    discovery->best = calloc(ranks, sizeof(const struct replica *));
+    int error = sizes && discovery->best
+                    ? store_dir_each_shard(topo->dir.directory, scan_shard, discovery)
+                    : core_fail_memory();
+    error = core_agree(topo->comm, error);
     if (!error)
-        error = gather(survey, sizes, sizes + ranks);
+        error = gather(discovery, sizes, sizes + ranks);
     free(sizes);
     return error;
 }
 
-/* ---- Judging ---- */
+/* ---- Choosing ---- */
 
-/* A part that missed a run's open is from before that run, whatever versions it has. */
-static bool is_current(const struct survey *survey, const struct sighting *sighting)
+/* A shard that missed a run's open is from before that run, whatever versions it has. */
+static bool is_current(const struct discovery *discovery, const struct replica *replica)
 {
-    return sighting->condition != UNREADABLE && sighting->head.opened >= survey->latest.settled;
+    return replica->condition != UNREADABLE && replica->head.opened >= discovery->latest.confirmed;
 }
 
-static bool is_better(const struct sighting *a, const struct sighting *b)
+static bool is_better(const struct replica *a, const struct replica *b)
 {
     if (a->condition != b->condition)
         return a->condition > b->condition;
     if (a->head.generation != b->head.generation)
         return a->head.generation > b->head.generation;
-    return a->seen_by == a->rank;
+    return a->found_by == a->rank;
 }
 
 /* Returns a stamp above all that were seen. */
-static int64_t find_latest(struct survey *survey)
+static int64_t find_latest(struct discovery *discovery)
 {
     int64_t stamp = core_date();
-    for (int i = 0; i < survey->count; i++) {
-        const struct store_index_head *head = &survey->all[i].head;
-        if (head->settled > survey->latest.settled)
-            survey->latest = *head;
+    for (int i = 0; i < discovery->count; i++) {
+        const struct store_index_head *head = &discovery->all[i].head;
+        if (head->confirmed > discovery->latest.confirmed)
+            discovery->latest = *head;
         stamp = CORE_MAX(stamp, (int64_t)head->generation + 1);
     }
     return stamp;
 }
 
-static int elect(struct survey *survey)
+static int elect(struct discovery *discovery)
 {
-    int ranks = survey->site->stores.ranks;
-    for (const struct sighting *s = survey->all; s < survey->all + survey->count; s++) {
-        if (!is_current(survey, s))
+    int ranks = discovery->topo->stores.ranks;
+    for (const struct replica *s = discovery->all; s < discovery->all + discovery->count; s++) {
+        if (!is_current(discovery, s))
             continue;
         if (s->ranks != ranks)
             return core_fail(MPI_ERR_SIZE,
                              "its rank count is %d, not %d: use as many ranks as before, or "
                              "pmem_version=none to start afresh",
                              s->ranks, ranks);
-        if (!survey->best[s->rank] || is_better(s, survey->best[s->rank]))
-            survey->best[s->rank] = s;
+        if (!discovery->best[s->rank] || is_better(s, discovery->best[s->rank]))
+            discovery->best[s->rank] = s;
     }
     return 0;
 }
 
-/* Fails on the rank that saw an unreadable part, of a rank that has no other, and says why. */
-static int blame_unreadable(const struct survey *survey)
+/* Fails on the rank that saw an unreadable shard, of a rank that has no other, and says why. */
+static int report_unreadable(const struct discovery *discovery)
 {
-    const struct store_site *site = survey->site;
+    const struct store_topology *topo = discovery->topo;
     int error = 0;
-    for (const struct sighting *s = survey->all; s < survey->all + survey->count && !error; s++) {
-        if (s->condition == UNREADABLE && s->seen_by == site->rank &&
-            (s->rank >= site->stores.ranks || !survey->best[s->rank])) {
-            struct store_part *part;
-            error = store_part_open(site->home.directory, s->rank, &part);
-            store_part_close(part);
+    for (const struct replica *s = discovery->all; s < discovery->all + discovery->count && !error;
+         s++) {
+        if (s->condition == UNREADABLE && s->found_by == topo->rank &&
+            (s->rank >= topo->stores.ranks || !discovery->best[s->rank])) {
+            struct store_shard *shard;
+            error = store_shard_open(topo->dir.directory, s->rank, &shard);
+            store_shard_close(shard);
         }
     }
-    return core_agree(site->comm, error);
+    return core_agree(topo->comm, error);
 }
 
-/* Collective. A part may be missing only if its rank holds no bytes, and held none. */
-static int check_complete(const struct survey *survey, bool empty, uint32_t bearers)
+/* Collective. A shard may be missing only if its rank holds no bytes, and held none. */
+static int check_complete(const struct discovery *discovery, bool empty, uint32_t nonempty)
 {
-    const struct store_site *site = survey->site;
-    bool lost = !survey->best[site->rank] && (!empty || bearers != survey->latest.bearers);
+    const struct store_topology *topo = discovery->topo;
+    bool lost = !discovery->best[topo->rank] && (!empty || nonempty != discovery->latest.nonempty);
     int64_t fine = !lost;
-    int error = store_site_least(site, &fine, 1);
-    if (error || fine || (error = blame_unreadable(survey)))
+    int error = store_topology_min(topo, &fine, 1);
+    if (error || fine || (error = report_unreadable(discovery)))
         return error;
     if (lost)
         error = core_fail(MPI_ERR_IO,
                           "the versions of rank %d are missing from %s and all other stores: "
                           "bring its store back, or use pmem_version=none to start afresh",
-                          site->rank, site->store->path);
-    return core_agree(site->comm, error);
+                          topo->rank, topo->store->path);
+    return core_agree(topo->comm, error);
 }
 
-/* ---- Acting ---- */
+/* ---- Fetching ---- */
 
-static int send_home(struct store_set *set, const struct survey *survey)
+static int send_to_owners(struct store_set *set, const struct discovery *discovery)
 {
-    const struct store_site *site = &set->site;
+    const struct store_topology *topo = &set->topo;
     int *world;
-    int error = core_world_ranks(site->comm, &world);
-    for (int rank = 0; rank < site->stores.ranks && !error; rank++) {
-        const struct sighting *best = survey->best[rank];
-        if (!best || best->seen_by != site->rank || rank == site->rank)
+    int error = core_world_ranks(topo->comm, &world);
+    for (int rank = 0; rank < topo->stores.ranks && !error; rank++) {
+        const struct replica *best = discovery->best[rank];
+        if (!best || best->found_by != topo->rank || rank == topo->rank)
             continue;
-        struct store_part *part;
-        error = store_part_open(site->home.directory, rank, &part);
+        struct store_shard *shard;
+        error = store_shard_open(topo->dir.directory, rank, &shard);
         if (!error)
-            error = store_copies_push(set, part, world[rank]);
-        store_part_close(part);
+            error = store_copies_push(set, shard, world[rank]);
+        store_shard_close(shard);
     }
     free(world);
     return error;
 }
 
-static int take_part(struct store_set *set, struct survey *survey, bool empty, uint32_t *bearers,
-                     int64_t *checked)
+static int fetch_shard(struct store_set *set, struct discovery *discovery, bool empty,
+                       uint32_t *nonempty, int64_t *checked)
 {
-    struct store_site *site = &set->site;
-    int error = set->is_new ? 0 : elect(survey);
-    const struct sighting *best = survey->best[site->rank];
-    *bearers = !empty || (best && best->has_bytes);
+    struct store_topology *topo = &set->topo;
+    int error = set->is_new ? 0 : elect(discovery);
+    const struct replica *best = discovery->best[topo->rank];
+    *nonempty = !empty || (best && best->has_bytes);
     *checked = best && best->condition == SOUND ? best->checked : INT64_MAX;
     if (!error)
         error = core_from_mpi(
-            PMPI_Allreduce(MPI_IN_PLACE, bearers, 1, MPI_UINT32_T, MPI_SUM, site->comm));
-    if (error || set->is_new || (error = check_complete(survey, empty, *bearers)))
+            PMPI_Allreduce(MPI_IN_PLACE, nonempty, 1, MPI_UINT32_T, MPI_SUM, topo->comm));
+    if (error || set->is_new || (error = check_complete(discovery, empty, *nonempty)))
         return error;
 
-    /* Every part is home before its rank opens it. */
-    error = core_agree(site->comm, send_home(set, survey));
+    /* Every shard is in its rank's store before that rank opens it. */
+    error = core_agree(topo->comm, send_to_owners(set, discovery));
     store_copies_close(set);
     if (!error && best)
-        error = store_part_open(site->home.directory, site->rank, &set->part);
-    return core_agree(site->comm, error);
+        error = store_shard_open(topo->dir.directory, topo->rank, &set->shard);
+    return core_agree(topo->comm, error);
 }
 
 /* Collective: decides whether there is a set to go on with. */
-static int decide(struct store_set *set, const struct survey *survey, bool must_exist)
+static int decide(struct store_set *set, const struct discovery *discovery, bool must_exist)
 {
-    bool afresh = set->site.hints.version == CORE_VERSION_NONE;
-    bool dropped = survey->latest.flags & STORE_INDEX_DROPPED;
-    set->is_new = afresh || dropped || survey->latest.settled == 0;
+    bool afresh = set->topo.hints.version == CORE_VERSION_NONE;
+    bool dropped = discovery->latest.flags & STORE_INDEX_DROPPED;
+    set->is_new = afresh || dropped || discovery->latest.confirmed == 0;
     if (!set->is_new)
         return 0;
-    int error = afresh || dropped ? 0 : blame_unreadable(survey);
+    int error = afresh || dropped ? 0 : report_unreadable(discovery);
     if (!error && must_exist)
         error = core_fail(MPI_ERR_NO_SUCH_FILE, "no store has it");
-    if (!error && survey->count > 0)
-        error = store_site_clear(&set->site);
+    if (!error && discovery->count > 0)
+        error = store_topology_clear(&set->topo);
     set->is_new = !error;
     return error;
 }
 
-int store_survey(struct store_set *set, const struct store_set_options *options, uint32_t *bearers,
-                 int64_t *checked)
+int store_discover(struct store_set *set, const struct store_set_options *options,
+                   uint32_t *nonempty, int64_t *checked)
 {
-    struct survey survey = {.site = &set->site};
-    int error = look(&survey);
+    struct discovery discovery = {.topo = &set->topo};
+    int error = scan(&discovery);
     if (!error) {
-        set->opened = find_latest(&survey);
-        error = core_allreduce_max(set->site.comm, &set->opened, 1);
+        set->opened = find_latest(&discovery);
+        error = core_allreduce_max(set->topo.comm, &set->opened, 1);
     }
     if (!error) {
-        /* The agreements that follow come before any rank sends a part. */
-        store_copies_host(set);
-        error = decide(set, &survey, options->existing);
+        /* The agreements that follow come before any rank sends a shard. */
+        store_copies_start_hosting(set);
+        error = decide(set, &discovery, options->existing);
     }
     if (!error)
-        error = take_part(set, &survey, options->empty, bearers, checked);
-    free(survey.all);
-    free((void *)survey.best);
+        error = fetch_shard(set, &discovery, options->empty, nonempty, checked);
+    free(discovery.all);
+    free((void *)discovery.best);
     return error;
 }

@@ -7,12 +7,12 @@
 
 _Static_assert(sizeof(struct store_index_head) == 48, "stored as it is");
 _Static_assert(sizeof(struct store_version) == 32, "stored as it is");
-_Static_assert(sizeof(struct store_piece) == 128, "stored as it is");
+_Static_assert(sizeof(struct store_entry) == 128, "stored as it is");
 
 void store_index_free(struct store_index *index)
 {
     free(index->versions);
-    free(index->pieces);
+    free(index->entries);
     memset(index, 0, sizeof *index);
 }
 
@@ -21,35 +21,35 @@ static size_t version_bytes(const struct store_index_head *head)
     return head->versions * sizeof(struct store_version);
 }
 
-static size_t piece_bytes(const struct store_index_head *head)
+static size_t entry_bytes(const struct store_index_head *head)
 {
-    return head->pieces * sizeof(struct store_piece);
+    return head->entries * sizeof(struct store_entry);
 }
 
 static int fill(struct store_index *index, const struct store_index_head *head,
-                const void *versions, const void *pieces, size_t extra)
+                const void *versions, const void *entries, size_t extra)
 {
     store_index_free(index);
     index->versions = calloc((size_t)head->versions + 1, sizeof *index->versions);
-    index->pieces = calloc(head->pieces + extra + 1, sizeof *index->pieces);
-    if (!index->versions || !index->pieces)
+    index->entries = calloc(head->entries + extra + 1, sizeof *index->entries);
+    if (!index->versions || !index->entries)
         return core_fail_memory();
     index->head = *head;
     if (head->versions > 0)
         memcpy(index->versions, versions, version_bytes(head));
-    if (head->pieces > 0)
-        memcpy(index->pieces, pieces, piece_bytes(head));
+    if (head->entries > 0)
+        memcpy(index->entries, entries, entry_bytes(head));
     return 0;
 }
 
 int store_index_copy(struct store_index *to, const struct store_index *from, size_t extra)
 {
-    return fill(to, &from->head, from->versions, from->pieces, extra);
+    return fill(to, &from->head, from->versions, from->entries, extra);
 }
 
 size_t store_index_size(const struct store_index *index)
 {
-    return sizeof index->head + version_bytes(&index->head) + piece_bytes(&index->head);
+    return sizeof index->head + version_bytes(&index->head) + entry_bytes(&index->head);
 }
 
 void store_index_encode(const struct store_index *index, void *bytes)
@@ -59,8 +59,8 @@ void store_index_encode(const struct store_index *index, void *bytes)
     memcpy(bytes, head, sizeof *head);
     if (head->versions > 0)
         memcpy(versions, index->versions, version_bytes(head));
-    if (head->pieces > 0)
-        memcpy(versions + version_bytes(head), index->pieces, piece_bytes(head));
+    if (head->entries > 0)
+        memcpy(versions + version_bytes(head), index->entries, entry_bytes(head));
 }
 
 static bool countable(int64_t value)
@@ -77,15 +77,15 @@ static bool makes_sense(const struct store_index *index)
             return false;
         before = version->number;
     }
-    for (size_t i = 0; i < index->head.pieces; i++) {
-        const struct store_piece *piece = &index->pieces[i];
-        if (piece->slot >= STORE_INDEX_MAX_SLOTS || piece->bytes > STORE_INDEX_MAX_BYTES ||
-            piece->first > piece->last || !store_index_find(index, piece->last) ||
-            piece->label[STORE_LABEL_SIZE - 1] != '\0')
+    for (size_t i = 0; i < index->head.entries; i++) {
+        const struct store_entry *entry = &index->entries[i];
+        if (entry->slot >= STORE_INDEX_MAX_SLOTS || entry->bytes > STORE_INDEX_MAX_BYTES ||
+            entry->first > entry->last || !store_index_find(index, entry->last) ||
+            entry->label[STORE_LABEL_SIZE - 1] != '\0')
             return false;
     }
     return countable((int64_t)index->head.generation) && countable(index->head.opened) &&
-           countable(index->head.settled);
+           countable(index->head.confirmed);
 }
 
 static int nonsense(const char *source)
@@ -100,8 +100,8 @@ int store_index_decode(struct store_index *index, const void *bytes, size_t size
     if (size < sizeof head)
         return nonsense(source);
     memcpy(&head, bytes, sizeof head);
-    if (head.versions > STORE_INDEX_MAX_VERSIONS || head.pieces > STORE_INDEX_MAX_PIECES ||
-        size != sizeof head + version_bytes(&head) + piece_bytes(&head))
+    if (head.versions > STORE_INDEX_MAX_VERSIONS || head.entries > STORE_INDEX_MAX_ENTRIES ||
+        size != sizeof head + version_bytes(&head) + entry_bytes(&head))
         return nonsense(source);
 
     const char *versions = (const char *)bytes + sizeof head;
@@ -142,15 +142,15 @@ void store_index_forget(struct store_index *index, int64_t first, int64_t last)
     index->head.versions = kept;
 
     kept = 0;
-    for (size_t i = 0; i < index->head.pieces; i++) {
-        struct store_piece piece = index->pieces[i];
-        const struct store_version *newest = store_index_at_most(index, piece.last);
-        if (newest && newest->number >= piece.first) {
-            piece.last = newest->number;
-            index->pieces[kept++] = piece;
+    for (size_t i = 0; i < index->head.entries; i++) {
+        struct store_entry entry = index->entries[i];
+        const struct store_version *newest = store_index_at_most(index, entry.last);
+        if (newest && newest->number >= entry.first) {
+            entry.last = newest->number;
+            index->entries[kept++] = entry;
         }
     }
-    index->head.pieces = kept;
+    index->head.entries = kept;
 }
 
 void store_index_retain(struct store_index *index, int64_t keep)
@@ -165,16 +165,16 @@ void store_index_retain(struct store_index *index, int64_t keep)
 uint64_t store_index_bytes(const struct store_index *index, int64_t version)
 {
     uint64_t bytes = version > 0 ? 0 : index->head.declared;
-    for (size_t i = 0; i < index->head.pieces; i++)
-        if (store_piece_in(&index->pieces[i], version))
-            bytes += index->pieces[i].bytes;
+    for (size_t i = 0; i < index->head.entries; i++)
+        if (store_entry_in(&index->entries[i], version))
+            bytes += index->entries[i].bytes;
     return bytes;
 }
 
 bool store_index_has_bytes(const struct store_index *index)
 {
-    for (size_t i = 0; i < index->head.pieces; i++)
-        if (index->pieces[i].bytes > 0)
+    for (size_t i = 0; i < index->head.entries; i++)
+        if (index->entries[i].bytes > 0)
             return true;
     return false;
 }

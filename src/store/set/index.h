@@ -1,4 +1,4 @@
-/* The index of one rank's part of a set: which versions it keeps, and in which slots they lie.
+/* The index of one rank's shard of a set: which versions it keeps, and in which slots they lie.
  *
  * This is arithmetic on memory only. The three structures are stored as they are. */
 #ifndef STORE_SET_INDEX_H
@@ -10,7 +10,7 @@
 
 enum {
     STORE_INDEX_MAX_VERSIONS = 1 << 20,
-    STORE_INDEX_MAX_PIECES = 1 << 20,
+    STORE_INDEX_MAX_ENTRIES = 1 << 20,
     STORE_INDEX_MAX_SLOTS = 1 << 20,
     STORE_LABEL_SIZE = 64,
 };
@@ -24,14 +24,14 @@ enum store_index_flags { STORE_INDEX_DROPPED = 1 };
 /* Stamps are times in nanoseconds that all ranks agree on, raised where needed so that they grow.
  */
 struct store_index_head {
-    uint64_t generation; /* grows with each change; tells the newer of two copies of a part */
-    int64_t opened;      /* stamp of the last open that reached this part */
-    int64_t settled;     /* stamp of the last open that is known to have reached every part */
+    uint64_t generation; /* grows with each change; tells the newer of two copies of a shard */
+    int64_t opened;      /* stamp of the last open that reached this shard */
+    int64_t confirmed;   /* stamp of the last open that is known to have reached every shard */
     uint64_t declared;   /* the size that its maker gave, for listings */
     uint32_t flags;
-    uint32_t bearers; /* how many ranks of the set hold any bytes */
+    uint32_t nonempty; /* how many ranks of the set hold any bytes */
     uint32_t versions;
-    uint32_t pieces;
+    uint32_t entries;
 };
 
 enum store_version_flags {
@@ -46,14 +46,14 @@ struct store_version {
     uint64_t flags;
 };
 
-enum store_piece_flags { STORE_PIECE_SUMMED = 1, STORE_PIECE_FIXED = 2 };
+enum store_entry_flags { STORE_ENTRY_SUMMED = 1, STORE_ENTRY_FIXED = 2 };
 
 /* The contents that one object has in the versions from `first` to `last`. */
-struct store_piece {
+struct store_entry {
     uint64_t key[2]; /* hash of the object's key */
     uint64_t bytes;
     uint64_t written;  /* the generation that first listed these contents */
-    uint64_t checksum; /* if STORE_PIECE_SUMMED */
+    uint64_t checksum; /* if STORE_ENTRY_SUMMED */
     int64_t first;
     int64_t last;
     uint32_t slot; /* the file that holds them, unless `bytes` is 0 */
@@ -64,17 +64,17 @@ struct store_piece {
 struct store_index {
     struct store_index_head head;
     struct store_version *versions; /* ascending */
-    struct store_piece *pieces;
+    struct store_entry *entries;
 };
 
 /* Frees the arrays and leaves an empty index. */
 void store_index_free(struct store_index *index);
 
-/* Replaces `to` by a copy of `from` with room for one more version and `extra` more pieces.
+/* Replaces `to` by a copy of `from` with room for one more version and `extra` more entries.
  * Like store_index_decode, it returns an MPI error class. */
 int store_index_copy(struct store_index *to, const struct store_index *from, size_t extra);
 
-/* The stored form: the head, the versions, then the pieces. */
+/* The stored form: the head, the versions, then the entries. */
 size_t store_index_size(const struct store_index *index);
 void store_index_encode(const struct store_index *index, void *bytes);
 
@@ -88,7 +88,7 @@ const struct store_version *store_index_at_most(const struct store_index *index,
 /* The version with this number, or NULL. */
 const struct store_version *store_index_find(const struct store_index *index, int64_t number);
 
-/* Forgets the versions from `first` to `last`, and the pieces that only they had. */
+/* Forgets the versions from `first` to `last`, and the entries that only they had. */
 void store_index_forget(struct store_index *index, int64_t first, int64_t last);
 
 /* Forgets what is older than the `keep` newest versions, not counting those that have flags. */
@@ -105,13 +105,13 @@ static inline int64_t store_index_newest(const struct store_index *index)
     return index->head.versions ? index->versions[index->head.versions - 1].number : 0;
 }
 
-static inline bool store_piece_in(const struct store_piece *piece, int64_t version)
+static inline bool store_entry_in(const struct store_entry *entry, int64_t version)
 {
-    return piece->first <= version && version <= piece->last;
+    return entry->first <= version && version <= entry->last;
 }
 
-/* Whether two pieces, maybe in two copies of a part, are the same bytes in the same slot. */
-static inline bool store_piece_same(const struct store_piece *a, const struct store_piece *b)
+/* Whether two entries, maybe in two copies of a shard, are the same bytes in the same slot. */
+static inline bool store_entry_same(const struct store_entry *a, const struct store_entry *b)
 {
     return a->slot == b->slot && a->written == b->written && a->bytes == b->bytes &&
            a->key[0] == b->key[0] && a->key[1] == b->key[1];

@@ -21,20 +21,20 @@ struct store_slot {
 
 struct store_object {
     TAILQ_ENTRY(store_object) link;
-    struct store_piece piece; /* its contents now; `written` is 0 until an index has listed them */
+    struct store_entry entry; /* its contents now; `written` is 0 until an index has listed them */
     bool claimed;             /* if not, it is only carried from version to version */
     bool restored;
     bool unfenced; /* its current slot was written in place, and awaits a fence */
     enum store_object_kind kind;
     struct store_slot *slots;   /* the youngest first */
-    struct store_slot *current; /* holds `piece` */
+    struct store_slot *current; /* holds `entry` */
 
     /* A pair */
     struct store_slot *next;
-    bool held;                 /* it sits out the next turn */
-    bool unflushed;            /* the last seal left its current slot to be flushed */
+    bool held;                 /* it sits out the next swap */
+    bool unflushed;            /* the last freeze left its current slot to be flushed */
     struct store_slot *before; /* what was current, until the commit is over */
-    struct store_piece piece_before;
+    struct store_entry entry_before;
 
     /* The caller's memory */
     char *memory;
@@ -52,23 +52,23 @@ enum store_slot_use {
 };
 
 /* This rank's place among the stores of a set's communicator. */
-struct store_site {
+struct store_topology {
     MPI_Comm comm;
     int rank;
-    struct store_part_id id;
+    struct store_shard_id id;
     struct core_hints hints;
     struct store *store;
     struct core_stores stores;
-    int seat;      /* among the ranks of its store; 0 leads */
-    bool one_name; /* all ranks gave the same name */
-    struct store_home home;
+    int local_rank; /* among the ranks of its store; 0 leads */
+    bool one_name;  /* all ranks gave the same name */
+    struct store_dir dir;
 };
 
-enum store_set_stage { STORE_SET_IDLE, STORE_SET_SEALED, STORE_SET_FLUSHED };
+enum store_set_stage { STORE_SET_IDLE, STORE_SET_FROZEN, STORE_SET_FLUSHED };
 
 struct store_set {
-    struct store_site site;
-    struct store_part *part;
+    struct store_topology topo;
+    struct store_shard *shard;
     bool is_new;
     bool append;
     bool discarded;
@@ -85,47 +85,48 @@ struct store_set {
     size_t use_count;
 
     enum store_set_stage stage;
-    int kept_error; /* of a seal or a flush */
-    char kept_message[CORE_MESSAGE_MAX];
+    int deferred_error; /* of a freeze or a flush */
+    char deferred_message[CORE_MESSAGE_MAX];
     store_set_runner *run;
     void *pool;
     size_t ways;
 
-    int keepers[CORE_COPIES_MAX]; /* the ranks in MPI_COMM_WORLD that keep copies of this part */
-    int keeper_count;
-    bool keepers_behind; /* one of them may have another index */
-    struct store_guest *guests;
+    int partners[CORE_COPIES_MAX]; /* the ranks in MPI_COMM_WORLD that keep copies of this shard */
+    int partner_count;
+    bool partners_behind; /* one of them may have another index */
+    struct store_hosted *hosted;
     LIST_ENTRY(store_set) link;
 };
 
-/* ---- set_site.c: all collective, but the last two ---- */
+/* ---- topology.c: all collective, but the last two ---- */
 
 /* Opens the stores and locks the set's directory in each. Without `create`, one may have none. */
-int store_site_open(MPI_Comm comm, const struct store_set_options *options, bool create,
-                    struct store_site *site);
+int store_topology_open(MPI_Comm comm, const struct store_set_options *options, bool create,
+                        struct store_topology *topo);
 
-/* Deletes all parts. */
-int store_site_clear(struct store_site *site);
+/* Deletes all shards. */
+int store_topology_clear(struct store_topology *topo);
 
 /* Replaces each value by the least that any rank has. */
-int store_site_least(const struct store_site *site, int64_t *values, int count);
+int store_topology_min(const struct store_topology *topo, int64_t *values, int count);
 
-void store_site_close(struct store_site *site);
+void store_topology_close(struct store_topology *topo);
 
 /* Puts the set's kind and name before the message of `error`, if there is one. */
-int store_site_blame(const struct store_site *site, int error);
+int store_topology_error(const struct store_topology *topo, int error);
 
-/* ---- set_survey.c ---- */
+/* ---- discover.c ---- */
 
-/* Collective. Finds the best copy of each part and brings it home. Sets set->opened, set->is_new,
- * *bearers, and set->part unless this rank starts with none. Versions from *checked on are sound.
+/* Collective. Finds the best copy of each shard and gives it to its rank. Sets set->opened,
+ * set->is_new, *nonempty, and set->shard unless this rank starts with none. Versions from *checked
+ * on are sound.
  */
-int store_survey(struct store_set *set, const struct store_set_options *options, uint32_t *bearers,
-                 int64_t *checked);
+int store_discover(struct store_set *set, const struct store_set_options *options,
+                   uint32_t *nonempty, int64_t *checked);
 
-/* ---- set_object.c ---- */
+/* ---- object.c ---- */
 
-/* Makes an unclaimed object of each piece of the current version. */
+/* Makes an unclaimed object of each entry of the current version. */
 int store_objects_load(struct store_set *set);
 void store_objects_free(struct store_set *set);
 
@@ -137,43 +138,43 @@ int store_object_spare(struct store_set *set, struct store_object *object,
 void store_slots_mark(struct store_set *set, const struct store_index *index,
                       enum store_slot_use use);
 
-/* After the index has changed: unmaps history, and removes the slots that have no use. */
-void store_slots_tidy(struct store_set *set);
+/* After the index has changed: unmaps old slots, and removes the slots that have no use. */
+void store_slots_collect(struct store_set *set);
 
-/* ---- set_write.c ---- */
+/* ---- write.c ---- */
 
 /* Brings `slot` up to date, with object->changed from the caller's memory; makes it current. */
 int store_object_write(struct store_set *set, struct store_object *object, struct store_slot *slot);
 
 /* Copies the caller's memory, makes each pair's next slot its current one, and flushes those. */
-int store_objects_seal(struct store_set *set);
+int store_objects_freeze(struct store_set *set);
 int store_objects_flush(struct store_set *set);
 
-/* Gives each pair that has turned a next slot, which has no use in `avoid`. */
+/* Gives each pair that has swapped a next slot, which has no use in `avoid`. */
 int store_objects_reserve(struct store_set *set, enum store_slot_use avoid);
 
-/* One of these follows each seal: the pairs stay turned, or turn back. */
-void store_objects_move_on(struct store_set *set);
-void store_objects_unseal(struct store_set *set);
+/* One of these follows each freeze: the pairs stay swapped, or swap back. */
+void store_objects_keep_swapped(struct store_set *set);
+void store_objects_thaw(struct store_set *set);
 
-/* ---- set_commit.c ---- */
+/* ---- commit.c ---- */
 
 /* Publishes `index` here, where it is exchanged for the old one, and then on the ring. */
 int store_set_publish(struct store_set *set, struct store_index *index);
 
-/* ---- set_copy.c ---- */
+/* ---- partner.c ---- */
 
-/* Lets other ranks write their parts into this rank's store, and ends that. */
-void store_copies_host(struct store_set *set);
-void store_copies_dismiss(struct store_set *set);
+/* Lets other ranks write their shards into this rank's store, and ends that. */
+void store_copies_start_hosting(struct store_set *set);
+void store_copies_stop_hosting(struct store_set *set);
 
-/* Closes the parts that were written so far. */
+/* Closes the shards that were written so far. */
 void store_copies_close(struct store_set *set);
 
-/* Makes the store of the rank `world` of MPI_COMM_WORLD hold what `part` does. */
-int store_copies_push(const struct store_set *set, const struct store_part *part, int world);
+/* Makes the store of the rank `world` of MPI_COMM_WORLD hold what `shard` does. */
+int store_copies_push(const struct store_set *set, const struct store_shard *shard, int world);
 
-/* These act on all ring copies of this rank's part. */
+/* These act on all ring copies of this rank's shard. */
 int store_copies_write(struct store_set *set, struct store_slot *slot);
 int store_copies_publish(struct store_set *set);
 void store_copies_release(struct store_set *set, uint32_t slot, bool remove);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* With more versions kept than this, an object does not hold on to their slots for reuse. */
-enum { LONG_HISTORY = 64, RECENT_SLOTS = 3 };
+enum { MANY_VERSIONS = 64, RECENT_SLOTS = 3 };
 
 /* ---- Slot numbers ---- */
 
@@ -32,8 +32,8 @@ void store_slots_mark(struct store_set *set, const struct store_index *index,
 {
     for (size_t number = 0; number < set->use_count; number++)
         set->uses[number] &= ~use;
-    for (size_t i = 0; i < index->head.pieces; i++)
-        set->uses[index->pieces[i].slot] |= use | STORE_SLOT_EXISTS;
+    for (size_t i = 0; i < index->head.entries; i++)
+        set->uses[index->entries[i].slot] |= use | STORE_SLOT_EXISTS;
 }
 
 /* ---- Slots ---- */
@@ -47,11 +47,11 @@ static void free_slot(struct store_set *set, struct store_slot *slot)
     free(slot);
 }
 
-/* Gives the object the slot of its piece or, if `fresh`, a new and zeroed one. */
+/* Gives the object the slot of its entry or, if `fresh`, a new and zeroed one. */
 static int own_slot(struct store_set *set, struct store_object *object, bool fresh,
                     struct store_slot **owned)
 {
-    size_t bytes = object->piece.bytes, number = fresh ? 0 : object->piece.slot;
+    size_t bytes = object->entry.bytes, number = fresh ? 0 : object->entry.slot;
     while (fresh && number < set->use_count && set->uses[number])
         number++;
     int error = cover(set, number);
@@ -60,11 +60,11 @@ static int own_slot(struct store_set *set, struct store_object *object, bool fre
         return error ? error : core_fail_memory();
     slot->number = number;
     error = store_pages_make(&slot->stale, bytes);
-    if (!error && set->keeper_count)
+    if (!error && set->partner_count)
         error = store_pages_make(&slot->unsent, bytes);
     if (!error && bytes)
-        error = fresh ? store_part_make_slot(set->part, slot->number, bytes, &slot->map)
-                      : store_part_map(set->part, &object->piece, &slot->map);
+        error = fresh ? store_shard_make_slot(set->shard, slot->number, bytes, &slot->map)
+                      : store_shard_map(set->shard, &object->entry, &slot->map);
     if (error) {
         free_slot(set, slot);
         return error;
@@ -90,7 +90,7 @@ int store_object_spare(struct store_set *set, struct store_object *object,
     return own_slot(set, object, true, slot);
 }
 
-static void unmap_history(struct store_set *set, struct store_object *object)
+static void unmap_old_slots(struct store_set *set, struct store_object *object)
 {
     int count = 0;
     for (struct store_slot **link = &object->slots, *slot; (slot = *link);) {
@@ -105,18 +105,18 @@ static void unmap_history(struct store_set *set, struct store_object *object)
     }
 }
 
-void store_slots_tidy(struct store_set *set)
+void store_slots_collect(struct store_set *set)
 {
     struct store_object *object;
-    store_slots_mark(set, &set->part->index, STORE_SLOT_LISTED);
-    if (set->site.hints.keep > LONG_HISTORY)
+    store_slots_mark(set, &set->shard->index, STORE_SLOT_LISTED);
+    if (set->topo.hints.keep > MANY_VERSIONS)
         TAILQ_FOREACH(object, &set->objects, link)
-    unmap_history(set, object);
-    if (set->part->broken || set->keepers_behind) /* another index may still list them */
+    unmap_old_slots(set, object);
+    if (set->shard->broken || set->partners_behind) /* another index may still list them */
         return;
     for (uint32_t number = 0; number < set->use_count; number++) {
         if ((set->uses[number] & ~STORE_SLOT_STAYS) == STORE_SLOT_EXISTS &&
-            !store_part_remove_slot(set->part, number)) {
+            !store_shard_remove_slot(set->shard, number)) {
             store_copies_release(set, number, true);
             set->uses[number] = 0;
         }
@@ -125,18 +125,18 @@ void store_slots_tidy(struct store_set *set)
 
 /* ---- The list of objects ---- */
 
-static struct store_object *new_object(struct store_set *set, const struct store_piece *piece)
+static struct store_object *new_object(struct store_set *set, const struct store_entry *entry)
 {
     struct store_object *object = calloc(1, sizeof *object);
     if (object) {
-        object->piece = *piece;
+        object->entry = *entry;
         TAILQ_INSERT_TAIL(&set->objects, object, link);
         set->object_count++;
     }
     return object;
 }
 
-/* Leaves an object that is only its piece. */
+/* Leaves an object that is only its entry. */
 static void unclaim(struct store_set *set, struct store_object *object)
 {
     store_tracker_close(object->tracker);
@@ -148,7 +148,7 @@ static void unclaim(struct store_set *set, struct store_object *object)
         older = slot->older;
         free_slot(set, slot);
     }
-    *object = (struct store_object){.link = object->link, .piece = object->piece};
+    *object = (struct store_object){.link = object->link, .entry = object->entry};
 }
 
 void store_set_remove(struct store_set *set, struct store_object *object)
@@ -161,12 +161,13 @@ void store_set_remove(struct store_set *set, struct store_object *object)
 
 void store_set_release(struct store_set *set, struct store_object *object)
 {
-    const struct store_index *index = &set->part->index;
-    for (const struct store_piece *p = index->pieces; p < index->pieces + index->head.pieces; p++) {
-        if (object->restored && store_piece_in(p, set->version) &&
-            memcmp(p->key, object->piece.key, sizeof p->key) == 0) {
+    const struct store_index *index = &set->shard->index;
+    for (const struct store_entry *p = index->entries; p < index->entries + index->head.entries;
+         p++) {
+        if (object->restored && store_entry_in(p, set->version) &&
+            memcmp(p->key, object->entry.key, sizeof p->key) == 0) {
             unclaim(set, object);
-            object->piece = *p;
+            object->entry = *p;
             return;
         }
     }
@@ -175,12 +176,12 @@ void store_set_release(struct store_set *set, struct store_object *object)
 
 int store_objects_load(struct store_set *set)
 {
-    const struct store_index *index = &set->part->index;
+    const struct store_index *index = &set->shard->index;
     int error = 0;
-    for (size_t i = 0; i < index->head.pieces && !error; i++) {
-        error = cover(set, index->pieces[i].slot);
-        if (!error && store_piece_in(&index->pieces[i], set->version) &&
-            !new_object(set, &index->pieces[i]))
+    for (size_t i = 0; i < index->head.entries && !error; i++) {
+        error = cover(set, index->entries[i].slot);
+        if (!error && store_entry_in(&index->entries[i], set->version) &&
+            !new_object(set, &index->entries[i]))
             error = core_fail_memory();
     }
     if (!error)
@@ -204,7 +205,7 @@ const char *store_set_unclaimed(const struct store_set *set)
     const struct store_object *object;
     TAILQ_FOREACH(object, &set->objects, link)
     if (!object->claimed)
-        return object->piece.label;
+        return object->entry.label;
     return NULL;
 }
 
@@ -212,13 +213,13 @@ const char *store_set_unclaimed(const struct store_set *set)
 
 static void restore(struct store_object *object)
 {
-    size_t bytes = object->piece.bytes;
+    size_t bytes = object->entry.bytes;
     const char *kept = object->current->map.base;
-    object->piece.checksum = 0;
+    object->entry.checksum = 0;
     for (size_t page = 0; page < store_page_count(bytes); page++) {
         size_t at = page * STORE_PAGE, size = store_page_size(bytes, page);
         memcpy(object->memory + at, kept + at, size);
-        object->piece.checksum += object->sums[page] = store_page_sum(kept + at, size, page);
+        object->entry.checksum += object->sums[page] = store_page_sum(kept + at, size, page);
     }
 }
 
@@ -226,7 +227,7 @@ static void restore(struct store_object *object)
 static int start_tracking(struct store_set *set, struct store_object *object,
                           struct store_slot *spare, const struct store_track_options *options)
 {
-    size_t bytes = object->piece.bytes;
+    size_t bytes = object->entry.bytes;
     int error = store_tracker_open(object->memory, bytes, options, &object->tracker);
     if (!error && !object->restored) {
         store_pages_add_all(&object->changed);
@@ -261,29 +262,29 @@ static int start_copied(struct store_set *set, struct store_object *object,
 }
 
 /* Moves the object to a new slot with the same bytes. */
-static int move_out(struct store_set *set, struct store_object *object)
+static int relocate(struct store_set *set, struct store_object *object)
 {
     const struct store_slot *kept = object->current;
     int error = own_slot(set, object, true, &object->current);
-    object->piece.written = 0;
-    if (error || !object->piece.bytes)
+    object->entry.written = 0;
+    if (error || !object->entry.bytes)
         return error;
     const struct store_map *map = &object->current->map;
-    store_copy(map, map->base, kept->map.base, object->piece.bytes);
+    store_copy(map, map->base, kept->map.base, object->entry.bytes);
     /* The next commit lists these bytes, and may fence on another thread. */
     return store_fence(map);
 }
 
 static int start_in_place(struct store_set *set, struct store_object *object)
 {
-    uint32_t flags = object->kind == STORE_OBJECT_FIXED ? STORE_PIECE_FIXED : 0;
+    uint32_t flags = object->kind == STORE_OBJECT_FIXED ? STORE_ENTRY_FIXED : 0;
     /* A slot that was committed as another kind must stay as it is. */
-    int error = object->restored && object->piece.flags != flags ? move_out(set, object) : 0;
+    int error = object->restored && object->entry.flags != flags ? relocate(set, object) : 0;
     if (error)
         return error;
-    object->piece.flags = flags;
-    object->piece.checksum = 0;
-    object->piece.slot = object->current->number;
+    object->entry.flags = flags;
+    object->entry.checksum = 0;
+    object->entry.slot = object->current->number;
     if (object->kind == STORE_OBJECT_PAIR)
         error = store_object_spare(set, object, STORE_SLOT_LISTED, &object->next);
     return error;
@@ -292,26 +293,26 @@ static int start_in_place(struct store_set *set, struct store_object *object)
 static int find_or_make(struct store_set *set, const struct store_object_options *options,
                         struct store_object **found)
 {
-    struct store_piece piece = {
+    struct store_entry entry = {
         .key = {core_hash_text(options->key, 0), core_hash_text(options->key, 1)},
         .bytes = options->bytes,
     };
-    snprintf(piece.label, sizeof piece.label, "%s", options->key);
+    snprintf(entry.label, sizeof entry.label, "%s", options->key);
     struct store_object *object;
     TAILQ_FOREACH(object, &set->objects, link)
-    if (memcmp(object->piece.key, piece.key, sizeof piece.key) == 0)
+    if (memcmp(object->entry.key, entry.key, sizeof entry.key) == 0)
         break;
     if (object && object->claimed)
         return core_fail(MPI_ERR_ARG, "the key \"%s\" was added already", options->key);
-    if (object && object->piece.bytes != options->bytes)
+    if (object && object->entry.bytes != options->bytes)
         return core_fail(MPI_ERR_SIZE,
                          "the size of \"%s\" on rank %d is %" PRIu64 " bytes in version %" PRId64
                          ", not %zu: use that size, or pmem_version=none to start afresh",
-                         options->key, set->site.rank, object->piece.bytes, set->version,
+                         options->key, set->topo.rank, object->entry.bytes, set->version,
                          options->bytes);
     if (options->bytes > STORE_INDEX_MAX_BYTES)
         return core_fail(MPI_ERR_SIZE, "the size of \"%s\" is above 256 TiB", options->key);
-    if (!(*found = object ? object : new_object(set, &piece)))
+    if (!(*found = object ? object : new_object(set, &entry)))
         return core_fail_memory();
     (*found)->restored = object != NULL;
     return 0;
@@ -326,14 +327,14 @@ int store_set_add(struct store_set *set, const struct store_object_options *opti
                     ? find_or_make(set, options, &added)
                     : core_fail(MPI_ERR_PENDING, "nothing can be added during a commit");
     if (error)
-        return store_site_blame(&set->site, error);
+        return store_topology_error(&set->topo, error);
 
     added->claimed = true;
     added->kind = options->kind;
     error = own_slot(set, added, !added->restored, &added->current);
     if (!error) {
         bool in_place = added->kind == STORE_OBJECT_PAIR || added->kind == STORE_OBJECT_FIXED;
-        added->piece.slot = added->current->number;
+        added->entry.slot = added->current->number;
         error = in_place ? start_in_place(set, added) : start_copied(set, added, options);
     }
     if (!error) {
@@ -341,8 +342,8 @@ int store_set_add(struct store_set *set, const struct store_object_options *opti
         return 0;
     }
     store_set_release(set, added);
-    CORE_KEEPING_MESSAGE(store_slots_tidy(set));
-    return store_site_blame(&set->site, error);
+    CORE_KEEPING_MESSAGE(store_slots_collect(set));
+    return store_topology_error(&set->topo, error);
 }
 
 /* ---- Asking ---- */

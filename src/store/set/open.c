@@ -10,54 +10,56 @@
 
 /* ---- The ring ---- */
 
-static int rank_at(const struct core_stores *stores, int store, int seat)
+static int rank_at(const struct core_stores *stores, int store, int local_rank)
 {
     int rank = 0;
-    for (seat %= stores->store[store].members; stores->of_rank[rank] != store || seat-- > 0;)
+    for (local_rank %= stores->store[store].members;
+         stores->of_rank[rank] != store || local_rank-- > 0;)
         rank++;
     return rank;
 }
 
-static int find_keepers(struct store_set *set)
+static int find_partners(struct store_set *set)
 {
-    const struct store_site *site = &set->site;
-    if (!(site->hints.failsafe & CORE_LEVEL_LOG))
+    const struct store_topology *topo = &set->topo;
+    if (!(topo->hints.failsafe & CORE_LEVEL_LOG))
         return 0;
-    if (!site->one_name)
+    if (!topo->one_name)
         return core_fail(MPI_ERR_INFO_VALUE, "pmem_failsafe=log needs the same name on all ranks");
-    int copies = (int)site->hints.copies, stores[CORE_COPIES_MAX], *world = NULL;
+    int copies = (int)topo->hints.copies, stores[CORE_COPIES_MAX], *world = NULL;
     int error =
-        core_stores_neighbours(&site->stores, site->stores.of_rank[site->rank], copies, stores);
+        core_stores_neighbours(&topo->stores, topo->stores.of_rank[topo->rank], copies, stores);
     if (!error && !core_rpc_is_open())
         error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                           "pmem_failsafe=log needs the manager thread (pmem_threads)");
     if (!error)
-        error = core_world_ranks(site->comm, &world);
+        error = core_world_ranks(topo->comm, &world);
     for (int i = 0; i < copies && !error; i++) {
-        set->keepers[i] = world[rank_at(&site->stores, stores[i], site->seat)];
-        if (set->keepers[i] == MPI_UNDEFINED)
+        set->partners[i] = world[rank_at(&topo->stores, stores[i], topo->local_rank)];
+        if (set->partners[i] == MPI_UNDEFINED)
             error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                               "pmem_failsafe=log needs all ranks in one MPI_COMM_WORLD");
     }
     free(world);
-    set->keeper_count = error ? 0 : copies;
-    if (set->keeper_count)
+    set->partner_count = error ? 0 : copies;
+    if (set->partner_count)
         core_manager_expect(+1);
     return error;
 }
 
-/* Removes a part that is neither at home nor a ring copy: after a move, or with fewer copies. */
+/* Removes a shard that is neither in its rank's store nor a ring copy: after a move, or with fewer
+ * copies. */
 static int remove_stray(const struct store *directory, int rank, void *context)
 {
     const struct store_set *set = context;
-    const struct core_stores *stores = &set->site.stores;
-    int here = stores->of_rank[set->site.rank], keepers[CORE_COPIES_MAX];
+    const struct core_stores *stores = &set->topo.stores;
+    int here = stores->of_rank[set->topo.rank], partners[CORE_COPIES_MAX];
     bool wanted = rank < stores->ranks && stores->of_rank[rank] == here;
-    if (rank < stores->ranks && set->keeper_count &&
-        !core_stores_neighbours(stores, stores->of_rank[rank], set->keeper_count, keepers))
-        for (int i = 0; i < set->keeper_count; i++)
-            wanted |= keepers[i] == here;
-    return wanted ? 0 : store_part_remove(directory, rank);
+    if (rank < stores->ranks && set->partner_count &&
+        !core_stores_neighbours(stores, stores->of_rank[rank], set->partner_count, partners))
+        for (int i = 0; i < set->partner_count; i++)
+            wanted |= partners[i] == here;
+    return wanted ? 0 : store_shard_remove(directory, rank);
 }
 
 /* ---- Choosing the version ---- */
@@ -81,14 +83,14 @@ static const struct store_version *newest_up_to(const struct store_index *index,
 }
 
 /* Collective: the newest version whose measure all voters have; NULL on a rank without it. */
-static int find_shared(const struct store_site *site, const struct store_index *index, bool votes,
-                       const struct store_version **found)
+static int find_shared(const struct store_topology *topo, const struct store_index *index,
+                       bool votes, const struct store_version **found)
 {
-    int64_t wanted = site->hints.version;
+    int64_t wanted = topo->hints.version;
     for (int64_t limit = INT64_MAX;;) {
         const struct store_version *version = newest_up_to(index, wanted, limit);
         int64_t least = !votes ? limit : version ? measure(version, wanted) : -1;
-        int error = store_site_least(site, &least, 1);
+        int error = store_topology_min(topo, &least, 1);
         if (!error && least < 0)
             error = core_fail(MPI_ERR_INFO_VALUE,
                               "its ranks keep no %s in common: give pmem_version a number, or none",
@@ -101,27 +103,27 @@ static int find_shared(const struct store_site *site, const struct store_index *
     }
 }
 
-static int find_numbered(const struct store_site *site, const struct store_index *index, bool votes,
-                         const struct store_version **found)
+static int find_numbered(const struct store_topology *topo, const struct store_index *index,
+                         bool votes, const struct store_version **found)
 {
     int error = 0;
-    *found = store_index_find(index, site->hints.version);
+    *found = store_index_find(index, topo->hints.version);
     if (!*found && votes)
         error = core_fail(MPI_ERR_INFO_VALUE,
                           "pmem_version is %" PRId64
                           ", which rank %d does not keep; its newest is %" PRId64,
-                          site->hints.version, site->rank, store_index_newest(index));
-    return core_agree(site->comm, error);
+                          topo->hints.version, topo->rank, store_index_newest(index));
+    return core_agree(topo->comm, error);
 }
 
 /* Collective: sets set->version and set->stamp, and makes `index` hold that version. A rank with
  * no bytes has no vote, and follows the others. */
 static int choose(struct store_set *set, struct store_index *index, bool votes)
 {
-    const struct store_site *site = &set->site;
+    const struct store_topology *topo = &set->topo;
     const struct store_version *found = NULL;
-    int error = site->hints.version >= 0 ? find_numbered(site, index, votes, &found)
-                                         : find_shared(site, index, votes, &found);
+    int error = topo->hints.version >= 0 ? find_numbered(topo, index, votes, &found)
+                                         : find_shared(topo, index, votes, &found);
     enum { NUMBER, STAMP, IS_NEWEST };
     int64_t least[] = {INT64_MAX, INT64_MAX, true};
     if (found && votes) {
@@ -129,7 +131,7 @@ static int choose(struct store_set *set, struct store_index *index, bool votes)
         least[STAMP] = found->stamp;
         least[IS_NEWEST] = found->number == store_index_newest(index);
     }
-    if (error || (error = store_site_least(site, least, CORE_COUNT(least))))
+    if (error || (error = store_topology_min(topo, least, CORE_COUNT(least))))
         return error;
 
     set->version = found ? found->number : least[NUMBER];
@@ -151,83 +153,84 @@ static int choose(struct store_set *set, struct store_index *index, bool votes)
 
 static int check_request(struct store_set *set)
 {
-    struct store_site *site = &set->site;
-    site->hints.failsafe &= ~CORE_LEVEL_CHECKPOINT;
-    site->hints.failsafe |= CORE_LEVEL_NODE;
-    int64_t way = CORE_MIN(site->hints.version, 0), ways[] = {way, -way};
-    int error = store_site_least(site, ways, 2);
+    struct store_topology *topo = &set->topo;
+    topo->hints.failsafe &= ~CORE_LEVEL_CHECKPOINT;
+    topo->hints.failsafe |= CORE_LEVEL_NODE;
+    int64_t way = CORE_MIN(topo->hints.version, 0), ways[] = {way, -way};
+    int error = store_topology_min(topo, ways, 2);
     if (!error && ways[0] != -ways[1])
         error = core_fail(MPI_ERR_INFO_VALUE,
                           "pmem_version must be the same word on all ranks, or a number on all");
-    return error ? error : core_agree(site->comm, find_keepers(set));
+    return error ? error : core_agree(topo->comm, find_partners(set));
 }
 
 static int load_index(struct store_set *set, struct store_index *index)
 {
     int error =
-        store_index_copy(index, set->part ? &set->part->index : &(struct store_index){0}, 0);
+        store_index_copy(index, set->shard ? &set->shard->index : &(struct store_index){0}, 0);
     if (!error && set->is_new)
         index->versions[index->head.versions++] = (struct store_version){0};
-    return core_agree(set->site.comm, error);
+    return core_agree(set->topo.comm, error);
 }
 
-/* Stamps this rank's part, and makes its ring copies. */
-static int announce(struct store_set *set, struct store_index *index)
+/* Stamps this rank's shard, and makes its ring copies. */
+static int stamp_shard(struct store_set *set, struct store_index *index)
 {
-    int error = set->part ? store_part_sweep(set->part)
-                          : store_part_create(set->site.home.directory, &set->site.id, &set->part);
+    int error = set->shard
+                    ? store_shard_sweep(set->shard)
+                    : store_shard_create(set->topo.dir.directory, &set->topo.id, &set->shard);
     index->head.opened = set->opened;
     index->head.generation = set->generation = set->next_stamp = set->opened;
     if (!error)
-        error = store_part_publish(set->part, index);
-    for (int i = 0; i < set->keeper_count && !error; i++)
-        error = store_copies_push(set, set->part, set->keepers[i]);
+        error = store_shard_publish(set->shard, index);
+    for (int i = 0; i < set->partner_count && !error; i++)
+        error = store_copies_push(set, set->shard, set->partners[i]);
     return error;
 }
 
-/* From now on, a part without this open's stamp is known to be out of date. */
-static int settle(struct store_set *set, struct store_index *index)
+/* From now on, a shard without this open's stamp is known to be out of date. */
+static int confirm_open(struct store_set *set, struct store_index *index)
 {
-    int error = store_index_copy(index, &set->part->index, 0);
-    index->head.settled = set->opened;
+    int error = store_index_copy(index, &set->shard->index, 0);
+    index->head.confirmed = set->opened;
     if (!error)
         error = store_set_publish(set, index);
-    if (!error && set->site.seat == 0)
-        error = store_home_each(set->site.home.directory, remove_stray, set);
+    if (!error && set->topo.local_rank == 0)
+        error = store_dir_each_shard(set->topo.dir.directory, remove_stray, set);
     return error ? error : store_objects_load(set);
 }
 
 static int start(struct store_set *set, const struct store_set_options *options)
 {
-    MPI_Comm comm = set->site.comm;
+    MPI_Comm comm = set->topo.comm;
     struct store_index index = {0};
-    uint32_t bearers = 0;
+    uint32_t nonempty = 0;
     int64_t checked = 0;
     int error = check_request(set);
     if (!error)
-        error = store_survey(set, options, &bearers, &checked);
-    if (set->site.hints.version == CORE_VERSION_NONE)
-        set->site.hints.version = CORE_VERSION_LATEST;
+        error = store_discover(set, options, &nonempty, &checked);
+    if (set->topo.hints.version == CORE_VERSION_NONE)
+        set->topo.hints.version = CORE_VERSION_LATEST;
     if (!error)
         error = load_index(set, &index);
     if (!error) {
-        bool is_lost = !set->part && !set->is_new;
+        bool is_lost = !set->shard && !set->is_new;
         error = choose(set, &index,
-                       !is_lost && (!options->empty || !bearers || store_index_has_bytes(&index)));
+                       !is_lost && (!options->empty || !nonempty || store_index_has_bytes(&index)));
     }
     if (!error) {
-        bool unchecked = set->part && set->version < checked;
-        error = core_agree(comm,
-                           unchecked ? store_part_check(set->part, set->version, set->version) : 0);
+        bool unchecked = set->shard && set->version < checked;
+        error = core_agree(
+            comm, unchecked ? store_shard_check(set->shard, set->version, set->version) : 0);
     }
-    index.head.bearers = bearers;
-    if (!set->part)
+    index.head.nonempty = nonempty;
+    if (!set->shard)
         index.head.declared = options->declared;
-    /* Every part and copy has the stamp before any says so. */
+    /* Every shard and copy has the stamp before any says so. */
     if (!error)
-        error = core_agree(comm, announce(set, &index));
+        error = core_agree(comm, stamp_shard(set, &index));
     if (!error)
-        error = core_agree(comm, settle(set, &index));
+        error = core_agree(comm, confirm_open(set, &index));
     store_index_free(&index);
     return error;
 }
@@ -243,52 +246,52 @@ int store_set_open(MPI_Comm comm, const struct store_set_options *options, struc
     }
     TAILQ_INIT(&opened->objects);
     opened->append = options->append;
-    error = store_site_open(comm, options, true, &opened->site);
+    error = store_topology_open(comm, options, true, &opened->topo);
     if (!error)
-        error = store_site_blame(&opened->site, start(opened, options));
+        error = store_topology_error(&opened->topo, start(opened, options));
     if (error)
         return store_set_abandon(opened, error);
-    if (opened->site.rank == 0)
-        core_hints_log(&opened->site.hints, opened->site.id.name);
+    if (opened->topo.rank == 0)
+        core_hints_log(&opened->topo.hints, opened->topo.id.name);
     *set = opened;
     return 0;
 }
 
 /* ---- Closing ---- */
 
-static void close_parts(struct store_set *set)
+static void close_shards(struct store_set *set)
 {
-    store_copies_dismiss(set);
+    store_copies_stop_hosting(set);
     store_objects_free(set);
-    if (set->part && !set->discarded)
-        store_part_sweep(set->part);
-    store_part_close(set->part);
-    set->part = NULL;
+    if (set->shard && !set->discarded)
+        store_shard_sweep(set->shard);
+    store_shard_close(set->shard);
+    set->shard = NULL;
 }
 
 void store_set_close(struct store_set *set)
 {
     if (!set)
         return;
-    close_parts(set);
-    if (set->keeper_count)
+    close_shards(set);
+    if (set->partner_count)
         core_manager_expect(-1);
-    store_site_close(&set->site);
+    store_topology_close(&set->topo);
     free(set);
 }
 
 /* Collective: closes the set so that each store's leader is the last to let go of it. */
 static int close_together(struct store_set *set, bool clear)
 {
-    struct store_site *site = &set->site;
-    /* No rank is still sending to a copy; then no rank still has a part open. */
-    int error = core_agree(site->comm, 0);
-    close_parts(set);
-    if (site->seat > 0)
-        store_home_close(&site->home);
-    error = core_agree(site->comm, error);
+    struct store_topology *topo = &set->topo;
+    /* No rank is still sending to a copy; then no rank still has a shard open. */
+    int error = core_agree(topo->comm, 0);
+    close_shards(set);
+    if (topo->local_rank > 0)
+        store_dir_close(&topo->dir);
+    error = core_agree(topo->comm, error);
     if (!error && clear)
-        error = store_site_blame(site, store_site_clear(site));
+        error = store_topology_error(topo, store_topology_clear(topo));
     store_set_close(set);
     return error;
 }
@@ -300,7 +303,7 @@ int store_set_drop(struct store_set *set)
 
 int store_set_abandon(struct store_set *set, int error)
 {
-    if (set->site.comm == MPI_COMM_NULL)
+    if (set->topo.comm == MPI_COMM_NULL)
         CORE_KEEPING_MESSAGE(store_set_close(set));
     else
         CORE_KEEPING_MESSAGE(close_together(set, set->is_new));
@@ -312,15 +315,15 @@ int store_set_discard(struct store_set *set)
     if (set->discarded)
         return 0;
     set->discarded = true;
-    return store_site_blame(&set->site,
-                            store_part_remove(set->site.home.directory, set->site.rank));
+    return store_topology_error(&set->topo,
+                                store_shard_remove(set->topo.dir.directory, set->topo.rank));
 }
 
 /* ---- Asking ---- */
 
 MPI_Comm store_set_comm(const struct store_set *set)
 {
-    return set->site.comm;
+    return set->topo.comm;
 }
 
 int64_t store_set_version(const struct store_set *set)
@@ -330,23 +333,23 @@ int64_t store_set_version(const struct store_set *set)
 
 int64_t store_set_newest(const struct store_set *set)
 {
-    return store_index_newest(&set->part->index);
+    return store_index_newest(&set->shard->index);
 }
 
 uint64_t store_set_footprint(const struct store_set *set)
 {
-    return store_part_footprint(set->part);
+    return store_shard_footprint(set->shard);
 }
 
 const struct core_hints *store_set_hints(const struct store_set *set)
 {
-    return &set->site.hints;
+    return &set->topo.hints;
 }
 
 struct store_track_options store_set_tracking(const struct store_set *set)
 {
     return (struct store_track_options){
-        .method = (enum core_track)set->site.hints.track,
-        .huge_pages = set->site.hints.huge_pages,
+        .method = (enum core_track)set->topo.hints.track,
+        .huge_pages = set->topo.hints.huge_pages,
     };
 }

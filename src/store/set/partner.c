@@ -1,6 +1,7 @@
 /*
- * Copies of a part on other stores. The sender decides everything; the keeper's manager only
- * writes the slots and publishes the indexes that it is given. The same requests bring a part home.
+ * Copies of a shard on other stores. The sender decides everything; the partner's manager only
+ * writes the slots and publishes the indexes that it is given. The same requests give a rank its
+ * shard back.
  */
 #include "store/set/internal.h"
 
@@ -9,150 +10,155 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RUNS_MAX = 240, BATCH_MAX = 4 << 20 };
+enum { EXTENTS_MAX = 240, BATCH_MAX = 4 << 20 };
 
 enum operation {
-    OFFER,   /* an index; the answer has a byte for each of its pieces: whether to send it */
-    WRITE,   /* runs of one slot */
+    OFFER,   /* an index; the answer has a byte for each of its entries: whether to send it */
+    WRITE,   /* extents of one slot */
     PUBLISH, /* an index */
     RELEASE, /* a slot that will not be written soon */
     REMOVE,  /* a slot that no index lists */
 };
 
-struct order {
+struct message {
     int64_t set; /* its `opened` stamp */
     uint32_t operation;
-    uint32_t rank;  /* whose part */
+    uint32_t rank;  /* whose shard */
     uint64_t bytes; /* of the slot */
     uint32_t slot;
-    uint32_t run_count;
-    struct run {
+    uint32_t extent_count;
+    struct extent {
         uint64_t offset, bytes;
-    } runs[RUNS_MAX];
+    } extents[EXTENTS_MAX];
 };
 
-/* ---- The keeper ---- */
+/* ---- The partner ---- */
 
-/* Another rank's part. Its requests come one at a time. */
-struct store_guest {
-    struct store_guest *next;
+/* Another rank's shard. Its requests come one at a time. */
+struct store_hosted {
+    struct store_hosted *next;
     uint32_t rank;
-    struct store_part *part;
+    struct store_shard *shard;
     struct store_map *maps; /* by slot */
     size_t map_count;
 };
 
 static LIST_HEAD(, store_set) hosts;
 static pthread_rwlock_t hosts_lock = PTHREAD_RWLOCK_INITIALIZER;
-static pthread_mutex_t guests_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t hosted_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static struct store_guest *find_guest(struct store_set *set, uint32_t rank)
+static struct store_hosted *find_hosted(struct store_set *set, uint32_t rank)
 {
-    pthread_mutex_lock(&guests_lock);
-    struct store_guest *guest = set->guests;
-    while (guest && guest->rank != rank)
-        guest = guest->next;
-    if (!guest && (guest = calloc(1, sizeof *guest))) {
-        *guest = (struct store_guest){.next = set->guests, .rank = rank};
-        set->guests = guest;
+    pthread_mutex_lock(&hosted_lock);
+    struct store_hosted *hosted = set->hosted;
+    while (hosted && hosted->rank != rank)
+        hosted = hosted->next;
+    if (!hosted && (hosted = calloc(1, sizeof *hosted))) {
+        *hosted = (struct store_hosted){.next = set->hosted, .rank = rank};
+        set->hosted = hosted;
     }
-    pthread_mutex_unlock(&guests_lock);
-    return guest;
+    pthread_mutex_unlock(&hosted_lock);
+    return hosted;
 }
 
 /* Whether taking `offered` would overwrite a slot that `held` lists. Sets what must be sent. */
-static bool compare(const struct store_part *held, const struct store_index *offered,
-                    const struct store_piece **by_slot, bool *wanted)
+static bool compare(const struct store_shard *held, const struct store_index *offered,
+                    const struct store_entry **by_slot, bool *wanted)
 {
     bool conflict = false;
-    for (size_t i = 0; i < held->index.head.pieces; i++)
-        by_slot[held->index.pieces[i].slot] = &held->index.pieces[i];
-    for (size_t i = 0; i < offered->head.pieces; i++) {
-        const struct store_piece *piece = &offered->pieces[i], *here = by_slot[piece->slot];
-        conflict |= here && !store_piece_same(here, piece);
+    for (size_t i = 0; i < held->index.head.entries; i++)
+        by_slot[held->index.entries[i].slot] = &held->index.entries[i];
+    for (size_t i = 0; i < offered->head.entries; i++) {
+        const struct store_entry *entry = &offered->entries[i], *here = by_slot[entry->slot];
+        conflict |= here && !store_entry_same(here, entry);
         wanted[i] =
-            !here || piece->flags & STORE_PIECE_FIXED || store_part_check_piece(held, piece);
+            !here || entry->flags & STORE_ENTRY_FIXED || store_shard_check_entry(held, entry);
     }
     return conflict;
 }
 
 /* A copy that is one commit behind stays usable until the new index comes. An older one is no
  * longer anybody's safety, and starts again. */
-static int take_offer(const struct store_site *site, struct store_guest *guest,
-                      const struct store_index *offered, bool *wanted)
+static int accept_offer(const struct store_topology *topo, struct store_hosted *hosted,
+                        const struct store_index *offered, bool *wanted)
 {
-    const struct store_piece **by_slot =
-        calloc(STORE_INDEX_MAX_SLOTS, sizeof(const struct store_piece *));
+    const struct store_entry **by_slot =
+        calloc(STORE_INDEX_MAX_SLOTS, sizeof(const struct store_entry *));
     if (!by_slot)
         return core_fail_memory();
-    struct store_part_id id = site->id;
-    id.rank = guest->rank;
-    store_part_close(guest->part);
-    bool usable = !store_part_open(site->home.directory, (int)id.rank, &guest->part) &&
-                  guest->part->id.ranks == id.ranks &&
-                  !compare(guest->part, offered, by_slot, wanted);
+    struct store_shard_id id = topo->id;
+    id.rank = hosted->rank;
+    store_shard_close(hosted->shard);
+    bool usable = !store_shard_open(topo->dir.directory, (int)id.rank, &hosted->shard) &&
+                  hosted->shard->id.ranks == id.ranks &&
+                  !compare(hosted->shard, offered, by_slot, wanted);
     free((void *)by_slot);
     if (usable)
-        return store_part_sweep(guest->part);
-    store_part_close(guest->part);
-    memset(wanted, true, offered->head.pieces);
-    return store_part_create(site->home.directory, &id, &guest->part);
+        return store_shard_sweep(hosted->shard);
+    store_shard_close(hosted->shard);
+    memset(wanted, true, offered->head.entries);
+    return store_shard_create(topo->dir.directory, &id, &hosted->shard);
 }
 
-static int map_slot(struct store_guest *guest, const struct order *order, struct store_map **map)
+static int map_slot(struct store_hosted *hosted, const struct message *message,
+                    struct store_map **map)
 {
-    if (order->slot >= guest->map_count) {
-        size_t count = 2 * (size_t)order->slot + 4;
-        struct store_map *maps = realloc(guest->maps, count * sizeof *maps);
+    if (message->slot >= hosted->map_count) {
+        size_t count = 2 * (size_t)message->slot + 4;
+        struct store_map *maps = realloc(hosted->maps, count * sizeof *maps);
         if (!maps)
             return core_fail_memory();
-        memset(maps + guest->map_count, 0, (count - guest->map_count) * sizeof *maps);
-        guest->maps = maps;
-        guest->map_count = count;
+        memset(maps + hosted->map_count, 0, (count - hosted->map_count) * sizeof *maps);
+        hosted->maps = maps;
+        hosted->map_count = count;
     }
-    *map = &guest->maps[order->slot];
-    if ((*map)->size == order->bytes)
+    *map = &hosted->maps[message->slot];
+    if ((*map)->size == message->bytes)
         return 0;
     store_map_close(*map);
-    if (!store_part_map(guest->part,
-                        &(struct store_piece){.slot = order->slot, .bytes = order->bytes}, *map))
+    if (!store_shard_map(hosted->shard,
+                         &(struct store_entry){.slot = message->slot, .bytes = message->bytes},
+                         *map))
         return 0;
     /* A slot that is not there yet is sent whole, from its start. */
-    if (order->runs[0].offset > 0)
+    if (message->extents[0].offset > 0)
         return MPI_ERR_IO;
-    return store_part_make_slot(guest->part, order->slot, order->bytes, *map);
+    return store_shard_make_slot(hosted->shard, message->slot, message->bytes, *map);
 }
 
-static int take_runs(struct store_guest *guest, const struct order *order, const char *data)
+static int write_extents(struct store_hosted *hosted, const struct message *message,
+                         const char *data)
 {
     struct store_map *map;
-    int error = map_slot(guest, order, &map);
+    int error = map_slot(hosted, message, &map);
     if (error)
         return error;
-    for (const struct run *run = order->runs; run < order->runs + order->run_count; run++) {
-        store_copy(map, map->base + run->offset, data, run->bytes);
-        data += run->bytes;
+    for (const struct extent *extent = message->extents;
+         extent < message->extents + message->extent_count; extent++) {
+        store_copy(map, map->base + extent->offset, data, extent->bytes);
+        data += extent->bytes;
     }
     /* Durable before the index that lists it, which another thread may publish. */
     error = store_fence(map);
-    return error ? guest->part->broken = error : 0;
+    return error ? hosted->shard->broken = error : 0;
 }
 
-static int obey(struct store_set *set, struct store_guest *guest, struct core_request *request)
+static int handle(struct store_set *set, struct store_hosted *hosted, struct core_request *request)
 {
-    const struct order *order = request->head;
-    if (order->operation == WRITE)
-        return take_runs(guest, order, request->out);
-    if (order->operation == RELEASE || order->operation == REMOVE) {
-        if (order->slot < guest->map_count)
-            store_map_close(&guest->maps[order->slot]);
-        return order->operation == REMOVE ? store_part_remove_slot(guest->part, order->slot) : 0;
+    const struct message *message = request->head;
+    if (message->operation == WRITE)
+        return write_extents(hosted, message, request->out);
+    if (message->operation == RELEASE || message->operation == REMOVE) {
+        if (message->slot < hosted->map_count)
+            store_map_close(&hosted->maps[message->slot]);
+        return message->operation == REMOVE ? store_shard_remove_slot(hosted->shard, message->slot)
+                                            : 0;
     }
     struct store_index index = {0};
     int error = store_index_decode(&index, request->out, request->out_size, "a part that was sent");
     if (!error)
-        error = order->operation == OFFER ? take_offer(&set->site, guest, &index, request->in)
-                                          : store_part_publish(guest->part, &index);
+        error = message->operation == OFFER ? accept_offer(&set->topo, hosted, &index, request->in)
+                                            : store_shard_publish(hosted->shard, &index);
     store_index_free(&index);
     return error;
 }
@@ -160,21 +166,21 @@ static int obey(struct store_set *set, struct store_guest *guest, struct core_re
 static int serve(struct core_request *request, int source)
 {
     (void)source;
-    const struct order *order = request->head;
+    const struct message *message = request->head;
     struct store_set *set;
     pthread_rwlock_rdlock(&hosts_lock);
     LIST_FOREACH(set, &hosts, link)
-    if (set->opened == order->set)
+    if (set->opened == message->set)
         break;
-    struct store_guest *guest = set ? find_guest(set, order->rank) : NULL;
-    int error = guest && (guest->part || order->operation == OFFER)
-                    ? obey(set, guest, request)
+    struct store_hosted *hosted = set ? find_hosted(set, message->rank) : NULL;
+    int error = hosted && (hosted->shard || message->operation == OFFER)
+                    ? handle(set, hosted, request)
                     : core_fail(MPI_ERR_IO, "rank %d cannot keep a copy of it", core_job.rank);
     pthread_rwlock_unlock(&hosts_lock);
     return error;
 }
 
-void store_copies_host(struct store_set *set)
+void store_copies_start_hosting(struct store_set *set)
 {
     core_rpc_register(CORE_SERVICE_SET, serve);
     pthread_rwlock_wrlock(&hosts_lock);
@@ -185,22 +191,22 @@ void store_copies_host(struct store_set *set)
 void store_copies_close(struct store_set *set)
 {
     pthread_rwlock_wrlock(&hosts_lock);
-    struct store_guest *guest = set->guests;
-    set->guests = NULL;
+    struct store_hosted *hosted = set->hosted;
+    set->hosted = NULL;
     pthread_rwlock_unlock(&hosts_lock);
-    for (struct store_guest *next; guest; guest = next) {
-        next = guest->next;
-        for (size_t i = 0; i < guest->map_count; i++)
-            store_map_close(&guest->maps[i]);
-        if (guest->part)
-            store_part_sweep(guest->part);
-        store_part_close(guest->part);
-        free(guest->maps);
-        free(guest);
+    for (struct store_hosted *next; hosted; hosted = next) {
+        next = hosted->next;
+        for (size_t i = 0; i < hosted->map_count; i++)
+            store_map_close(&hosted->maps[i]);
+        if (hosted->shard)
+            store_shard_sweep(hosted->shard);
+        store_shard_close(hosted->shard);
+        free(hosted->maps);
+        free(hosted);
     }
 }
 
-void store_copies_dismiss(struct store_set *set)
+void store_copies_stop_hosting(struct store_set *set)
 {
     pthread_rwlock_wrlock(&hosts_lock);
     if (set->link.le_prev)
@@ -212,7 +218,7 @@ void store_copies_dismiss(struct store_set *set)
 
 /* ---- The sender ---- */
 
-/* Who gets an order, and for which part. */
+/* Who gets a message, and for which shard. */
 struct route {
     const int *ranks;
     int count;
@@ -222,15 +228,17 @@ struct route {
 
 static struct route ring_route(const struct store_set *set)
 {
-    return (struct route){set->keepers, set->keeper_count, set->opened, set->site.rank};
+    return (struct route){set->partners, set->partner_count, set->opened, set->topo.rank};
 }
 
-static int send_order(const struct route *route, struct order *order, struct core_request request)
+static int send_message(const struct route *route, struct message *message,
+                        struct core_request request)
 {
-    order->set = route->set;
-    order->rank = route->rank;
-    request.head = order;
-    request.head_size = offsetof(struct order, runs) + order->run_count * sizeof(struct run);
+    message->set = route->set;
+    message->rank = route->rank;
+    request.head = message;
+    request.head_size =
+        offsetof(struct message, extents) + message->extent_count * sizeof(struct extent);
     return core_call_each(route->ranks, route->count, CORE_SERVICE_SET, &request);
 }
 
@@ -241,27 +249,27 @@ static int send_index(const struct route *route, const struct store_index *index
     if (!bytes)
         return core_fail_memory();
     store_index_encode(index, bytes);
-    int error = send_order(route, &(struct order){.operation = wanted ? OFFER : PUBLISH},
-                           (struct core_request){.out = bytes,
-                                                 .out_size = size,
-                                                 .in = wanted,
-                                                 .in_size = wanted ? index->head.pieces : 0});
+    int error = send_message(route, &(struct message){.operation = wanted ? OFFER : PUBLISH},
+                             (struct core_request){.out = bytes,
+                                                   .out_size = size,
+                                                   .in = wanted,
+                                                   .in_size = wanted ? index->head.entries : 0});
     free(bytes);
     return error;
 }
 
-/* Fills the order with the runs from *page on, and returns their size. */
-static size_t take_batch(const struct store_pages *pages, size_t *page, struct order *order)
+/* Fills the message with the extents from *page on, and returns their size. */
+static size_t next_batch(const struct store_pages *pages, size_t *page, struct message *message)
 {
     size_t total = 0;
-    order->run_count = 0;
-    while (order->run_count < RUNS_MAX && total < BATCH_MAX &&
+    message->extent_count = 0;
+    while (message->extent_count < EXTENTS_MAX && total < BATCH_MAX &&
            (*page = store_pages_next(pages, *page)) < pages->count) {
-        struct run *run = &order->runs[order->run_count++];
-        *run = (struct run){*page * STORE_PAGE, 0};
-        for (; store_pages_has(pages, *page) && total + run->bytes < BATCH_MAX; ++*page)
-            run->bytes += store_page_size(order->bytes, *page);
-        total += run->bytes;
+        struct extent *extent = &message->extents[message->extent_count++];
+        *extent = (struct extent){*page * STORE_PAGE, 0};
+        for (; store_pages_has(pages, *page) && total + extent->bytes < BATCH_MAX; ++*page)
+            extent->bytes += store_page_size(message->bytes, *page);
+        total += extent->bytes;
     }
     return total;
 }
@@ -269,57 +277,59 @@ static size_t take_batch(const struct store_pages *pages, size_t *page, struct o
 static int send_pages(const struct route *route, uint32_t slot, const struct store_map *map,
                       const struct store_pages *pages)
 {
-    struct order order = {.operation = WRITE, .slot = slot, .bytes = map->size};
+    struct message message = {.operation = WRITE, .slot = slot, .bytes = map->size};
     int error = 0;
-    for (size_t page = 0, total; !error && (total = take_batch(pages, &page, &order));) {
+    for (size_t page = 0, total; !error && (total = next_batch(pages, &page, &message));) {
         char *packed = NULL;
-        if (order.run_count > 1 && !(packed = malloc(total)))
+        if (message.extent_count > 1 && !(packed = malloc(total)))
             return core_fail_memory();
-        for (size_t i = 0, at = 0; packed && i < order.run_count; at += order.runs[i++].bytes)
-            memcpy(packed + at, map->base + order.runs[i].offset, order.runs[i].bytes);
-        const char *data = packed ? packed : map->base + order.runs[0].offset;
-        error = send_order(route, &order, (struct core_request){.out = data, .out_size = total});
+        for (size_t i = 0, at = 0; packed && i < message.extent_count;
+             at += message.extents[i++].bytes)
+            memcpy(packed + at, map->base + message.extents[i].offset, message.extents[i].bytes);
+        const char *data = packed ? packed : map->base + message.extents[0].offset;
+        error =
+            send_message(route, &message, (struct core_request){.out = data, .out_size = total});
         free(packed);
     }
     return error;
 }
 
-static int send_piece(const struct route *route, const struct store_part *part,
-                      const struct store_piece *piece)
+static int send_entry(const struct route *route, const struct store_shard *shard,
+                      const struct store_entry *entry)
 {
     struct store_map map = {0};
     /* An old version that has lost its slot is damaged in the copy too, and holds up no other. */
-    if (!piece->bytes || store_part_map(part, piece, &map))
+    if (!entry->bytes || store_shard_map(shard, entry, &map))
         return 0;
     struct store_pages pages;
-    int error = store_pages_make(&pages, piece->bytes);
+    int error = store_pages_make(&pages, entry->bytes);
     store_pages_add_all(&pages);
     if (!error)
-        error = send_pages(route, piece->slot, &map, &pages);
+        error = send_pages(route, entry->slot, &map, &pages);
     if (!error)
-        error = send_order(route, &(struct order){.operation = RELEASE, .slot = piece->slot},
-                           (struct core_request){0});
+        error = send_message(route, &(struct message){.operation = RELEASE, .slot = entry->slot},
+                             (struct core_request){0});
     store_pages_free(&pages);
     store_map_close(&map);
     return error;
 }
 
-int store_copies_push(const struct store_set *set, const struct store_part *part, int world)
+int store_copies_push(const struct store_set *set, const struct store_shard *shard, int world)
 {
-    const struct route route = {&world, 1, set->opened, part->id.rank};
-    const struct store_index *index = &part->index;
-    bool *wanted = calloc((size_t)index->head.pieces + 1, sizeof *wanted);
+    const struct route route = {&world, 1, set->opened, shard->id.rank};
+    const struct store_index *index = &shard->index;
+    bool *wanted = calloc((size_t)index->head.entries + 1, sizeof *wanted);
     int error = wanted ? send_index(&route, index, wanted) : core_fail_memory();
-    for (size_t i = 0; i < index->head.pieces && !error; i++)
+    for (size_t i = 0; i < index->head.entries && !error; i++)
         if (wanted[i])
-            error = send_piece(&route, part, &index->pieces[i]);
+            error = send_entry(&route, shard, &index->entries[i]);
     free(wanted);
     return error ? error : send_index(&route, index, NULL);
 }
 
 int store_copies_write(struct store_set *set, struct store_slot *slot)
 {
-    if (!set->keeper_count)
+    if (!set->partner_count)
         return 0;
     const struct route route = ring_route(set);
     int error = send_pages(&route, slot->number, &slot->map, &slot->unsent);
@@ -331,16 +341,17 @@ int store_copies_write(struct store_set *set, struct store_slot *slot)
 int store_copies_publish(struct store_set *set)
 {
     const struct route route = ring_route(set);
-    int error = set->keeper_count ? send_index(&route, &set->part->index, NULL) : 0;
-    set->keepers_behind = error != 0;
+    int error = set->partner_count ? send_index(&route, &set->shard->index, NULL) : 0;
+    set->partners_behind = error != 0;
     return error;
 }
 
 void store_copies_release(struct store_set *set, uint32_t slot, bool remove)
 {
     const struct route route = ring_route(set);
-    /* What a keeper fails to remove now, it sweeps away when the set is closed. */
-    if (set->keeper_count)
-        send_order(&route, &(struct order){.operation = remove ? REMOVE : RELEASE, .slot = slot},
-                   (struct core_request){0});
+    /* What a partner fails to remove now, it sweeps away when the set is closed. */
+    if (set->partner_count)
+        send_message(&route,
+                     &(struct message){.operation = remove ? REMOVE : RELEASE, .slot = slot},
+                     (struct core_request){0});
 }

@@ -1,7 +1,7 @@
 /* Sets: buffers that are committed together as a numbered version.
  *
  * Windows, states and the solver all keep their data here. A set has a name and a communicator,
- * and each rank holds its own part of it: objects, added by key. A commit never writes where a
+ * and each rank holds its own shard of it: objects, added by key. A commit never writes where a
  * kept version lies, so one whole version always exists. docs/formats/sets.md has the format.
  *
  * Functions that can fail return an MPI error class (core/error.h). Collective ones
@@ -37,7 +37,7 @@ enum store_object_kind {
     STORE_OBJECT_TRACKED, /* the caller's memory; a commit copies what changed */
     STORE_OBJECT_PAIR, /* in the store: the caller writes the next version, a commit flushes it */
     STORE_OBJECT_FIXED /* in the store, in one place for all versions. The caller flushes it,
-                        * and keeps it consistent; it has no history. */
+                        * and keeps it consistent; no earlier contents are kept. */
 };
 
 struct store_object_options {
@@ -53,10 +53,10 @@ struct store_object;
 
 /* ---- Opening and closing ---- */
 
-/* Collective. Locks the name, brings each rank's part home from whichever store has it, checks
+/* Collective. Locks the name, fetches each rank's shard from whichever store has it, checks
  * it, and agrees on the version that pmem_version asks for; a new set is at version 0. Versions
  * after that one stay until the next commit. Fails, harming no version, if the name is in use, the
- * rank count differs, or a part is missing or damaged. The set works on a duplicate of `comm`. */
+ * rank count differs, or a shard is missing or damaged. The set works on a duplicate of `comm`. */
 int store_set_open(MPI_Comm comm, const struct store_set_options *options, struct store_set **set);
 
 /* Frees the set and its objects, and keeps its versions. It waits for no other rank; with ring
@@ -70,7 +70,7 @@ int store_set_drop(struct store_set *set);
  * Returns `error`, with its message intact. */
 int store_set_abandon(struct store_set *set, int error);
 
-/* Local, for when other ranks may be dead: deletes this rank's part, and makes later commits fail.
+/* Local, for when other ranks may be dead: deletes this rank's shard, and makes later commits fail.
  * The set must still be closed. */
 int store_set_discard(struct store_set *set);
 
@@ -87,7 +87,7 @@ int64_t store_set_version(const struct store_set *set);
 /* The highest version that this rank keeps; above store_set_version after a rollback. */
 int64_t store_set_newest(const struct store_set *set);
 
-/* The bytes that this rank's part takes in its store. */
+/* The bytes that this rank's shard takes in its store. */
 uint64_t store_set_footprint(const struct store_set *set);
 
 /* The hints in effect, with pmem_flush resolved. */
@@ -96,7 +96,7 @@ const struct core_hints *store_set_hints(const struct store_set *set);
 /* How the hints ask for memory to be tracked. */
 struct store_track_options store_set_tracking(const struct store_set *set);
 
-/* ---- Objects: local calls, at any time but between a seal and its commit ---- */
+/* ---- Objects: local calls, at any time but between a freeze and its commit ---- */
 
 /* Adds an object and reserves its room. If the current version holds the key, the object is
  * restored; otherwise the caller's memory is left as it is, and memory in the store is zeroed.
@@ -118,7 +118,7 @@ const char *store_set_unclaimed(const struct store_set *set);
 /* Whether store_set_add found the object in the current version. */
 bool store_object_restored(const struct store_object *object);
 
-/* PAIR: the last sealed version, and where to write the next. Both change with each seal and each
+/* PAIR: the last frozen version, and where to write the next. Both change with each freeze and each
  * commit that succeeds. FIXED: store_object_last is its one place. Both are page-aligned. */
 void *store_object_last(const struct store_object *object);
 void *store_object_next(const struct store_object *object);
@@ -140,7 +140,7 @@ struct store_tracker *store_object_tracker(const struct store_object *object);
 /* ---- Commits ---- */
 
 enum store_commit_scope {
-    STORE_COMMIT_OWN, /* this rank's part alone; no other rank takes part */
+    STORE_COMMIT_OWN, /* this rank's shard alone; no other rank takes part */
     STORE_COMMIT_ALL  /* collective: one version on all ranks, or on none */
 };
 
@@ -153,9 +153,9 @@ int store_set_commit(struct store_set *set, enum store_commit_scope scope);
  * copies the caller's memory and moves pairs on to a third place, so the program may go on at once.
  * After a failure no pair has moved. A failure here or in store_set_flush is also kept, and
  * store_set_commit must follow, to report it on all ranks. */
-int store_set_seal(struct store_set *set);
+int store_set_freeze(struct store_set *set);
 
-/* Optional second step, with no MPI call, meant for a helper thread: flushes and fences the sealed
+/* Optional second step, with no MPI call, meant for a helper thread: flushes and fences the frozen
  * pairs. Meanwhile the program may use its objects' memory, and the accessors above. */
 void store_set_flush(struct store_set *set);
 

@@ -18,7 +18,7 @@ enum { FORMAT = 1, NAME_SIZE = 32 };
 
 struct head_record {
     struct store_record record;
-    struct store_part_id id;
+    struct store_shard_id id;
 };
 
 struct head {
@@ -30,9 +30,9 @@ struct head {
 
 static const char *const index_names[] = {"index.0", "index.1"};
 
-static struct head *head_of(const struct store_part *part)
+static struct head *head_of(const struct store_shard *shard)
 {
-    return (struct head *)part->head.base;
+    return (struct head *)shard->head.base;
 }
 
 /* The number that follows `prefix` in `name`, if `suffix` alone follows that; otherwise -1. */
@@ -46,17 +46,17 @@ static int number_in(const char *name, const char *prefix, const char *suffix)
     return number >= 0 && number <= INT_MAX && strcmp(name, canonical) == 0 ? (int)number : -1;
 }
 
-int store_part_rank(const char *name)
+int store_shard_rank(const char *name)
 {
     return number_in(name, "", "");
 }
 
-/* Within a part, a file that is not there is damage. */
-static int map_file(const struct store_part *part, const char *name, struct store_map *map)
+/* Within a shard, a file that is not there is damage. */
+static int map_file(const struct store_shard *shard, const char *name, struct store_map *map)
 {
-    int error = store_map_open(part->directory, name, 0, map);
+    int error = store_map_open(shard->directory, name, 0, map);
     if (error == MPI_ERR_NO_SUCH_FILE)
-        return core_fail(MPI_ERR_IO, "%s is damaged: it lacks %s", part->directory->path, name);
+        return core_fail(MPI_ERR_IO, "%s is damaged: it lacks %s", shard->directory->path, name);
     return error;
 }
 
@@ -75,186 +75,187 @@ static int make_file(const struct store *directory, const char *name, size_t byt
 
 /* ---- Reading ---- */
 
-static int read_head(struct store_part *part, int rank)
+static int read_head(struct store_shard *shard, int rank)
 {
-    int error = map_file(part, "head", &part->head);
+    int error = map_file(shard, "head", &shard->head);
     if (error)
         return error;
-    const struct head_record *fixed = &head_of(part)->fixed;
-    enum store_record_status verdict = store_record_check(
-        &fixed->record, HEAD_MAGIC, FORMAT, sizeof *fixed, store_map_length(&part->head));
-    if (verdict == STORE_RECORD_GOOD) {
-        part->id = fixed->id;
-        if (part->head.size < sizeof(struct head) || part->id.rank != (uint32_t)rank ||
-            part->id.ranks <= part->id.rank || part->id.ranks > INT_MAX ||
-            part->id.name[sizeof part->id.name - 1] ||
-            part->id.namespace_[sizeof part->id.namespace_ - 1])
-            verdict = STORE_RECORD_DAMAGED;
+    const struct head_record *fixed = &head_of(shard)->fixed;
+    enum store_record_status status = store_record_check(
+        &fixed->record, HEAD_MAGIC, FORMAT, sizeof *fixed, store_map_length(&shard->head));
+    if (status == STORE_RECORD_GOOD) {
+        shard->id = fixed->id;
+        if (shard->head.size < sizeof(struct head) || shard->id.rank != (uint32_t)rank ||
+            shard->id.ranks <= shard->id.rank || shard->id.ranks > INT_MAX ||
+            shard->id.name[sizeof shard->id.name - 1] ||
+            shard->id.namespace_[sizeof shard->id.namespace_ - 1])
+            status = STORE_RECORD_DAMAGED;
     }
-    return store_record_error(verdict, part->head.path);
+    return store_record_error(status, shard->head.path);
 }
 
-static int read_index(struct store_part *part, uint64_t current)
+static int read_index(struct store_shard *shard, uint64_t current)
 {
-    struct store_map *map = &part->indexes[current & 1];
+    struct store_map *map = &shard->indexes[current & 1];
     store_map_close(map);
-    int error = map_file(part, index_names[current & 1], map);
+    int error = map_file(shard, index_names[current & 1], map);
     if (error)
         return error;
     const struct store_record *record = (const struct store_record *)map->base;
     size_t length = CORE_MIN((size_t)store_map_length(map), map->size);
-    enum store_record_status verdict =
+    enum store_record_status status =
         store_record_check(record, INDEX_MAGIC, FORMAT, sizeof *record, length);
-    if (verdict == STORE_RECORD_GOOD && (record->checksum | 1) != (current | 1))
-        verdict = STORE_RECORD_DAMAGED;
-    if (verdict != STORE_RECORD_GOOD)
-        return store_record_error(verdict, map->path);
+    if (status == STORE_RECORD_GOOD && (record->checksum | 1) != (current | 1))
+        status = STORE_RECORD_DAMAGED;
+    if (status != STORE_RECORD_GOOD)
+        return store_record_error(status, map->path);
     size_t bytes = record->bytes;
-    return store_index_decode(&part->index, record + 1, CORE_MIN(bytes, length) - sizeof *record,
+    return store_index_decode(&shard->index, record + 1, CORE_MIN(bytes, length) - sizeof *record,
                               map->path);
 }
 
-static int read_part(const struct store *home, int rank, struct store_part **part)
+static int read_shard(const struct store *dir, int rank, struct store_shard **shard)
 {
-    struct store_part *opened = calloc(1, sizeof *opened);
+    struct store_shard *opened = calloc(1, sizeof *opened);
     char name[NAME_SIZE];
     snprintf(name, sizeof name, "%d", rank);
     int error =
-        opened ? store_open_child(home, name, false, &opened->directory) : core_fail_memory();
+        opened ? store_open_child(dir, name, false, &opened->directory) : core_fail_memory();
     if (!error)
         error = read_head(opened, rank);
-    /* A listing reads parts that are in use. An index is whole if it counted before and after. */
+    /* A listing reads shards that are in use. An index is whole if it counted before and after. */
     for (bool steady = error; !steady;) {
         uint64_t current = head_of(opened)->current;
         error = read_index(opened, current);
         steady = current == head_of(opened)->current;
     }
     if (error)
-        store_part_close(opened);
-    *part = error ? NULL : opened;
+        store_shard_close(opened);
+    *shard = error ? NULL : opened;
     return error;
 }
 
-static int persist_current(const struct store_part *part)
+static int persist_current(const struct store_shard *shard)
 {
-    const struct head *head = head_of(part);
-    return store_persist(&part->head, (const void *)&head->current, sizeof head->current);
+    const struct head *head = head_of(shard);
+    return store_persist(&shard->head, (const void *)&head->current, sizeof head->current);
 }
 
-int store_part_open(const struct store *home, int rank, struct store_part **part)
+int store_shard_open(const struct store *dir, int rank, struct store_shard **shard)
 {
-    int error = read_part(home, rank, part);
+    int error = read_shard(dir, rank, shard);
     /* A killed job may have left the head unflushed. The medium must agree on the index that
      * counts before the other one, or a slot that only it lists, is reused. */
-    if (!error && (error = persist_current(*part))) {
-        store_part_close(*part);
-        *part = NULL;
+    if (!error && (error = persist_current(*shard))) {
+        store_shard_close(*shard);
+        *shard = NULL;
     }
     return error;
 }
 
-void store_part_close(struct store_part *part)
+void store_shard_close(struct store_shard *shard)
 {
-    if (!part)
+    if (!shard)
         return;
-    store_map_close(&part->head);
-    store_map_close(&part->indexes[0]);
-    store_map_close(&part->indexes[1]);
-    store_index_free(&part->index);
-    store_close(part->directory);
-    free(part);
+    store_map_close(&shard->head);
+    store_map_close(&shard->indexes[0]);
+    store_map_close(&shard->indexes[1]);
+    store_index_free(&shard->index);
+    store_close(shard->directory);
+    free(shard);
 }
 
 /* ---- Writing ---- */
 
-static int make_room(struct store_part *part, int side, size_t bytes)
+static int make_room(struct store_shard *shard, int side, size_t bytes)
 {
-    struct store_map *map = &part->indexes[side];
+    struct store_map *map = &shard->indexes[side];
     size_t room = core_round_up((int64_t)(bytes + bytes / 2), STORE_PAGE);
     int error = 0;
-    if (!map->path && store_has(part->directory, index_names[side]))
-        error = map_file(part, index_names[side], map);
+    if (!map->path && store_has(shard->directory, index_names[side]))
+        error = map_file(shard, index_names[side], map);
     else if (!map->path)
-        error = make_file(part->directory, index_names[side], room, map);
+        error = make_file(shard->directory, index_names[side], room, map);
     if (error || map->size >= bytes)
         return error;
     error = store_map_allocate(map, 0, room);
     return error ? error : store_map_resize(map, room);
 }
 
-int store_part_publish(struct store_part *part, struct store_index *index)
+int store_shard_publish(struct store_shard *shard, struct store_index *index)
 {
-    if (part->broken)
-        return core_fail(part->broken, "%s takes no more versions, as a flush has failed",
-                         part->directory->path);
-    struct head *head = head_of(part);
+    if (shard->broken)
+        return core_fail(shard->broken, "%s takes no more versions, as a flush has failed",
+                         shard->directory->path);
+    struct head *head = head_of(shard);
     int side = !(head->current & 1);
     size_t bytes = sizeof(struct store_record) + store_index_size(index);
     /* Both files grow, so that taking a version back or deleting one never needs space. */
-    int error = make_room(part, side, bytes);
-    if (error || (error = make_room(part, !side, bytes)))
+    int error = make_room(shard, side, bytes);
+    if (error || (error = make_room(shard, !side, bytes)))
         return error;
 
-    struct store_record *record = (struct store_record *)part->indexes[side].base;
+    struct store_record *record = (struct store_record *)shard->indexes[side].base;
     store_index_encode(index, record + 1);
     store_record_seal(record, INDEX_MAGIC, FORMAT, bytes);
     /* The index is whole before the head points to it. */
-    if ((error = store_persist(&part->indexes[side], record, bytes)))
-        return part->broken = error;
+    if ((error = store_persist(&shard->indexes[side], record, bytes)))
+        return shard->broken = error;
     head->current = (record->checksum & ~(uint64_t)1) | side;
     /* The head points to it before the caller goes on, or reuses what the old one listed. */
-    if ((error = persist_current(part)))
-        return part->broken = error;
+    if ((error = persist_current(shard)))
+        return shard->broken = error;
 
-    struct store_index old = part->index;
-    part->index = *index;
+    struct store_index old = shard->index;
+    shard->index = *index;
     *index = old;
     return 0;
 }
 
-int store_part_condemn(struct store_part *part)
+int store_shard_mark_deleted(struct store_shard *shard)
 {
-    int64_t stamp = CORE_MAX(core_date(), (int64_t)part->index.head.generation + 1);
-    struct store_index index = {
-        .head = {
-            .generation = stamp, .opened = stamp, .settled = stamp, .flags = STORE_INDEX_DROPPED}};
-    int error = store_part_publish(part, &index);
+    int64_t stamp = CORE_MAX(core_date(), (int64_t)shard->index.head.generation + 1);
+    struct store_index index = {.head = {.generation = stamp,
+                                         .opened = stamp,
+                                         .confirmed = stamp,
+                                         .flags = STORE_INDEX_DROPPED}};
+    int error = store_shard_publish(shard, &index);
     store_index_free(&index);
     return error;
 }
 
-static int write_new(const struct store *home, const char *name, const struct store_part_id *id)
+static int write_new(const struct store *dir, const char *name, const struct store_shard_id *id)
 {
-    struct store_part *part = calloc(1, sizeof *part);
-    int error = part ? store_open_child(home, name, true, &part->directory) : core_fail_memory();
+    struct store_shard *shard = calloc(1, sizeof *shard);
+    int error = shard ? store_open_child(dir, name, true, &shard->directory) : core_fail_memory();
     if (!error)
-        error = make_file(part->directory, "head", sizeof(struct head), &part->head);
+        error = make_file(shard->directory, "head", sizeof(struct head), &shard->head);
     if (!error) {
-        struct head_record *fixed = &head_of(part)->fixed;
+        struct head_record *fixed = &head_of(shard)->fixed;
         fixed->id = *id;
         store_record_seal(&fixed->record, HEAD_MAGIC, FORMAT, sizeof *fixed);
-        /* Like the first index, this is durable before the part gets its name. */
-        error = store_persist(&part->head, fixed, sizeof *fixed);
+        /* Like the first index, this is durable before the shard gets its name. */
+        error = store_persist(&shard->head, fixed, sizeof *fixed);
     }
     if (!error)
-        error = store_part_publish(part, &(struct store_index){0});
-    store_part_close(part);
+        error = store_shard_publish(shard, &(struct store_index){0});
+    store_shard_close(shard);
     return error;
 }
 
-int store_part_create(const struct store *home, const struct store_part_id *id,
-                      struct store_part **part)
+int store_shard_create(const struct store *dir, const struct store_shard_id *id,
+                       struct store_shard **shard)
 {
     char name[NAME_SIZE], temporary[NAME_SIZE];
     snprintf(name, sizeof name, "%" PRIu32, id->rank);
     snprintf(temporary, sizeof temporary, "%" PRIu32 LEFTOVER, id->rank);
-    *part = NULL;
-    int error = store_part_remove(home, (int)id->rank);
+    *shard = NULL;
+    int error = store_shard_remove(dir, (int)id->rank);
     if (!error)
-        error = write_new(home, temporary, id);
+        error = write_new(dir, temporary, id);
     if (!error)
-        error = store_rename(home, temporary, name);
-    return error ? error : read_part(home, (int)id->rank, part);
+        error = store_rename(dir, temporary, name);
+    return error ? error : read_shard(dir, (int)id->rank, shard);
 }
 
 static int remove_file(const struct store *directory, const char *name, void *unused)
@@ -263,28 +264,28 @@ static int remove_file(const struct store *directory, const char *name, void *un
     return store_remove(directory, name);
 }
 
-int store_part_remove_leftover(const struct store *home, const char *name)
+int store_shard_remove_leftover(const struct store *dir, const char *name)
 {
-    if (number_in(name, "", LEFTOVER) < 0 || !store_has(home, name))
+    if (number_in(name, "", LEFTOVER) < 0 || !store_has(dir, name))
         return 0;
     struct store *directory;
-    int error = store_open_child(home, name, false, &directory)
+    int error = store_open_child(dir, name, false, &directory)
                     ? 0
                     : store_list(directory, remove_file, NULL);
     store_close(directory);
-    return error ? error : store_remove(home, name);
+    return error ? error : store_remove(dir, name);
 }
 
-int store_part_remove(const struct store *home, int rank)
+int store_shard_remove(const struct store *dir, int rank)
 {
     char name[NAME_SIZE], temporary[NAME_SIZE];
     snprintf(name, sizeof name, "%d", rank);
     snprintf(temporary, sizeof temporary, "%d" LEFTOVER, rank);
-    int error = store_part_remove_leftover(home, temporary);
-    if (error || !store_has(home, name))
+    int error = store_shard_remove_leftover(dir, temporary);
+    if (error || !store_has(dir, name))
         return error;
-    error = store_rename(home, name, temporary);
-    return error ? error : store_part_remove_leftover(home, temporary);
+    error = store_rename(dir, name, temporary);
+    return error ? error : store_shard_remove_leftover(dir, temporary);
 }
 
 /* ---- Slots ---- */
@@ -295,35 +296,35 @@ static const char *name_slot(uint32_t slot, char name[NAME_SIZE])
     return name;
 }
 
-int store_part_map(const struct store_part *part, const struct store_piece *piece,
-                   struct store_map *map)
+int store_shard_map(const struct store_shard *shard, const struct store_entry *entry,
+                    struct store_map *map)
 {
     char name[NAME_SIZE];
-    int error = map_file(part, name_slot(piece->slot, name), map);
-    if (!error && (uint64_t)store_map_length(map) != piece->bytes) {
+    int error = map_file(shard, name_slot(entry->slot, name), map);
+    if (!error && (uint64_t)store_map_length(map) != entry->bytes) {
         error = core_fail(MPI_ERR_IO,
                           "version %" PRId64 " is damaged: %s has %" PRId64 " bytes, not %" PRIu64,
-                          piece->last, map->path, store_map_length(map), piece->bytes);
+                          entry->last, map->path, store_map_length(map), entry->bytes);
         store_map_close(map);
     }
     return error;
 }
 
-int store_part_make_slot(const struct store_part *part, uint32_t slot, size_t bytes,
-                         struct store_map *map)
+int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
+                          struct store_map *map)
 {
     char name[NAME_SIZE];
-    int error = make_file(part->directory, name_slot(slot, name), bytes, map);
+    int error = make_file(shard->directory, name_slot(slot, name), bytes, map);
     if (!error)
         store_map_populate(map, 0, bytes);
     return error;
 }
 
-int store_part_remove_slot(const struct store_part *part, uint32_t slot)
+int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot)
 {
     char name[NAME_SIZE];
-    return store_has(part->directory, name_slot(slot, name)) ? store_remove(part->directory, name)
-                                                             : 0;
+    return store_has(shard->directory, name_slot(slot, name)) ? store_remove(shard->directory, name)
+                                                              : 0;
 }
 
 static int remove_unlisted(const struct store *directory, const char *name, void *listed)
@@ -334,39 +335,39 @@ static int remove_unlisted(const struct store *directory, const char *name, void
     return store_remove(directory, name);
 }
 
-int store_part_sweep(const struct store_part *part)
+int store_shard_sweep(const struct store_shard *shard)
 {
-    if (part->broken) /* either index may be the one that counts */
+    if (shard->broken) /* either index may be the one that counts */
         return 0;
     bool *listed = calloc(STORE_INDEX_MAX_SLOTS, sizeof *listed);
     if (!listed)
         return core_fail_memory();
-    for (size_t i = 0; i < part->index.head.pieces; i++)
-        listed[part->index.pieces[i].slot] = true;
-    int error = store_list(part->directory, remove_unlisted, listed);
+    for (size_t i = 0; i < shard->index.head.entries; i++)
+        listed[shard->index.entries[i].slot] = true;
+    int error = store_list(shard->directory, remove_unlisted, listed);
     free(listed);
     return error;
 }
 
-int store_part_check_piece(const struct store_part *part, const struct store_piece *piece)
+int store_shard_check_entry(const struct store_shard *shard, const struct store_entry *entry)
 {
     struct store_map map = {0};
-    int error = piece->bytes ? store_part_map(part, piece, &map) : 0;
-    if (!error && map.base && piece->flags & STORE_PIECE_SUMMED &&
-        store_pages_checksum(map.base, piece->bytes) != piece->checksum)
+    int error = entry->bytes ? store_shard_map(shard, entry, &map) : 0;
+    if (!error && map.base && entry->flags & STORE_ENTRY_SUMMED &&
+        store_pages_checksum(map.base, entry->bytes) != entry->checksum)
         error = core_fail(MPI_ERR_IO, "version %" PRId64 " is damaged: %s fails its checksum",
-                          piece->last, map.path);
+                          entry->last, map.path);
     store_map_close(&map);
     return error;
 }
 
-int store_part_check(const struct store_part *part, int64_t first, int64_t last)
+int store_shard_check(const struct store_shard *shard, int64_t first, int64_t last)
 {
     int error = 0;
-    for (size_t i = 0; i < part->index.head.pieces && !error; i++) {
-        const struct store_piece *piece = &part->index.pieces[i];
-        if (piece->first <= last && piece->last >= first)
-            error = store_part_check_piece(part, piece);
+    for (size_t i = 0; i < shard->index.head.entries && !error; i++) {
+        const struct store_entry *entry = &shard->index.entries[i];
+        if (entry->first <= last && entry->last >= first)
+            error = store_shard_check_entry(shard, entry);
     }
     return error;
 }
@@ -379,9 +380,9 @@ static int add_size(const struct store *directory, const char *name, void *total
     return 0;
 }
 
-uint64_t store_part_footprint(const struct store_part *part)
+uint64_t store_shard_footprint(const struct store_shard *shard)
 {
     uint64_t total = 0;
-    store_list(part->directory, add_size, &total);
+    store_list(shard->directory, add_size, &total);
     return total;
 }

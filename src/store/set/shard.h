@@ -1,4 +1,4 @@
-/* One rank's part of a set, as it lies in a store: a head, two indexes, and slots of data.
+/* One rank's shard of a set, as it lies in a store: a head, two indexes, and slots of data.
  *
  * A ring copy is the same directory on another store. Nothing here needs MPI or takes a lock. */
 #ifndef STORE_SET_SHARD_H
@@ -7,8 +7,8 @@
 #include "store/media/map.h"
 #include "store/set/index.h"
 
-/* Whose part it is. Stored as it is. */
-struct store_part_id {
+/* Whose shard it is. Stored as it is. */
+struct store_shard_id {
     uint32_t kind; /* enum store_set_kind */
     uint32_t rank;
     uint32_t ranks;
@@ -17,9 +17,9 @@ struct store_part_id {
     char namespace_[4096];
 };
 
-struct store_part {
+struct store_shard {
     struct store *directory;
-    struct store_part_id id;
+    struct store_shard_id id;
     struct store_index index; /* the one that a crash would leave */
     struct store_map head;
     struct store_map indexes[2];
@@ -27,51 +27,51 @@ struct store_part {
 };
 
 /* The rank that a name in a set's directory stands for, or -1. */
-int store_part_rank(const char *name);
+int store_shard_rank(const char *name);
 
-/* Opens the part of `rank` in a set's directory. MPI_ERR_NO_SUCH_FILE means that there is none. */
-int store_part_open(const struct store *home, int rank, struct store_part **part);
+/* Opens the shard of `rank` in a set's directory. MPI_ERR_NO_SUCH_FILE means that there is none. */
+int store_shard_open(const struct store *dir, int rank, struct store_shard **shard);
 
-/* Makes a part with an empty index, in place of any that is there. */
-int store_part_create(const struct store *home, const struct store_part_id *id,
-                      struct store_part **part);
+/* Makes a shard with an empty index, in place of any that is there. */
+int store_shard_create(const struct store *dir, const struct store_shard_id *id,
+                       struct store_shard **shard);
 
 /* NULL is accepted. */
-void store_part_close(struct store_part *part);
+void store_shard_close(struct store_shard *shard);
 
-/* Removes a part in one step, and what a crash left of making or removing it. */
-int store_part_remove(const struct store *home, int rank);
+/* Removes a shard in one step, and what a crash left of making or removing it. */
+int store_shard_remove(const struct store *dir, int rank);
 
 /* Removes the directory `name` if it is such a leftover. */
-int store_part_remove_leftover(const struct store *home, const char *name);
+int store_shard_remove_leftover(const struct store *dir, const char *name);
 
-/* Makes `index` the part's own, durably and in one step, and gives back the old one in its place.
+/* Makes `index` the shard's own, durably and in one step, and gives back the old one in its place.
  * The slots that it lists must be durable already. */
-int store_part_publish(struct store_part *part, struct store_index *index);
+int store_shard_publish(struct store_shard *shard, struct store_index *index);
 
-/* Publishes that the set is deleted. One such part outvotes all others. */
-int store_part_condemn(struct store_part *part);
+/* Publishes that the set is deleted. One such shard outvotes all others. */
+int store_shard_mark_deleted(struct store_shard *shard);
 
-/* Maps the slot of a piece, which must have bytes. */
-int store_part_map(const struct store_part *part, const struct store_piece *piece,
-                   struct store_map *map);
+/* Maps the slot of an entry, which must have bytes. */
+int store_shard_map(const struct store_shard *shard, const struct store_entry *entry,
+                    struct store_map *map);
 
 /* Makes and maps a zeroed slot, in place of any with that number. */
-int store_part_make_slot(const struct store_part *part, uint32_t slot, size_t bytes,
-                         struct store_map *map);
+int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
+                          struct store_map *map);
 
-int store_part_remove_slot(const struct store_part *part, uint32_t slot);
+int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot);
 
 /* Removes the slots that the index does not list. */
-int store_part_sweep(const struct store_part *part);
+int store_shard_sweep(const struct store_shard *shard);
 
-/* Checks a piece's slot: its length, and its checksum if it has one. */
-int store_part_check_piece(const struct store_part *part, const struct store_piece *piece);
+/* Checks an entry's slot: its length, and its checksum if it has one. */
+int store_shard_check_entry(const struct store_shard *shard, const struct store_entry *entry);
 
-/* The same for all pieces of the versions from `first` to `last`. */
-int store_part_check(const struct store_part *part, int64_t first, int64_t last);
+/* The same for all entries of the versions from `first` to `last`. */
+int store_shard_check(const struct store_shard *shard, int64_t first, int64_t last);
 
 /* The bytes that its files take. */
-uint64_t store_part_footprint(const struct store_part *part);
+uint64_t store_shard_footprint(const struct store_shard *shard);
 
 #endif

@@ -28,7 +28,7 @@ static bool try_stream(const struct store_map *map, void *to, void *still, const
     return true;
 }
 
-void store_snapshot_end(void)
+void store_stable_copy_end(void)
 {
     /* Orders such stores before later ones, which store_fence does not do in every mode. */
     _mm_sfence();
@@ -36,13 +36,12 @@ void store_snapshot_end(void)
 #else
 #define try_stream(map, to, still, from) false
 
-void store_snapshot_end(void)
+void store_stable_copy_end(void)
 {
 }
 #endif
 
-uint64_t store_snapshot_page(const struct store_map *map, size_t page, const void *from,
-                             size_t size)
+uint64_t store_stable_copy(const struct store_map *map, size_t page, const void *from, size_t size)
 {
     _Alignas(STORE_LINE) char still[STORE_PAGE];
     char *to = map->base + page * STORE_PAGE;

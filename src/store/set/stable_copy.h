@@ -8,10 +8,9 @@
 #include "store/media/map.h"
 
 /* Copies `size` bytes from `from` to a page of `map`, flushes them, and returns their page sum. */
-uint64_t store_snapshot_page(const struct store_map *map, size_t page, const void *from,
-                             size_t size);
+uint64_t store_stable_copy(const struct store_map *map, size_t page, const void *from, size_t size);
 
 /* Call this between a thread's last page and its store_fence. */
-void store_snapshot_end(void);
+void store_stable_copy_end(void);
 
 #endif

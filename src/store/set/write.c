@@ -21,7 +21,7 @@ struct work {
 static void run_task(void *context, size_t task)
 {
     struct work *work = context;
-    size_t pages = store_page_count(work->object->piece.bytes);
+    size_t pages = store_page_count(work->object->entry.bytes);
     work->on_pages(work, pages * task / work->tasks, pages * (task + 1) / work->tasks);
     /* The data is durable before an index lists it. Each thread must fence its own flushes. */
     int error = store_fence(&work->slot->map);
@@ -29,9 +29,9 @@ static void run_task(void *context, size_t task)
         work->error = error;
 }
 
-static int share_out(struct store_set *set, struct work *work)
+static int run_parallel(struct store_set *set, struct work *work)
 {
-    size_t pages = store_page_count(work->object->piece.bytes);
+    size_t pages = store_page_count(work->object->entry.bytes);
     work->tasks = CORE_MAX(CORE_MIN(set->ways, pages / PAGES_WORTH_A_TASK), 1);
     if (work->tasks > 1)
         set->run(set->pool, run_task, work, work->tasks);
@@ -39,7 +39,7 @@ static int share_out(struct store_set *set, struct work *work)
         run_task(work, 0);
     if (!work->error)
         return 0;
-    return set->part->broken = core_fail(work->error, "cannot flush %s", work->slot->map.path);
+    return set->shard->broken = core_fail(work->error, "cannot flush %s", work->slot->map.path);
 }
 
 void store_set_parallelize(struct store_set *set, store_set_runner *run, void *pool, size_t ways)
@@ -57,24 +57,24 @@ static void copy_pages(struct work *work, size_t first, size_t end)
     const struct store_slot *slot = work->slot;
     uint64_t sum_change = 0;
     for (size_t page = first; (page = store_pages_next(&slot->stale, page)) < end; page++) {
-        size_t at = page * STORE_PAGE, size = store_page_size(object->piece.bytes, page);
+        size_t at = page * STORE_PAGE, size = store_page_size(object->entry.bytes, page);
         if (store_pages_has(&object->changed, page)) {
-            uint64_t sum = store_snapshot_page(&slot->map, page, object->memory + at, size);
+            uint64_t sum = store_stable_copy(&slot->map, page, object->memory + at, size);
             sum_change += sum - object->sums[page];
             object->sums[page] = sum;
         } else {
             store_copy(&slot->map, slot->map.base + at, object->current->map.base + at, size);
         }
     }
-    store_snapshot_end();
+    store_stable_copy_end();
     work->sum_change += sum_change;
 }
 
 static void make_current(struct store_object *object, struct store_slot *slot)
 {
     object->current = slot;
-    object->piece.slot = slot->number;
-    object->piece.written = 0;
+    object->entry.slot = slot->number;
+    object->entry.written = 0;
 }
 
 int store_object_write(struct store_set *set, struct store_object *object, struct store_slot *slot)
@@ -82,17 +82,17 @@ int store_object_write(struct store_set *set, struct store_object *object, struc
     for (struct store_slot *other = object->slots; other; other = other->older)
         store_pages_merge(&other->stale, &object->changed);
     struct work work = {.object = object, .slot = slot, .on_pages = copy_pages};
-    int error = share_out(set, &work);
+    int error = run_parallel(set, &work);
     store_pages_merge(&slot->unsent, &slot->stale);
     store_pages_clear(&slot->stale);
     store_pages_clear(&object->changed);
     make_current(object, slot);
-    object->piece.checksum += work.sum_change;
-    object->piece.flags = STORE_PIECE_SUMMED;
+    object->entry.checksum += work.sum_change;
+    object->entry.flags = STORE_ENTRY_SUMMED;
     return error;
 }
 
-static void note_change(void *changed, size_t offset, size_t bytes)
+static void add_change(void *changed, size_t offset, size_t bytes)
 {
     store_pages_add(changed, offset, bytes);
 }
@@ -100,7 +100,7 @@ static void note_change(void *changed, size_t offset, size_t bytes)
 static int copy_object(struct store_set *set, struct store_object *object)
 {
     if (object->tracker)
-        store_tracker_collect(object->tracker, object->current->map.base, note_change,
+        store_tracker_collect(object->tracker, object->current->map.base, add_change,
                               &object->changed);
     else
         store_pages_add_all(&object->changed);
@@ -126,22 +126,22 @@ void store_object_hold(struct store_object *object)
     object->held = true;
 }
 
-static void turn_pair(struct store_object *object)
+static void swap_pair(struct store_object *object)
 {
     /* What the program wrote before the first commit has never been flushed. */
-    object->unflushed = !object->held || !object->piece.written;
+    object->unflushed = !object->held || !object->entry.written;
     if (object->held) {
         object->held = false;
         return;
     }
     object->before = object->current;
-    object->piece_before = object->piece;
+    object->entry_before = object->entry;
     make_current(object, object->next);
     store_pages_add_all(&object->current->unsent);
     object->next = NULL;
 }
 
-void store_objects_unseal(struct store_set *set)
+void store_objects_thaw(struct store_set *set)
 {
     struct store_object *object;
     TAILQ_FOREACH(object, &set->objects, link)
@@ -149,7 +149,7 @@ void store_objects_unseal(struct store_set *set)
         if (is_pair(object) && object->before) {
             object->next = object->current;
             object->current = object->before;
-            object->piece = object->piece_before;
+            object->entry = object->entry_before;
             object->before = NULL;
         }
     }
@@ -165,14 +165,14 @@ int store_objects_reserve(struct store_set *set, enum store_slot_use avoid)
     return error;
 }
 
-void store_objects_move_on(struct store_set *set)
+void store_objects_keep_swapped(struct store_set *set)
 {
     struct store_object *object;
     TAILQ_FOREACH(object, &set->objects, link)
     object->before = NULL;
 }
 
-int store_objects_seal(struct store_set *set)
+int store_objects_freeze(struct store_set *set)
 {
     struct store_object *object;
     int error = store_set_fence(set);
@@ -181,7 +181,7 @@ int store_objects_seal(struct store_set *set)
         if (error || !object->claimed || object->kind == STORE_OBJECT_FIXED)
             continue;
         if (is_pair(object))
-            turn_pair(object);
+            swap_pair(object);
         else
             error = copy_object(set, object);
     }
@@ -205,7 +205,7 @@ int store_objects_flush(struct store_set *set)
     int error = 0;
     TAILQ_FOREACH(object, &set->objects, link)
     if (!error && object->unflushed)
-        error = share_out(
+        error = run_parallel(
             set,
             &(struct work){.object = object, .slot = object->current, .on_pages = flush_pages});
     return error;
@@ -229,7 +229,7 @@ int store_set_fence(struct store_set *set)
         int error = object->unfenced ? store_fence(&object->current->map) : 0;
         object->unfenced = false;
         if (error)
-            return set->part->broken = error;
+            return set->shard->broken = error;
     }
     return 0;
 }

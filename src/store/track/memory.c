@@ -75,7 +75,7 @@ static void open_status(void)
     status_file = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
 }
 
-bool store_pages_may_be_pinned(void)
+bool store_memory_may_be_pinned(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static const char label[] = "\nVmPin:";

@@ -1,5 +1,5 @@
 /* Watching by mprotect and SIGSEGV. Faults reach us as they happen, so ACCK's prediction runs
- * within an interval: a piece whose first pages are written is released at once, with more pieces
+ * within an interval: a chunk whose first pages are written is released at once, with more chunks
  * after it each time the prediction holds.
  *
  * A system call that writes a protected page fails with EFAULT, so this is never the default. */
@@ -14,7 +14,7 @@
 #include <sys/mman.h>
 
 /* Each lone writable page costs the process two of its 65,530 mappings. Past this many, a fault
- * releases its whole piece. */
+ * releases its whole chunk. */
 enum { MAX_LONE_PAGES = 8192 };
 
 struct guard {
@@ -23,7 +23,7 @@ struct guard {
     uint64_t *writable; /* watched pages that faults have released */
     size_t lone_pages;  /* how many were released alone since the last harvest */
     uint64_t faults;
-    size_t next_piece, pace; /* where the last prediction ended, and how many pieces it took */
+    size_t next_chunk, pace; /* where the last prediction ended, and how many chunks it took */
 };
 
 /* The lock covers these and every guard. It is a flag because the signal handler takes it. */
@@ -63,12 +63,12 @@ static bool release(struct guard *guard, size_t first, size_t end)
     return set_writable(guard->watch, first, end, true);
 }
 
-/* Whether a write to `page` brings the start of its piece up to the share that predicts heat. */
+/* Whether a write to `page` brings the start of its chunk up to the share that predicts heat. */
 static bool predicts_heat(const struct guard *guard, size_t page)
 {
-    size_t piece_pages = guard->watch->piece_pages;
-    size_t first = page - page % piece_pages;
-    size_t probes = (piece_pages + STORE_PROBE_SHARE - 1) / STORE_PROBE_SHARE;
+    size_t chunk_pages = guard->watch->chunk_pages;
+    size_t first = page - page % chunk_pages;
+    size_t probes = (chunk_pages + STORE_PROBE_SHARE - 1) / STORE_PROBE_SHARE;
     if (page >= first + probes || first + probes > guard->watch->pages)
         return false;
     size_t written = store_bits_count(guard->writable, first, first + probes) + 1;
@@ -77,18 +77,18 @@ static bool predicts_heat(const struct guard *guard, size_t page)
 
 static bool admit_write(struct guard *guard, size_t page)
 {
-    size_t piece_pages = guard->watch->piece_pages;
-    size_t piece = page / piece_pages;
-    size_t first = piece * piece_pages;
+    size_t chunk_pages = guard->watch->chunk_pages;
+    size_t chunk = page / chunk_pages;
+    size_t first = chunk * chunk_pages;
     bool released;
     guard->faults++;
     if (predicts_heat(guard, page)) {
-        bool continues = piece == guard->next_piece && guard->pace < STORE_MAX_PACE;
+        bool continues = chunk == guard->next_chunk && guard->pace < STORE_MAX_PACE;
         guard->pace = continues ? 2 * guard->pace : 1;
-        guard->next_piece = piece + guard->pace;
-        released = release(guard, first, guard->next_piece * piece_pages);
+        guard->next_chunk = chunk + guard->pace;
+        released = release(guard, first, guard->next_chunk * chunk_pages);
     } else if (lone_pages >= MAX_LONE_PAGES) {
-        released = release(guard, first, first + piece_pages);
+        released = release(guard, first, first + chunk_pages);
     } else {
         lone_pages++;
         guard->lone_pages++;
@@ -146,7 +146,7 @@ static bool attach(struct store_watch *watch)
             earlier_action = current;
     }
     *guard = (struct guard){
-        .next = guards, .watch = watch, .writable = writable, .next_piece = SIZE_MAX};
+        .next = guards, .watch = watch, .writable = writable, .next_chunk = SIZE_MAX};
     guards = watch->mechanism = guard;
     unlock(&signals);
     return true;
@@ -191,7 +191,7 @@ static bool harvest(struct store_watch *watch, size_t first, size_t end, uint64_
     store_bits_clear(guard->writable, first, end);
     lone_pages -= guard->lone_pages;
     guard->lone_pages = 0;
-    guard->next_piece = SIZE_MAX;
+    guard->next_chunk = SIZE_MAX;
     watch->faults = guard->faults;
     unlock(&signals);
     return done;

@@ -1,7 +1,7 @@
 /* The tracker's policy, after ACCK (Shi et al., NPC 2016).
  *
- * A buffer's whole pages are cut into pieces. A cold piece is watched: each written page costs a
- * fault, the others nothing. A hot piece is left open, and compared with the last version at each
+ * A buffer's whole pages are cut into chunks. A cold chunk is watched: each written page costs a
+ * fault, the others nothing. A hot chunk is left open, and compared with the last version at each
  * collection, for the most part by sample. Comparing is always right, so it is also what the
  * tracker does with the buffer's ragged ends, and with everything when watching fails. */
 #include "store/track/tracker.h"
@@ -17,29 +17,29 @@
 enum {
     MIN_WATCHED_PAGES = 16, /* fewer are compared faster than the kernel is asked */
     HOT_SHARE = 3,          /* a fault costs about as much as comparing this many pages */
-    MAX_PATIENCE = 63,
-    MERGE_AFTER = 8 /* collections that a piece stays hot before it is worth a huge page */
+    MAX_BACKOFF = 63,
+    MERGE_AFTER = 8 /* collections that a chunk stays hot before it is worth a huge page */
 };
 
-struct piece {
+struct chunk {
     bool open, wanted_open;
     bool hot, was_hot; /* in this interval and the one before */
     bool expected;     /* to be hot in the next interval */
     bool just_closed;
-    uint8_t streak;   /* hot intervals in a row, up to MERGE_AFTER + 1 */
-    uint8_t idle;     /* cold intervals in a row while open */
-    uint8_t patience; /* how many of those it stays open for */
+    uint8_t streak;  /* hot intervals in a row, up to MERGE_AFTER + 1 */
+    uint8_t idle;    /* cold intervals in a row while open */
+    uint8_t backoff; /* how many of those it stays open for */
 };
 
 struct store_tracker {
     char *base;
     size_t bytes, head; /* `head` bytes come before the first whole page */
     struct store_track_options options;
-    const struct store_watcher *watcher; /* NULL if every piece is open for good */
+    const struct store_watcher *watcher; /* NULL if every chunk is open for good */
     struct store_watch watch;
     struct store_tracker *next_watching;
-    struct piece *pieces;
-    size_t piece_count;
+    struct chunk *chunks;
+    size_t chunk_count;
     _Atomic uint64_t *marked;
     uint64_t *changed, *written; /* scratch for one collection */
     /* Pages that the last collection protected. A write that was under way then, by a process
@@ -53,9 +53,9 @@ struct store_tracker {
 static pthread_mutex_t watching_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct store_tracker *watching;
 
-static size_t first_page(const struct store_tracker *tracker, size_t piece)
+static size_t first_page(const struct store_tracker *tracker, size_t chunk)
 {
-    size_t page = piece * tracker->watch.piece_pages;
+    size_t page = chunk * tracker->watch.chunk_pages;
     return page < tracker->watch.pages ? page : tracker->watch.pages;
 }
 
@@ -80,7 +80,7 @@ static void stop_watching(struct store_tracker *tracker)
 
 static bool unsafe_to_watch(const struct store_tracker *tracker)
 {
-    return tracker->options.method == CORE_TRACK_AUTO && store_pages_may_be_pinned();
+    return tracker->options.method == CORE_TRACK_AUTO && store_memory_may_be_pinned();
 }
 
 static bool overlap(const struct store_tracker *a, const struct store_tracker *b)
@@ -116,7 +116,7 @@ static const struct store_watcher *choose_watcher(const struct store_tracker *tr
     return method == CORE_TRACK_MPROTECT ? &store_mprotect_watcher : NULL;
 }
 
-/* Pieces are a power of two of pages, and no larger than a huge page. */
+/* Chunks are a power of two of pages, and no larger than a huge page. */
 static void lay_out(struct store_tracker *tracker)
 {
     struct store_watch *watch = &tracker->watch;
@@ -125,11 +125,11 @@ static void lay_out(struct store_tracker *tracker)
     tracker->head = head < tracker->bytes ? head : tracker->bytes;
     watch->start = tracker->head > 0 ? tracker->base + tracker->head : tracker->base;
     watch->pages = (tracker->bytes - tracker->head) / watch->page_bytes;
-    watch->piece_pages = 1;
-    while (watch->piece_pages < store_huge_page_pages() &&
-           2 * watch->piece_pages * STORE_PIECES <= watch->pages)
-        watch->piece_pages *= 2;
-    tracker->piece_count = (watch->pages + watch->piece_pages - 1) / watch->piece_pages;
+    watch->chunk_pages = 1;
+    while (watch->chunk_pages < store_huge_page_pages() &&
+           2 * watch->chunk_pages * STORE_CHUNKS <= watch->pages)
+        watch->chunk_pages *= 2;
+    tracker->chunk_count = (watch->pages + watch->chunk_pages - 1) / watch->chunk_pages;
 }
 
 int store_tracker_open(void *base, size_t bytes, const struct store_track_options *options,
@@ -146,12 +146,12 @@ int store_tracker_open(void *base, size_t bytes, const struct store_track_option
     *made = (struct store_tracker){.base = base, .bytes = bytes, .options = *options};
     lay_out(made);
     size_t words = store_bits_words(made->watch.pages);
-    made->pieces = calloc(made->piece_count + 1, sizeof *made->pieces);
+    made->chunks = calloc(made->chunk_count + 1, sizeof *made->chunks);
     made->marked = calloc(words, sizeof *made->marked);
     made->changed = calloc(words, sizeof *made->changed);
     made->written = calloc(words, sizeof *made->written);
     made->suspect = calloc(words, sizeof *made->suspect);
-    if (!made->pieces || !made->marked || !made->changed || !made->written || !made->suspect) {
+    if (!made->chunks || !made->marked || !made->changed || !made->written || !made->suspect) {
         store_tracker_close(made);
         return core_fail_memory();
     }
@@ -167,7 +167,7 @@ void store_tracker_close(struct store_tracker *tracker)
     if (!tracker)
         return;
     stop_watching(tracker);
-    free(tracker->pieces);
+    free(tracker->chunks);
     free((void *)tracker->marked);
     free(tracker->changed);
     free(tracker->written);
@@ -220,12 +220,12 @@ static bool sample_is_hot(struct store_tracker *tracker, const char *last, size_
     return hits * 100 >= probes * STORE_PROBE_PERCENT;
 }
 
-/* These two add a piece's changes to `changed`, and return how many pages make it hot. */
+/* These two add a chunk's changes to `changed`, and return how many pages make it hot. */
 static size_t examine_open(struct store_tracker *tracker, const char *last, size_t index)
 {
     size_t first = first_page(tracker, index);
     size_t end = first_page(tracker, index + 1);
-    if (tracker->pieces[index].expected && sample_is_hot(tracker, last, first, end)) {
+    if (tracker->chunks[index].expected && sample_is_hot(tracker, last, first, end)) {
         store_bits_set(tracker->changed, first, end);
         return end - first;
     }
@@ -249,13 +249,13 @@ static void harvest(struct store_tracker *tracker)
 {
     size_t words = store_bits_words(tracker->watch.pages);
     memset(tracker->written, 0, words * sizeof *tracker->written);
-    for (size_t piece = 0; tracker->watcher && piece < tracker->piece_count; piece++) {
-        size_t from = piece;
-        while (piece < tracker->piece_count && !tracker->pieces[piece].open)
-            piece++;
-        if (piece > from &&
+    for (size_t chunk = 0; tracker->watcher && chunk < tracker->chunk_count; chunk++) {
+        size_t from = chunk;
+        while (chunk < tracker->chunk_count && !tracker->chunks[chunk].open)
+            chunk++;
+        if (chunk > from &&
             !tracker->watcher->harvest(&tracker->watch, first_page(tracker, from),
-                                       first_page(tracker, piece), tracker->written))
+                                       first_page(tracker, chunk), tracker->written))
             stop_watching(tracker);
     }
     for (size_t word = 0; word < words; word++) {
@@ -265,51 +265,51 @@ static void harvest(struct store_tracker *tracker)
     }
 }
 
-/* Decides whether a piece is open in the next interval. One that turns hot right after it was
+/* Decides whether a chunk is open in the next interval. One that turns hot right after it was
  * closed (say, rewritten with the same bytes) is given twice as long the next time. */
-static void judge(struct piece *piece)
+static void classify(struct chunk *chunk)
 {
-    piece->streak = piece->hot ? (uint8_t)(piece->streak + (piece->streak <= MERGE_AFTER)) : 0;
-    piece->idle = piece->open && !piece->hot ? (uint8_t)(piece->idle + 1) : 0;
-    if (piece->just_closed)
-        piece->patience = piece->hot ? (uint8_t)((2 * piece->patience + 1) & MAX_PATIENCE) : 0;
-    piece->wanted_open = piece->hot || (piece->open && piece->idle <= piece->patience);
+    chunk->streak = chunk->hot ? (uint8_t)(chunk->streak + (chunk->streak <= MERGE_AFTER)) : 0;
+    chunk->idle = chunk->open && !chunk->hot ? (uint8_t)(chunk->idle + 1) : 0;
+    if (chunk->just_closed)
+        chunk->backoff = chunk->hot ? (uint8_t)((2 * chunk->backoff + 1) & MAX_BACKOFF) : 0;
+    chunk->wanted_open = chunk->hot || (chunk->open && chunk->idle <= chunk->backoff);
 }
 
-/* Where heat has moved on from last interval's hot pieces, opens the pieces in its way: 1, 2, 4
+/* Where heat has moved on from last interval's hot chunks, opens the chunks in its way: 1, 2, 4
  * or 8 of them, as it moves faster. */
 static void open_ahead(struct store_tracker *tracker)
 {
-    struct piece *pieces = tracker->pieces;
-    for (size_t at = 1; at < tracker->piece_count; at++) {
-        if (!pieces[at - 1].was_hot)
+    struct chunk *chunks = tracker->chunks;
+    for (size_t at = 1; at < tracker->chunk_count; at++) {
+        if (!chunks[at - 1].was_hot)
             continue;
         size_t from = at;
-        while (at < tracker->piece_count && pieces[at].hot && !pieces[at].was_hot)
+        while (at < tracker->chunk_count && chunks[at].hot && !chunks[at].was_hot)
             at++;
         size_t pace = at > from;
         while (pace < at - from && pace < STORE_MAX_PACE)
             pace *= 2;
-        for (size_t ahead = at; ahead < at + pace && ahead < tracker->piece_count; ahead++) {
-            pieces[ahead].wanted_open = pieces[ahead].expected = true;
-            pieces[ahead].idle = 0;
+        for (size_t ahead = at; ahead < at + pace && ahead < tracker->chunk_count; ahead++) {
+            chunks[ahead].wanted_open = chunks[ahead].expected = true;
+            chunks[ahead].idle = 0;
         }
     }
 }
 
-/* Opens and closes pieces as judged, a run at a time. */
+/* Opens and closes chunks as judged, a run at a time. */
 static void reprotect(struct store_tracker *tracker)
 {
-    struct piece *pieces = tracker->pieces;
-    for (size_t at = 0; tracker->watcher && at < tracker->piece_count;) {
+    struct chunk *chunks = tracker->chunks;
+    for (size_t at = 0; tracker->watcher && at < tracker->chunk_count;) {
         size_t from = at;
-        bool open = pieces[at].open;
-        bool wanted = pieces[at].wanted_open;
-        for (; at < tracker->piece_count && pieces[at].open == open &&
-               pieces[at].wanted_open == wanted;
+        bool open = chunks[at].open;
+        bool wanted = chunks[at].wanted_open;
+        for (; at < tracker->chunk_count && chunks[at].open == open &&
+               chunks[at].wanted_open == wanted;
              at++) {
-            pieces[at].just_closed = open && !wanted;
-            pieces[at].open = wanted;
+            chunks[at].just_closed = open && !wanted;
+            chunks[at].open = wanted;
         }
         if (open == wanted)
             continue;
@@ -321,14 +321,14 @@ static void reprotect(struct store_tracker *tracker)
     }
 }
 
-/* Watching splits huge pages. This merges them again in runs of pieces that have stayed hot. */
-static void merge_hot_pieces(struct store_tracker *tracker)
+/* Watching splits huge pages. This merges them again in runs of chunks that have stayed hot. */
+static void merge_hot_chunks(struct store_tracker *tracker)
 {
-    for (size_t at = 0; at < tracker->piece_count; at++) {
+    for (size_t at = 0; at < tracker->chunk_count; at++) {
         size_t first = first_page(tracker, at);
         bool grew = false;
-        for (; at < tracker->piece_count && tracker->pieces[at].streak >= MERGE_AFTER; at++)
-            grew |= tracker->pieces[at].streak == MERGE_AFTER;
+        for (; at < tracker->chunk_count && tracker->chunks[at].streak >= MERGE_AFTER; at++)
+            grew |= tracker->chunks[at].streak == MERGE_AFTER;
         if (grew)
             tracker->counters.merged +=
                 store_merge_pages(tracker->base + page_offset(tracker, first),
@@ -336,16 +336,16 @@ static void merge_hot_pieces(struct store_tracker *tracker)
     }
 }
 
-static void plan_next_interval(struct store_tracker *tracker)
+static void prepare_next_interval(struct store_tracker *tracker)
 {
     size_t pages = tracker->watch.pages;
     memcpy(tracker->suspect, tracker->written, store_bits_words(pages) * sizeof *tracker->suspect);
-    for (size_t index = 0; index < tracker->piece_count; index++)
-        judge(&tracker->pieces[index]);
+    for (size_t index = 0; index < tracker->chunk_count; index++)
+        classify(&tracker->chunks[index]);
     open_ahead(tracker);
     reprotect(tracker);
     if (tracker->options.huge_pages)
-        merge_hot_pieces(tracker);
+        merge_hot_chunks(tracker);
     if (store_bits_find(tracker->suspect, 0, pages, true) < pages && unsafe_to_watch(tracker))
         stop_watching(tracker);
 }
@@ -375,16 +375,16 @@ void store_tracker_collect(struct store_tracker *tracker, const void *last,
     harvest(tracker);
     if (!last)
         store_bits_set(tracker->changed, 0, tracker->watch.pages);
-    for (size_t index = 0; index < tracker->piece_count; index++) {
-        struct piece *piece = &tracker->pieces[index];
-        piece->was_hot = piece->hot;
-        size_t heat = piece->open || !tracker->watcher ? examine_open(tracker, last, index)
+    for (size_t index = 0; index < tracker->chunk_count; index++) {
+        struct chunk *chunk = &tracker->chunks[index];
+        chunk->was_hot = chunk->hot;
+        size_t heat = chunk->open || !tracker->watcher ? examine_open(tracker, last, index)
                                                        : examine_watched(tracker, last, index);
-        piece->expected = piece->hot =
+        chunk->expected = chunk->hot =
             heat * HOT_SHARE >= first_page(tracker, index + 1) - first_page(tracker, index);
     }
     if (tracker->watcher)
-        plan_next_interval(tracker);
+        prepare_next_interval(tracker);
     tracker->collections++;
     report(tracker, last, visit, context);
 }

@@ -15,7 +15,7 @@
  * compares elsewhere. Under CORE_TRACK_MPROTECT, system calls and MPI must not write the buffer. */
 struct store_track_options {
     enum core_track method;
-    bool huge_pages;     /* merge pieces that stay hot into huge pages */
+    bool huge_pages;     /* merge chunks that stay hot into huge pages */
     bool foreign_stores; /* other processes store into the buffer unannounced: always compare */
 };
 
@@ -23,7 +23,7 @@ struct store_track_counters {
     uint64_t faulted;  /* pages whose first write was caught */
     uint64_t compared; /* pages compared with the last version */
     uint64_t reported; /* pages reported as changed */
-    uint64_t merged;   /* huge pages made of hot pieces */
+    uint64_t merged;   /* huge pages made of hot chunks */
 };
 
 struct store_tracker;

@@ -8,16 +8,16 @@
 
 /* The constants of ACCK (Shi et al., NPC 2016). */
 enum {
-    STORE_PIECES = 64,        /* a buffer is cut into at least this many pieces */
-    STORE_PROBE_SHARE = 10,   /* one page in ten stands for its piece */
+    STORE_CHUNKS = 64,        /* a buffer is cut into at least this many chunks */
+    STORE_PROBE_SHARE = 10,   /* one page in ten stands for its chunk */
     STORE_PROBE_PERCENT = 80, /* which is predicted hot if this many of them are written */
-    STORE_MAX_PACE = 8        /* pieces are released 1, 2, 4, then 8 at a time */
+    STORE_MAX_PACE = 8        /* chunks are released 1, 2, 4, then 8 at a time */
 };
 
 /* The whole pages of one buffer. */
 struct store_watch {
     char *start;
-    size_t page_bytes, pages, piece_pages;
+    size_t page_bytes, pages, chunk_pages;
     uint64_t faults; /* first writes caught so far; up to date after a harvest */
     void *mechanism; /* the watcher's own data */
 };
@@ -41,7 +41,7 @@ bool store_uffd_works(void);
 
 /* Whether a device or another process can hold this process's pages and write them without a
  * fault. Ask after protecting pages: a later pin is itself a write fault. */
-bool store_pages_may_be_pinned(void);
+bool store_memory_may_be_pinned(void);
 
 /* Merges the huge pages that lie wholly within a range, and returns how many it made. */
 size_t store_merge_pages(char *start, size_t bytes);
