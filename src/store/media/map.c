@@ -23,7 +23,7 @@ int store_map_resize(struct store_map *map, size_t size)
 {
     int flags = map->on_dax ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED;
     size = CORE_MAX(size, 1);
-    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, map->fd, 0);
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, map->fd, (off_t)map->offset);
     if (base == MAP_FAILED)
         return core_fail_errno(errno, "cannot map %zu bytes of %s", size, map->path);
     if (map->base)
@@ -68,6 +68,23 @@ int store_map_open(const struct store *store, const char *name, size_t size, str
     return open_map(store, name, 0, size, map);
 }
 
+int store_map_view(const struct store_map *file, size_t offset, size_t bytes,
+                   struct store_map *view)
+{
+    *view = (struct store_map){.offset = offset,
+                               .is_view = true,
+                               .fd = file->fd,
+                               .flush = file->flush,
+                               .on_dax = file->on_dax,
+                               .path = file->path};
+    int error = store_power_loss_attach_view(file, view);
+    if (!error)
+        error = store_map_resize(view, bytes);
+    if (error)
+        store_map_close(view);
+    return error;
+}
+
 int64_t store_map_length(const struct store_map *map)
 {
     struct stat status;
@@ -77,7 +94,8 @@ int64_t store_map_length(const struct store_map *map)
 int store_map_allocate(const struct store_map *map, size_t offset, size_t bytes)
 {
     int number = 0;
-    while (bytes && (number = posix_fallocate(map->fd, (off_t)offset, (off_t)bytes)) == EINTR)
+    off_t start = (off_t)(map->offset + offset);
+    while (bytes && (number = posix_fallocate(map->fd, start, (off_t)bytes)) == EINTR)
         continue;
     /* msync covers a file's metadata by itself, and with MAP_SYNC the first write fault does. */
     if (!number && map->on_dax && fdatasync(map->fd))
@@ -103,9 +121,11 @@ void store_map_close(struct store_map *map)
     store_power_loss_detach(map);
     if (map->base)
         munmap(map->base, map->size);
-    if (map->fd >= 0)
-        close(map->fd);
-    free(map->path);
+    if (!map->is_view) {
+        if (map->fd >= 0)
+            close(map->fd);
+        free(map->path);
+    }
     *map = (struct store_map){0};
 }
 

@@ -15,7 +15,9 @@ enum { STORE_LINE = 64, STORE_PAGE = 4096 };
 
 struct store_map {
     char *base;
-    size_t size; /* of the mapping, which may reach beyond the file's end */
+    size_t size;   /* of the mapping, which may reach beyond the file's end */
+    size_t offset; /* of the mapping in the file */
+    bool is_view;  /* its descriptor and its path belong to another map */
     int fd;
     enum core_flush flush;
     bool on_dax;
@@ -32,6 +34,14 @@ int store_map_create(const struct store *store, const char *name, size_t size,
 
 /* Maps an existing file: `size` bytes of it, or its whole length if that is 0. */
 int store_map_open(const struct store *store, const char *name, size_t size, struct store_map *map);
+
+/*
+ * Maps `bytes` more of an open map's file, from a multiple of the page size, and takes no
+ * descriptor. Close the view before `file`. Offsets that are given with a view count from its
+ * base, and a fence on any map or view waits for the thread's flushes to all that share its `file`.
+ */
+int store_map_view(const struct store_map *file, size_t offset, size_t bytes,
+                   struct store_map *view);
 
 /* Maps `size` bytes instead. The base may move. Not with flushes that await a fence. */
 int store_map_resize(struct store_map *map, size_t size);

@@ -125,7 +125,8 @@ enum { IN_USE, CHANGING };
 enum { PIECE = 64 * 1024 };
 
 struct store_shadow {
-    int fd;
+    int fd;        /* a view has that of its file */
+    size_t offset; /* of the mapping in the file */
     /* For the simulated cache: where the file was mapped at its last flush, if it has had one. */
     const char *base;
     size_t size;
@@ -271,6 +272,16 @@ int store_power_loss_attach(const struct store *store, struct store_map *map, bo
     return error;
 }
 
+int store_power_loss_attach_view(const struct store_map *file, struct store_map *view)
+{
+    if (!file->shadow)
+        return 0;
+    if (!(view->shadow = malloc(sizeof *view->shadow)))
+        return core_fail_memory();
+    *view->shadow = (struct store_shadow){.fd = file->shadow->fd, .offset = view->offset};
+    return 0;
+}
+
 /* ---- The simulated cache ---- */
 
 bool store_power_loss_has_cache(void)
@@ -298,7 +309,7 @@ static void write_back(uintptr_t first_line, uintptr_t end_line)
         uintptr_t from = CORE_MAX(first_line * STORE_LINE, base);
         uintptr_t to = CORE_MIN(end_line * STORE_LINE, base + shadow->size);
         if (from < to && pwrite(shadow->fd, (const void *)from, to - from,
-                                (off_t)(STORE_PAGE + from - base)) < 0)
+                                (off_t)(STORE_PAGE + shadow->offset + from - base)) < 0)
             core_warn_once("the simulated cache cannot write back: %s", strerror(errno));
     }
 }
@@ -329,15 +340,16 @@ void store_power_loss_access(const void *at, size_t bytes)
 static _Thread_local struct {
     struct flushed {
         const struct store_shadow *shadow;
-        size_t start, end;
+        int fd;            /* the shadow's */
+        size_t start, end; /* in the file */
     } * ranges;
     size_t count, room;
 } pending;
 
 static void add_pending(const struct store_map *map, const void *at, size_t bytes)
 {
-    size_t offset = (const char *)at - map->base;
-    struct flushed range = {map->shadow, offset - offset % STORE_LINE,
+    size_t offset = map->offset + ((const char *)at - map->base);
+    struct flushed range = {map->shadow, map->shadow->fd, offset - offset % STORE_LINE,
                             core_round_up((int64_t)(offset + bytes), STORE_LINE)};
     struct flushed *last = pending.count ? &pending.ranges[pending.count - 1] : NULL;
     if (last && last->shadow == range.shadow && range.start >= last->start &&
@@ -362,19 +374,29 @@ void store_power_loss_flush(const struct store_map *map, const void *at, size_t 
         note_mapping(map);
 }
 
-/* Takes the map's ranges off the list, having copied them to the shadow if `durable`. */
+static bool copy_to_shadow(int file, const struct flushed *range)
+{
+    char lines[4 * STORE_PAGE];
+    for (size_t at = range->start; at < range->end; at += sizeof lines) {
+        ssize_t bytes = pread(file, lines, CORE_MIN(sizeof lines, range->end - at), (off_t)at);
+        if (bytes < 0 || pwrite(range->fd, lines, bytes, (off_t)(STORE_PAGE + at)) != bytes)
+            return false;
+    }
+    return true;
+}
+
+/* Takes the ranges of the map's file off the list and to the shadow, or just drops the map's own.
+ */
 static bool retire(const struct store_map *map, bool durable)
 {
-    size_t kept = 0, length = store_map_length(map);
+    size_t kept = 0;
     bool done = true;
     for (size_t i = 0; i < pending.count; i++) {
         struct flushed range = pending.ranges[i];
-        ssize_t bytes = (ssize_t)CORE_MIN(range.end, length) - (ssize_t)range.start;
-        if (range.shadow != map->shadow)
+        if (durable ? range.fd != map->shadow->fd : range.shadow != map->shadow)
             pending.ranges[kept++] = range;
-        else if (durable && bytes > 0)
-            done &= pwrite(map->shadow->fd, map->base + range.start, bytes,
-                           (off_t)(STORE_PAGE + range.start)) == bytes;
+        else if (durable)
+            done &= copy_to_shadow(map->fd, &range);
     }
     pending.count = kept;
     return done;
@@ -402,7 +424,8 @@ void store_power_loss_detach(struct store_map *map)
         LIST_REMOVE(map->shadow, link);
         pthread_mutex_unlock(&changing);
     }
-    close(map->shadow->fd);
+    if (!map->is_view)
+        close(map->shadow->fd);
     free(map->shadow);
     map->shadow = NULL;
 }

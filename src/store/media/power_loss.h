@@ -30,6 +30,7 @@ void store_power_loss_join_job(void);
 
 /* For map.c. Attaching makes a cut that is due, and in this mode sets map->shadow. */
 int store_power_loss_attach(const struct store *store, struct store_map *map, bool created);
+int store_power_loss_attach_view(const struct store_map *file, struct store_map *view);
 void store_power_loss_detach(struct store_map *map);
 void store_power_loss_flush(const struct store_map *map, const void *at, size_t bytes);
 int store_power_loss_fence(const struct store_map *map);
