@@ -1,5 +1,5 @@
 check_PROGRAMS += tests/unit/test_hints tests/unit/test_stores tests/unit/test_store \
-	tests/core/calls tests/core/power
+	tests/core/calls tests/core/power tests/core/vectors
 tests_unit_test_hints_LDADD = $(UNIT_LDADD)
 tests_unit_test_stores_LDADD = $(UNIT_LDADD)
 tests_unit_test_store_LDADD = $(UNIT_LDADD)

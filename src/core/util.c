@@ -52,14 +52,32 @@ uint64_t core_unique(void)
     return bits ? bits : 1;
 }
 
+#ifdef __x86_64__
+__attribute__((target("avx"))) static void zero_upper_halves(void)
+{
+    __builtin_ia32_vzeroupper();
+}
+#endif
+
+void core_clear_vectors(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx"))
+        zero_upper_halves();
+#endif
+}
+
 /* Not every package that exports this also installs its header. */
 XXH64_hash_t XXH3_64bits_withSeed_dispatch(const void *data, size_t bytes, XXH64_hash_t seed);
 
 uint64_t core_hash(const void *data, size_t bytes, uint64_t seed)
 {
 #ifdef HAVE_XXH_DISPATCH
-    if (bytes > 240) /* shorter input takes no vector code */
-        return XXH3_64bits_withSeed_dispatch(data, bytes, seed);
+    if (bytes > 240) { /* shorter input takes no vector code */
+        uint64_t hash = XXH3_64bits_withSeed_dispatch(data, bytes, seed);
+        core_clear_vectors();
+        return hash;
+    }
 #endif
     return XXH3_64bits_withSeed(data, bytes, seed);
 }

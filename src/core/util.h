@@ -49,6 +49,12 @@ static inline uint64_t core_random(uint64_t *state)
     return z ^ (z >> 31);
 }
 
+/*
+ * Call this after any library routine that may leave the upper halves of the vector registers in
+ * use, as xxHash's and ISA-L's do. Until then, Intel's CPUs run all SSE code several times slower.
+ */
+void core_clear_vectors(void);
+
 /* XXH3, 64 bits. It is part of every on-media format. */
 uint64_t core_hash(const void *data, size_t bytes, uint64_t seed);
 uint64_t core_hash_text(const char *text, uint64_t seed);

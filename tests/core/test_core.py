@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 
 def test_managers_answer_calls(cluster):
     cluster.run(3, "tests/core/calls")
@@ -7,9 +9,7 @@ def test_managers_answer_calls(cluster):
 
 def lines_after(cluster, setting, action="write"):
     store = cluster.shm / "store"
-    run = cluster.run(
-        None, "tests/core/power", action, store, check=False, test_power_loss=setting
-    )
+    run = cluster.run(None, "tests/core/power", action, store, check=False, test_power_loss=setting)
     lines = cluster.run(None, "tests/core/power", "read", store).stdout.split()
     assert cluster.stored() == []
     return run.returncode, [int(count) for count in lines]
@@ -28,3 +28,11 @@ def test_views_of_a_file_share_its_fate(cluster):
     assert lines_after(cluster, "", "views") == (0, [64, 64, 64])
     assert lines_after(cluster, "1", "views") == (0, [0, 64, 64])
     assert lines_after(cluster, "1:2", "views") == (-signal.SIGKILL, [0, 0, 0])
+
+
+@pytest.mark.parametrize("hints", [{}, {"flush": "cpu"}, {"failsafe": "checkpoint"}], ids=str)
+def test_calls_leave_the_vector_registers_clean(cluster, hints):
+    result = cluster.run(None, "tests/core/vectors", check=False, **hints)
+    if result.returncode == 77:
+        pytest.skip("this CPU does not tell which registers are in use")
+    assert result.returncode == 0, result

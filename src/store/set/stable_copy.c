@@ -17,6 +17,7 @@ __attribute__((target("avx2"))) static void stream(__m256i *to, __m256i *still, 
         _mm256_store_si256(still + i, low);
         _mm256_store_si256(still + i + 1, high);
     }
+    _mm256_zeroupper(); /* GCC adds this by itself only from -O2 */
 }
 
 /* Stores that bypass the caches need no flush, unless msync or the power-loss mode must see one. */
