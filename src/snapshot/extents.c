@@ -7,7 +7,7 @@
 
 #define GAP_MAX ((uint64_t)8 << 10)    /* reading through this much costs less than a request */
 #define UNSENT_MAX ((uint64_t)1 << 20) /* written bytes that make it worth starting the medium */
-#define PIECES_MAX 64
+#define IOVECS_MAX 64
 
 static uint64_t start_of(const struct snapshot_extent *extent, enum snapshot_address address)
 {
@@ -30,10 +30,10 @@ int snapshot_extents_add(struct snapshot_extents *extents, struct snapshot_exten
 }
 
 /* What lies past the end of the file reads as zeros. */
-static int read_padded(struct backend_file *disk, char *data, size_t bytes, uint64_t offset)
+static int read_padded(struct backend_file *file, char *data, size_t bytes, uint64_t offset)
 {
     size_t got;
-    int result = backend_read(disk, data, bytes, offset, &got);
+    int result = backend_read(file, data, bytes, offset, &got);
     memset(data + got, 0, bytes - got);
     return result;
 }
@@ -60,13 +60,13 @@ static size_t one_span(const struct snapshot_extent *extents, size_t count,
 }
 
 /* Reads a span to the end of what the buffer holds, and closes its gaps. */
-static int read_span(struct backend_file *disk, const struct snapshot_extent *extents, size_t count,
+static int read_span(struct backend_file *file, const struct snapshot_extent *extents, size_t count,
                      enum snapshot_address address, char *buffer, size_t *filled)
 {
     const struct snapshot_extent *last = &extents[count - 1];
     uint64_t from = start_of(&extents[0], address);
     char *span = buffer + *filled;
-    int result = read_padded(disk, span, start_of(last, address) + last->length - from, from);
+    int result = read_padded(file, span, start_of(last, address) + last->length - from, from);
     for (size_t i = 0; i < count; i++) {
         const char *bytes = span + (start_of(&extents[i], address) - from);
         if (bytes != buffer + *filled)
@@ -76,7 +76,7 @@ static int read_span(struct backend_file *disk, const struct snapshot_extent *ex
     return result;
 }
 
-int snapshot_read_extents(struct snapshot_series *history, struct backend_file *disk,
+int snapshot_read_extents(struct snapshot_series *series, struct backend_file *file,
                           const struct snapshot_extents *extents, enum snapshot_address address,
                           snapshot_visitor *visit, void *context)
 {
@@ -88,12 +88,12 @@ int snapshot_read_extents(struct snapshot_series *history, struct backend_file *
             const struct snapshot_extent *span = &extents->items[next];
             size_t count =
                 one_span(span, extents->count - next, address, SNAPSHOT_BUFFER_SIZE - filled);
-            result = read_span(disk, span, count, address, history->buffer, &filled);
+            result = read_span(file, span, count, address, series->buffer, &filled);
             next += count;
         } while (result == 0 && next < extents->count && ascends(&extents->items[next]) &&
                  filled + extents->items[next].length <= SNAPSHOT_BUFFER_SIZE);
         if (result == 0)
-            result = visit(&extents->items[first], next - first, history->buffer, context);
+            result = visit(&extents->items[first], next - first, series->buffer, context);
     }
     return result;
 }
@@ -125,36 +125,36 @@ static int visit_blocks(const char *data, uint64_t offset, size_t bytes, snapsho
     return 0;
 }
 
-int snapshot_scan(struct snapshot_series *history, struct backend_file *disk, uint64_t from,
+int snapshot_scan(struct snapshot_series *series, struct backend_file *file, uint64_t from,
                   uint64_t to, snapshot_visitor *visit, void *context)
 {
     int result = 0;
     while (result == 0 && from < to) {
         uint64_t hole = 0;
-        result = backend_next_data(disk, from, &from, &hole);
+        result = backend_next_data(file, from, &from, &hole);
         for (uint64_t end = CORE_MIN(hole, to); result == 0 && from < end;) {
             size_t bytes = CORE_MIN(SNAPSHOT_BUFFER_SIZE - from % SNAPSHOT_BUFFER_SIZE, end - from);
-            result = read_padded(disk, history->buffer, bytes, from);
+            result = read_padded(file, series->buffer, bytes, from);
             if (result == 0)
-                result = visit_blocks(history->buffer, from, bytes, visit, context);
+                result = visit_blocks(series->buffer, from, bytes, visit, context);
             from += bytes;
         }
     }
     return result;
 }
 
-int snapshot_scan_gaps(struct snapshot_series *history, struct backend_file *disk,
+int snapshot_scan_gaps(struct snapshot_series *series, struct backend_file *file,
                        const struct snapshot_share *share, snapshot_visitor *visit, void *context)
 {
     uint64_t from = share->from;
     for (size_t i = 0; i < share->extents.count; i++) {
         const struct snapshot_extent *extent = &share->extents.items[i];
-        int result = snapshot_scan(history, disk, from, extent->offset, visit, context);
+        int result = snapshot_scan(series, file, from, extent->offset, visit, context);
         if (result)
             return result;
         from = extent->offset + extent->length;
     }
-    return snapshot_scan(history, disk, from, share->to, visit, context);
+    return snapshot_scan(series, file, from, share->to, visit, context);
 }
 
 static void send_on(struct snapshot_writer *writer, uint64_t from, uint64_t to)
@@ -164,7 +164,7 @@ static void send_on(struct snapshot_writer *writer, uint64_t from, uint64_t to)
         unsent->from = from;
     unsent->to = to;
     if (to - unsent->from >= UNSENT_MAX) {
-        backend_start_flush(writer->disk, unsent->from, to - unsent->from);
+        backend_start_flush(writer->file, unsent->from, to - unsent->from);
         unsent->from = to;
     }
 }
@@ -172,23 +172,23 @@ static void send_on(struct snapshot_writer *writer, uint64_t from, uint64_t to)
 int snapshot_write_extents(struct snapshot_writer *writer, const struct snapshot_extent *extents,
                            size_t count, const char *data)
 {
-    struct backend_iovec pieces[PIECES_MAX];
+    struct backend_iovec iovecs[IOVECS_MAX];
     for (size_t next = 0; next < count;) {
         size_t used = 0;
         for (; next < count; data += extents[next++].length) {
             uint64_t start = start_of(&extents[next], writer->address);
-            if (used > 0 && pieces[used - 1].offset + pieces[used - 1].length == start)
-                pieces[used - 1].length += extents[next].length;
-            else if (used < PIECES_MAX)
-                pieces[used++] = (struct backend_iovec){start, data, extents[next].length};
+            if (used > 0 && iovecs[used - 1].offset + iovecs[used - 1].length == start)
+                iovecs[used - 1].length += extents[next].length;
+            else if (used < IOVECS_MAX)
+                iovecs[used++] = (struct backend_iovec){start, data, extents[next].length};
             else
                 break;
         }
-        int result = backend_write_list(writer->disk, pieces, used);
+        int result = backend_write_list(writer->file, iovecs, used);
         if (result)
             return result;
         for (size_t i = 0; i < used; i++)
-            send_on(writer, pieces[i].offset, pieces[i].offset + pieces[i].length);
+            send_on(writer, iovecs[i].offset, iovecs[i].offset + iovecs[i].length);
     }
     return 0;
 }

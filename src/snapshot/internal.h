@@ -1,4 +1,5 @@
-/* What the history*.c files share. docs/formats/versions.md describes the files they keep. */
+/* What the files behind snapshot.h share. docs/formats/versions.md describes the files they keep.
+ */
 #ifndef SNAPSHOT_INTERNAL_H
 #define SNAPSHOT_INTERNAL_H
 
@@ -59,14 +60,14 @@ struct snapshot_extents {
     size_t count;
 };
 
-/* One rank's part of a version's table. */
+/* One rank's share of a version's table. */
 struct snapshot_share {
     struct snapshot_extents extents;
     uint64_t from; /* of a full version, the shares' ranges [from, to) tile the file */
     uint64_t to;
 };
 
-/* ---- What changed since the last version (snapshot_changes.c) ---- */
+/* ---- What changed since the last version (changes.c) ---- */
 
 struct snapshot_range {
     uint64_t from;
@@ -90,7 +91,7 @@ void snapshot_changes_add(struct snapshot_changes *changes, uint64_t from, uint6
 /* Sorts the ranges, and joins those that touch. */
 void snapshot_changes_merge(struct snapshot_changes *changes);
 
-/* ---- The handle (history.c) ---- */
+/* ---- The handle (snapshot.c) ---- */
 
 struct snapshot_series {
     MPI_Comm comm;
@@ -124,43 +125,43 @@ struct snapshot_series {
 };
 
 /* Collectives over the handle's ranks. `error` is this rank's; the result is everybody's. */
-int snapshot_agree(const struct snapshot_series *history, int error);
-void snapshot_broadcast(const struct snapshot_series *history, void *data, size_t bytes);
+int snapshot_agree(const struct snapshot_series *series, int error);
+void snapshot_broadcast(const struct snapshot_series *series, void *data, size_t bytes);
 /* Returns the sum of `value` over all ranks, and stores that over lower ranks in *before. */
-uint64_t snapshot_sum(const struct snapshot_series *history, uint64_t value, uint64_t *before);
+uint64_t snapshot_sum(const struct snapshot_series *series, uint64_t value, uint64_t *before);
 
 /* Where rank `rank` starts when `count` things are shared out evenly. */
-uint64_t snapshot_share_start(const struct snapshot_series *history, uint64_t count, int rank);
+uint64_t snapshot_share_start(const struct snapshot_series *series, uint64_t count, int rank);
 
-void snapshot_start_progress(struct snapshot_series *history, uint64_t total);
+void snapshot_start_progress(struct snapshot_series *series, uint64_t total);
 /* This rank has done `bytes` more, and takes the others to have done the same. */
-void snapshot_advance(struct snapshot_series *history, uint64_t bytes);
-void snapshot_end_progress(struct snapshot_series *history);
+void snapshot_advance(struct snapshot_series *series, uint64_t bytes);
+void snapshot_end_progress(struct snapshot_series *series);
 
 /* Fails with MPI_ERR_IO and "NAME is damaged: it PROBLEM". */
 int snapshot_damaged(const char *name, const char *problem);
 
 /* Collective. Makes a version of the file (save.c). `changes` may be added to. */
-int snapshot_save(struct snapshot_series *history, struct snapshot_changes *changes);
+int snapshot_save(struct snapshot_series *series, struct snapshot_changes *changes);
 
 /* ---- The directory of versions (catalog.c) ---- */
 
-enum snapshot_part {
+enum snapshot_entry_kind {
     SNAPSHOT_MARK,
     SNAPSHOT_MANIFEST,
     SNAPSHOT_FULL,
     SNAPSHOT_DELTA,
-    SNAPSHOT_PARTS
+    SNAPSHOT_ENTRY_KINDS
 };
 
 /* Returns `name`. The open made sure that it fits. */
-const char *snapshot_name(const struct snapshot_series *history, int64_t version,
-                          enum snapshot_part part, char name[BACKEND_NAME_MAX]);
-const char *snapshot_data_name(const struct snapshot_series *history,
+const char *snapshot_name(const struct snapshot_series *series, int64_t version,
+                          enum snapshot_entry_kind kind, char name[BACKEND_NAME_MAX]);
+const char *snapshot_data_name(const struct snapshot_series *series,
                                const struct snapshot_head *head, char name[BACKEND_NAME_MAX]);
 
 /* Keeps other writers out until the result is closed. NULL where there are no such locks. */
-struct backend_file *snapshot_lock(const struct snapshot_series *history);
+struct backend_file *snapshot_lock(const struct snapshot_series *series);
 
 /* A number that is being made into a version. */
 struct snapshot_claim {
@@ -171,15 +172,15 @@ struct snapshot_claim {
 };
 
 /* Takes the next number by creating its manifest. snapshot_release must always follow. */
-int snapshot_claim(struct snapshot_series *history, struct snapshot_claim *claim);
+int snapshot_claim(struct snapshot_series *series, struct snapshot_claim *claim);
 
 /* Lists a version whose data and manifest are durable, then drops those beyond `keep`. */
-int snapshot_commit(struct snapshot_series *history, const struct snapshot_head *head);
+int snapshot_commit(struct snapshot_series *series, const struct snapshot_head *head);
 
 /* Returns once the space of removed versions is free. */
-void snapshot_await_reaper(struct snapshot_series *history);
+void snapshot_await_reaper(struct snapshot_series *series);
 
-void snapshot_release(const struct snapshot_series *history, struct snapshot_claim *claim,
+void snapshot_release(const struct snapshot_series *series, struct snapshot_claim *claim,
                       bool committed);
 
 /* ---- Manifests (manifest.c) ---- */
@@ -195,7 +196,7 @@ static inline uint64_t snapshot_data_size(const struct snapshot_head *head)
 }
 
 /* Reads a head, and checks it against itself and the manifest's length. */
-int snapshot_read_head(const struct snapshot_series *history, int64_t version,
+int snapshot_read_head(const struct snapshot_series *series, int64_t version,
                        struct snapshot_head *head);
 
 /* The heads that a version is made of: its own first, and that of a full version last. */
@@ -205,24 +206,24 @@ struct snapshot_chain {
 };
 
 /* Stops short of a version whose token is `stop`, unless that is 0. */
-int snapshot_read_chain(const struct snapshot_series *history, int64_t version, uint64_t stop,
+int snapshot_read_chain(const struct snapshot_series *series, int64_t version, uint64_t stop,
                         struct snapshot_chain *chain);
 
-/* Collective. Reads and checks this rank's part of a table. The caller frees the items. */
-int snapshot_read_share(const struct snapshot_series *history, const struct snapshot_head *head,
+/* Collective. Reads and checks this rank's share of a table. The caller frees the items. */
+int snapshot_read_share(const struct snapshot_series *series, const struct snapshot_head *head,
                         struct snapshot_share *share);
 
 /* Reads and checks a whole table, alone, and keeps none of it. */
-int snapshot_check_table(const struct snapshot_series *history, const struct snapshot_head *head);
+int snapshot_check_table(const struct snapshot_series *series, const struct snapshot_head *head);
 
 /* Collective. Writes each rank's extents, and enters the table in `head`. Rank 0 does not flush. */
-int snapshot_write_table(const struct snapshot_series *history,
+int snapshot_write_table(const struct snapshot_series *series,
                          const struct snapshot_extents *extents, struct snapshot_head *head);
 
-/* Seals and writes the head, and flushes the manifest. Returns as the disk layer does. */
+/* Seals and writes the head, and flushes the manifest. Returns as the backend does. */
 int snapshot_write_head(struct backend_file *manifest, struct snapshot_head *head);
 
-/* ---- Moving extents (snapshot_extents.c). These return as the disk layer does. ---- */
+/* ---- Moving extents (extents.c). These return as the backend does. ---- */
 
 int snapshot_extents_add(struct snapshot_extents *extents, struct snapshot_extent extent);
 
@@ -232,22 +233,22 @@ enum snapshot_address { SNAPSHOT_BY_OFFSET, SNAPSHOT_BY_POSITION };
 typedef int snapshot_visitor(struct snapshot_extent *extents, size_t count, const char *data,
                              void *context);
 
-/* Reads all the extents from `disk` in few requests. Each batch ascends, with no overlap. */
-int snapshot_read_extents(struct snapshot_series *history, struct backend_file *disk,
+/* Reads all the extents from `file` in few requests. Each batch ascends, with no overlap. */
+int snapshot_read_extents(struct snapshot_series *series, struct backend_file *file,
                           const struct snapshot_extents *extents, enum snapshot_address address,
                           snapshot_visitor *visit, void *context);
 
 /* Cuts what is not zero in [from, to) into extents whose position is their offset. */
-int snapshot_scan(struct snapshot_series *history, struct backend_file *disk, uint64_t from,
+int snapshot_scan(struct snapshot_series *series, struct backend_file *file, uint64_t from,
                   uint64_t to, snapshot_visitor *visit, void *context);
 
-/* The same for the parts of a full version's share that lie between its extents. */
-int snapshot_scan_gaps(struct snapshot_series *history, struct backend_file *disk,
+/* The same for the ranges of a full version's share that lie between its extents. */
+int snapshot_scan_gaps(struct snapshot_series *series, struct backend_file *file,
                        const struct snapshot_share *share, snapshot_visitor *visit, void *context);
 
 /* A file that batches are written to, and sent on to the medium while the next are read. */
 struct snapshot_writer {
-    struct backend_file *disk;
+    struct backend_file *file;
     enum snapshot_address address;
     struct snapshot_range unsent;
 };

@@ -22,7 +22,7 @@ struct plan {
 };
 
 struct save {
-    struct snapshot_series *history;
+    struct snapshot_series *series;
     struct snapshot_changes *changes;
     struct plan plan;
     struct snapshot_claim claim; /* rank 0's */
@@ -39,22 +39,22 @@ static void plan_full(struct snapshot_head *head)
 }
 
 /* Whether a version's data has the size and time stamp that it was left with. */
-static bool looks_untouched(const struct snapshot_series *history, const struct snapshot_head *head)
+static bool looks_untouched(const struct snapshot_series *series, const struct snapshot_head *head)
 {
     char name[BACKEND_NAME_MAX];
     struct backend_stat found;
-    return backend_stat(snapshot_data_name(history, head, name), &found) == 0 &&
+    return backend_stat(snapshot_data_name(series, head, name), &found) == 0 &&
            found.size == snapshot_data_size(head) && found.mtime_ns == head->data_mtime_ns;
 }
 
 /* Checks all of a chain that another run made, short of reading its data. */
-static bool inherited_chain_is_sound(const struct snapshot_series *history, int64_t version)
+static bool inherited_chain_is_sound(const struct snapshot_series *series, int64_t version)
 {
     struct snapshot_chain *chain = malloc(sizeof *chain);
-    bool sound = chain && snapshot_read_chain(history, version, 0, chain) == 0;
+    bool sound = chain && snapshot_read_chain(series, version, 0, chain) == 0;
     for (size_t i = 0; sound && i < chain->count; i++)
-        sound = looks_untouched(history, &chain->heads[i]) &&
-                snapshot_check_table(history, &chain->heads[i]) == 0;
+        sound = looks_untouched(series, &chain->heads[i]) &&
+                snapshot_check_table(series, &chain->heads[i]) == 0;
     free(chain);
     return sound;
 }
@@ -63,35 +63,35 @@ static bool inherited_chain_is_sound(const struct snapshot_series *history, int6
  * Whether the open found the file as version `head` left it. Equal time stamps show that only if
  * the clock had moved on before the version was listed: else a later write might have the same.
  */
-static bool was_unchanged_at_open(const struct snapshot_series *history,
+static bool was_unchanged_at_open(const struct snapshot_series *series,
                                   const struct snapshot_head *head)
 {
     char name[BACKEND_NAME_MAX];
     struct backend_stat mark;
-    const struct backend_stat *file = &history->at_open;
+    const struct backend_stat *file = &series->at_open;
     return backend_id_matches(&file->id, &head->id) && file->size == head->size &&
            file->mtime_ns == head->mtime_ns && file->ctime_ns == head->ctime_ns &&
-           backend_stat(snapshot_name(history, head->version, SNAPSHOT_MARK, name), &mark) == 0 &&
+           backend_stat(snapshot_name(series, head->version, SNAPSHOT_MARK, name), &mark) == 0 &&
            mark.mtime_ns > head->ctime_ns;
 }
 
 /* Turns the plan for a full version into one for a delta, if there is something to build on. */
 static void plan_delta(struct save *save)
 {
-    const struct snapshot_series *history = save->history;
+    const struct snapshot_series *series = save->series;
     struct snapshot_head *head = &save->plan.head;
     struct snapshot_head *base = &save->plan.base;
     struct snapshot_head newest;
-    if (snapshot_read_head(history, save->claim.newest, &newest) != 0 ||
-        snapshot_read_head(history, newest.base, base) != 0)
+    if (snapshot_read_head(series, save->claim.newest, &newest) != 0 ||
+        snapshot_read_head(series, newest.base, base) != 0)
         return;
-    bool own = history->current != 0 && newest.token == history->current_token;
-    if (own ? !looks_untouched(history, &newest) || !looks_untouched(history, base)
-            : !inherited_chain_is_sound(history, newest.version))
+    bool own = series->current != 0 && newest.token == series->current_token;
+    if (own ? !looks_untouched(series, &newest) || !looks_untouched(series, base)
+            : !inherited_chain_is_sound(series, newest.version))
         return;
 
     bool known = !save->changes->unknown &&
-                 (own || (history->current == 0 && was_unchanged_at_open(history, &newest)));
+                 (own || (series->current == 0 && was_unchanged_at_open(series, &newest)));
     int64_t first = snapshot_is_full(&newest) ? head->version : newest.first;
     save->plan.compare = !known || head->version != newest.version + 1 ||
                          head->version - first >= SNAPSHOT_DELTAS_MAX;
@@ -107,11 +107,11 @@ static void plan_delta(struct save *save)
 
 static int make_plan(struct save *save)
 {
-    struct snapshot_series *history = save->history;
+    struct snapshot_series *series = save->series;
     struct backend_stat file;
-    int error = snapshot_claim(history, &save->claim);
+    int error = snapshot_claim(series, &save->claim);
     if (!error)
-        error = backend_check(backend_fstat(save->file, &file), "stat", history->file);
+        error = backend_check(backend_fstat(save->file, &file), "stat", series->file);
     if (error)
         return error;
     store_persist_point();
@@ -129,14 +129,15 @@ static int make_plan(struct save *save)
         .group = file.group,
     };
     plan_full(head);
-    if (history->delta && save->claim.newest != 0)
+    if (series->delta && save->claim.newest != 0)
         plan_delta(save);
     return 0;
 }
 
 /* ---- Finding what a delta holds ---- */
 
-static int note_all(struct snapshot_extent *extents, size_t count, const char *data, void *context)
+static int add_changes(struct snapshot_extent *extents, size_t count, const char *data,
+                       void *context)
 {
     struct save *save = context;
     (void)data;
@@ -146,29 +147,29 @@ static int note_all(struct snapshot_extent *extents, size_t count, const char *d
     return 0;
 }
 
-static int note_different(struct snapshot_extent *extents, size_t count, const char *data,
-                          void *context)
+static int add_if_different(struct snapshot_extent *extents, size_t count, const char *data,
+                            void *context)
 {
     for (size_t i = 0; i < count; data += extents[i++].length)
         if (snapshot_checksum(&extents[i], data) != extents[i].checksum)
-            note_all(&extents[i], 1, data, context);
+            add_changes(&extents[i], 1, data, context);
     return 0;
 }
 
 /* Collective. Replaces the changes with what differs from the base; unknown if that fails. */
 static void compare_with_base(struct save *save)
 {
-    struct snapshot_series *history = save->history;
+    struct snapshot_series *series = save->series;
     struct snapshot_share share;
     save->changes->count = 0;
     save->changes->unknown = false;
-    bool failed = snapshot_read_share(history, &save->plan.base, &share) != 0;
-    if (history->rank == history->ranks - 1)
+    bool failed = snapshot_read_share(series, &save->plan.base, &share) != 0;
+    if (series->rank == series->ranks - 1)
         share.to = save->plan.head.size;
     if (failed ||
-        snapshot_read_extents(history, save->file, &share.extents, SNAPSHOT_BY_OFFSET,
-                              note_different, save) != 0 ||
-        snapshot_scan_gaps(history, save->file, &share, note_all, save) != 0)
+        snapshot_read_extents(series, save->file, &share.extents, SNAPSHOT_BY_OFFSET,
+                              add_if_different, save) != 0 ||
+        snapshot_scan_gaps(series, save->file, &share, add_changes, save) != 0)
         save->changes->unknown = true;
     free(share.extents.items);
 }
@@ -202,10 +203,10 @@ static void lay_out_delta(struct save *save)
     if (save->plan.compare)
         compare_with_base(save);
     int64_t bytes = list_extents(save);
-    bool lost = snapshot_sum(save->history, bytes < 0, NULL) != 0;
+    bool lost = snapshot_sum(save->series, bytes < 0, NULL) != 0;
     uint64_t before = 0;
     if (!lost)
-        head->stored = snapshot_sum(save->history, (uint64_t)bytes, &before);
+        head->stored = snapshot_sum(save->series, (uint64_t)bytes, &before);
     head->chain_bytes += head->stored;
     if (lost || head->chain_bytes >= head->size) {
         plan_full(head);
@@ -244,58 +245,57 @@ static uint64_t full_share_start(const struct save *save, int rank)
 {
     uint64_t size = save->plan.head.size;
     uint64_t buffers = (size + SNAPSHOT_BUFFER_SIZE - 1) / SNAPSHOT_BUFFER_SIZE;
-    return CORE_MIN(snapshot_share_start(save->history, buffers, rank) * SNAPSHOT_BUFFER_SIZE,
-                    size);
+    return CORE_MIN(snapshot_share_start(save->series, buffers, rank) * SNAPSHOT_BUFFER_SIZE, size);
 }
 
 static int copy_share(struct save *save, const char *name)
 {
-    struct snapshot_series *history = save->history;
-    int result = save->data.disk ? 0 : backend_open(name, BACKEND_WRITE, 0, &save->data.disk);
+    struct snapshot_series *series = save->series;
+    int result = save->data.file ? 0 : backend_open(name, BACKEND_WRITE, 0, &save->data.file);
     if (result)
         return backend_check(result, "open", name);
     if (snapshot_is_full(&save->plan.head))
-        result = snapshot_scan(history, save->file, full_share_start(save, history->rank),
-                               full_share_start(save, history->rank + 1), store_new_extents, save);
+        result = snapshot_scan(series, save->file, full_share_start(save, series->rank),
+                               full_share_start(save, series->rank + 1), store_new_extents, save);
     else
-        result = snapshot_read_extents(history, save->file, &save->extents, SNAPSHOT_BY_OFFSET,
+        result = snapshot_read_extents(series, save->file, &save->extents, SNAPSHOT_BY_OFFSET,
                                        store_extents, save);
     if (result && !save->write_failed)
-        return backend_check(result, "read", history->file);
+        return backend_check(result, "read", series->file);
     store_persist_point();
     /* This host's share of the data is durable before rank 0 lists the version. */
-    if (!result && (save->extents.count > 0 || history->rank == 0))
-        result = backend_flush(save->data.disk);
-    int closed = backend_close(save->data.disk);
-    save->data.disk = NULL;
+    if (!result && (save->extents.count > 0 || series->rank == 0))
+        result = backend_flush(save->data.file);
+    int closed = backend_close(save->data.file);
+    save->data.file = NULL;
     return backend_check(result ? result : closed, "write", name);
 }
 
 static int copy_data(struct save *save)
 {
     char name[BACKEND_NAME_MAX];
-    const struct snapshot_series *history = save->history;
+    const struct snapshot_series *series = save->series;
     int result = 0;
-    snapshot_data_name(history, &save->plan.head, name);
-    if (history->rank == 0) {
-        result = backend_open(name, SNAPSHOT_CREATE_NEW, 0600, &save->data.disk);
+    snapshot_data_name(series, &save->plan.head, name);
+    if (series->rank == 0) {
+        result = backend_open(name, SNAPSHOT_CREATE_NEW, 0600, &save->data.file);
         if (!result)
-            result = backend_truncate(save->data.disk, snapshot_data_size(&save->plan.head));
+            result = backend_truncate(save->data.file, snapshot_data_size(&save->plan.head));
     }
-    int error = snapshot_agree(history, backend_check(result, "create", name));
+    int error = snapshot_agree(series, backend_check(result, "create", name));
     if (error)
         return error;
-    return snapshot_agree(history, copy_share(save, name));
+    return snapshot_agree(series, copy_share(save, name));
 }
 
 /* Completes the manifest and lists the version. */
 static int finish(struct save *save)
 {
     char name[BACKEND_NAME_MAX];
-    struct snapshot_series *history = save->history;
+    struct snapshot_series *series = save->series;
     struct snapshot_head *head = &save->plan.head;
     struct backend_stat data;
-    int result = backend_stat(snapshot_data_name(history, head, name), &data);
+    int result = backend_stat(snapshot_data_name(series, head, name), &data);
     if (result)
         return backend_check(result, "stat", name);
     head->data_mtime_ns = data.mtime_ns;
@@ -303,39 +303,39 @@ static int finish(struct save *save)
     result = snapshot_write_head(save->claim.manifest, head);
     if (result)
         return backend_check(result, "write",
-                             snapshot_name(history, head->version, SNAPSHOT_MANIFEST, name));
+                             snapshot_name(series, head->version, SNAPSHOT_MANIFEST, name));
     store_persist_point();
-    return snapshot_commit(history, head);
+    return snapshot_commit(series, head);
 }
 
-int snapshot_save(struct snapshot_series *history, struct snapshot_changes *changes)
+int snapshot_save(struct snapshot_series *series, struct snapshot_changes *changes)
 {
-    struct save save = {.history = history, .changes = changes};
+    struct save save = {.series = series, .changes = changes};
     struct snapshot_head *head = &save.plan.head;
     save.data.address = SNAPSHOT_BY_POSITION;
-    int result = backend_open(history->file, BACKEND_READ, 0, &save.file);
-    int error = backend_check(result, "make a version of", history->file);
-    if (!error && history->rank == 0)
+    int result = backend_open(series->file, BACKEND_READ, 0, &save.file);
+    int error = backend_check(result, "make a version of", series->file);
+    if (!error && series->rank == 0)
         error = make_plan(&save);
-    error = snapshot_agree(history, error);
+    error = snapshot_agree(series, error);
 
     if (!error) {
-        snapshot_broadcast(history, &save.plan, sizeof save.plan);
+        snapshot_broadcast(series, &save.plan, sizeof save.plan);
         if (!snapshot_is_full(head))
             lay_out_delta(&save);
         error = copy_data(&save);
     }
     if (!error)
-        error = snapshot_write_table(history, &save.extents, head);
+        error = snapshot_write_table(series, &save.extents, head);
     if (!error)
-        error = snapshot_agree(history, history->rank == 0 ? finish(&save) : error);
+        error = snapshot_agree(series, series->rank == 0 ? finish(&save) : error);
     if (!error) {
-        history->current = head->version;
-        history->current_token = head->token;
+        series->current = head->version;
+        series->current_token = head->token;
     }
     free(save.extents.items);
-    backend_close(save.data.disk);
+    backend_close(save.data.file);
     backend_close(save.file);
-    snapshot_release(history, &save.claim, !error);
+    snapshot_release(series, &save.claim, !error);
     return error;
 }

@@ -1,4 +1,5 @@
-/* A file's history: the handle, when a version is due, and what its ranks do together. */
+/* A file's series of versions: the handle, when a version is due, and what its ranks do together.
+ */
 #include "core/collective.h"
 #include "core/rpc.h"
 #include "snapshot/internal.h"
@@ -16,84 +17,84 @@ int snapshot_damaged(const char *name, const char *problem)
     return core_fail(MPI_ERR_IO, "%s is damaged: it %s", name, problem);
 }
 
-int snapshot_agree(const struct snapshot_series *history, int error)
+int snapshot_agree(const struct snapshot_series *series, int error)
 {
-    return history->ranks > 1 ? core_agree(history->comm, error) : error;
+    return series->ranks > 1 ? core_agree(series->comm, error) : error;
 }
 
-void snapshot_broadcast(const struct snapshot_series *history, void *data, size_t bytes)
+void snapshot_broadcast(const struct snapshot_series *series, void *data, size_t bytes)
 {
-    if (history->ranks > 1)
-        core_broadcast(data, bytes, 0, history->comm);
+    if (series->ranks > 1)
+        core_broadcast(data, bytes, 0, series->comm);
 }
 
-static void reduce(const struct snapshot_series *history, void *values, int count,
-                   MPI_Datatype type, MPI_Op operation)
+static void reduce(const struct snapshot_series *series, void *values, int count, MPI_Datatype type,
+                   MPI_Op operation)
 {
     MPI_Request request;
-    if (history->ranks > 1 && PMPI_Iallreduce(MPI_IN_PLACE, values, count, type, operation,
-                                              history->comm, &request) == MPI_SUCCESS)
+    if (series->ranks > 1 && PMPI_Iallreduce(MPI_IN_PLACE, values, count, type, operation,
+                                             series->comm, &request) == MPI_SUCCESS)
         core_wait(&request, MPI_STATUS_IGNORE);
 }
 
-uint64_t snapshot_sum(const struct snapshot_series *history, uint64_t value, uint64_t *before)
+uint64_t snapshot_sum(const struct snapshot_series *series, uint64_t value, uint64_t *before)
 {
     MPI_Request request;
-    if (before && history->ranks > 1 &&
-        PMPI_Iexscan(&value, before, 1, MPI_UINT64_T, MPI_SUM, history->comm, &request) ==
+    if (before && series->ranks > 1 &&
+        PMPI_Iexscan(&value, before, 1, MPI_UINT64_T, MPI_SUM, series->comm, &request) ==
             MPI_SUCCESS)
         core_wait(&request, MPI_STATUS_IGNORE);
-    if (before && history->rank == 0)
+    if (before && series->rank == 0)
         *before = 0;
-    reduce(history, &value, 1, MPI_UINT64_T, MPI_SUM);
+    reduce(series, &value, 1, MPI_UINT64_T, MPI_SUM);
     return value;
 }
 
-uint64_t snapshot_share_start(const struct snapshot_series *history, uint64_t count, int rank)
+uint64_t snapshot_share_start(const struct snapshot_series *series, uint64_t count, int rank)
 {
-    uint64_t ranks = (uint64_t)history->ranks;
+    uint64_t ranks = (uint64_t)series->ranks;
     return count / ranks * (uint64_t)rank + count % ranks * (uint64_t)rank / ranks;
 }
 
-static void report(const struct snapshot_series *history, uint64_t done)
+static void report(const struct snapshot_series *series, uint64_t done)
 {
-    if (history->rank == 0 && history->progress)
-        history->progress(history->progress_context, done, history->total);
+    if (series->rank == 0 && series->progress)
+        series->progress(series->progress_context, done, series->total);
 }
 
-void snapshot_watch(struct snapshot_series *history, snapshot_progress *progress, void *context)
+void snapshot_watch(struct snapshot_series *series, snapshot_progress *progress, void *context)
 {
-    history->progress = progress;
-    history->progress_context = context;
+    series->progress = progress;
+    series->progress_context = context;
 }
 
-void snapshot_start_progress(struct snapshot_series *history, uint64_t total)
+void snapshot_start_progress(struct snapshot_series *series, uint64_t total)
 {
-    history->done = 0;
-    history->total = total;
+    series->done = 0;
+    series->total = total;
 }
 
-void snapshot_advance(struct snapshot_series *history, uint64_t bytes)
+void snapshot_advance(struct snapshot_series *series, uint64_t bytes)
 {
-    history->done += bytes * (uint64_t)history->ranks;
-    if (history->done < history->total)
-        report(history, history->done);
+    series->done += bytes * (uint64_t)series->ranks;
+    if (series->done < series->total)
+        report(series, series->done);
 }
 
-void snapshot_end_progress(struct snapshot_series *history)
+void snapshot_end_progress(struct snapshot_series *series)
 {
-    report(history, history->total);
+    report(series, series->total);
 }
 
 /*
  * One pmem_checkpoint_dir may serve all of a job's files, so each gets a directory of its own in
  * there, named after it and the hash of its path. Naming that very directory works too.
  */
-static int name_directory(struct snapshot_series *history, const char *given)
+static int name_directory(struct snapshot_series *series, const char *given)
 {
-    char *directory = history->directory;
+    char *directory = series->directory;
     const size_t room = BACKEND_NAME_MAX - ENTRY_MAX;
-    size_t length = (size_t)snprintf(directory, room, "%s.versions", history->file);
+    size_t length = (size_t)snprintf(directory, room, "%s.versions", series->file);
     if (!given[0])
         return length < room ? 0 : -ENAMETOOLONG;
 
@@ -106,7 +107,7 @@ static int name_directory(struct snapshot_series *history, const char *given)
         return 0;
 
     char own[256];
-    const char *path = strchr(history->file, '/');
+    const char *path = strchr(series->file, '/');
     snprintf(own, sizeof own, "%.200s.%016" PRIx64 ".versions", strrchr(path, '/') + 1,
              core_hash_text(path, 0));
     if (strcmp(strrchr(parent, '/') + 1, own) == 0)
@@ -117,10 +118,10 @@ static int name_directory(struct snapshot_series *history, const char *given)
 }
 
 int snapshot_open(MPI_Comm comm, const char *file, const struct core_hints *hints,
-                  struct snapshot_series **history)
+                  struct snapshot_series **series)
 {
     struct snapshot_series *self = malloc(sizeof *self + SNAPSHOT_BUFFER_SIZE);
-    *history = NULL;
+    *series = NULL;
     if (!self)
         return backend_check(-ENOMEM, "keep versions of", file);
     *self = (struct snapshot_series){.comm = comm,
@@ -144,99 +145,99 @@ int snapshot_open(MPI_Comm comm, const char *file, const struct core_hints *hint
     if (self->rank == 0 && self->delta && backend_stat(self->file, &self->at_open) != 0)
         self->at_open = (struct backend_stat){0};
     pthread_mutex_init(&self->mutex, NULL);
-    *history = self;
+    *series = self;
     return 0;
 }
 
-void snapshot_close(struct snapshot_series *history)
+void snapshot_close(struct snapshot_series *series)
 {
-    if (!history)
+    if (!series)
         return;
-    snapshot_await_reaper(history);
-    pthread_mutex_destroy(&history->mutex);
-    free(history->changes.ranges);
-    free(history);
+    snapshot_await_reaper(series);
+    pthread_mutex_destroy(&series->mutex);
+    free(series->changes.ranges);
+    free(series);
 }
 
-const char *snapshot_directory(const struct snapshot_series *history)
+const char *snapshot_directory(const struct snapshot_series *series)
 {
-    return history->directory;
+    return series->directory;
 }
 
-int64_t snapshot_current(const struct snapshot_series *history)
+int64_t snapshot_current(const struct snapshot_series *series)
 {
-    return history->current;
+    return series->current;
 }
 
 /* Locks the changes, for the caller to add to them and unlock. */
-static struct snapshot_changes *begin_change(struct snapshot_series *history)
+static struct snapshot_changes *begin_change(struct snapshot_series *series)
 {
-    pthread_mutex_lock(&history->mutex);
-    history->fresh = history->changes.any = true;
-    return &history->changes;
+    pthread_mutex_lock(&series->mutex);
+    series->fresh = series->changes.any = true;
+    return &series->changes;
 }
 
-void snapshot_wrote(struct snapshot_series *history, uint64_t offset, uint64_t length)
+void snapshot_wrote(struct snapshot_series *series, uint64_t offset, uint64_t length)
 {
     if (length == 0)
         return;
-    struct snapshot_changes *changes = begin_change(history);
-    if (history->delta)
+    struct snapshot_changes *changes = begin_change(series);
+    if (series->delta)
         snapshot_changes_add(changes, offset, offset + length);
-    pthread_mutex_unlock(&history->mutex);
+    pthread_mutex_unlock(&series->mutex);
 }
 
-void snapshot_resized(struct snapshot_series *history, uint64_t size)
+void snapshot_resized(struct snapshot_series *series, uint64_t size)
 {
-    struct snapshot_changes *changes = begin_change(history);
+    struct snapshot_changes *changes = begin_change(series);
     if (size < changes->floor)
         changes->floor = size;
-    pthread_mutex_unlock(&history->mutex);
+    pthread_mutex_unlock(&series->mutex);
 }
 
-void snapshot_changed(struct snapshot_series *history)
+void snapshot_changed(struct snapshot_series *series)
 {
-    begin_change(history)->unknown = true;
-    pthread_mutex_unlock(&history->mutex);
+    begin_change(series)->unknown = true;
+    pthread_mutex_unlock(&series->mutex);
 }
 
-static bool version_is_due(struct snapshot_series *history, bool closing)
+static bool version_is_due(struct snapshot_series *series, bool closing)
 {
-    pthread_mutex_lock(&history->mutex);
-    int64_t changed[] = {history->fresh, history->changes.any};
-    history->fresh = false;
-    pthread_mutex_unlock(&history->mutex);
-    reduce(history, changed, 2, MPI_INT64_T, MPI_MAX);
-    history->syncs += changed[0];
-    return changed[1] && (closing || history->syncs >= history->every);
+    pthread_mutex_lock(&series->mutex);
+    int64_t changed[] = {series->fresh, series->changes.any};
+    series->fresh = false;
+    pthread_mutex_unlock(&series->mutex);
+    reduce(series, changed, 2, MPI_INT64_T, MPI_MAX);
+    series->syncs += changed[0];
+    return changed[1] && (closing || series->syncs >= series->every);
 }
 
 /* Takes this rank's ranges, with everybody's view of what is unknown and what was cut off. */
-static struct snapshot_changes take_changes(struct snapshot_series *history)
+static struct snapshot_changes take_changes(struct snapshot_series *series)
 {
-    pthread_mutex_lock(&history->mutex);
-    struct snapshot_changes changes = history->changes;
-    history->changes = SNAPSHOT_NO_CHANGES;
-    pthread_mutex_unlock(&history->mutex);
+    pthread_mutex_lock(&series->mutex);
+    struct snapshot_changes changes = series->changes;
+    series->changes = SNAPSHOT_NO_CHANGES;
+    pthread_mutex_unlock(&series->mutex);
 
     int64_t floor = changes.floor < INT64_MAX ? (int64_t)changes.floor : INT64_MAX;
     int64_t worst[] = {changes.unknown, -floor};
-    reduce(history, worst, 2, MPI_INT64_T, MPI_MAX);
+    reduce(series, worst, 2, MPI_INT64_T, MPI_MAX);
     changes.unknown = worst[0];
     changes.floor = (uint64_t)-worst[1];
     return changes;
 }
 
-int snapshot_sync(struct snapshot_series *history, bool closing)
+int snapshot_sync(struct snapshot_series *series, bool closing)
 {
-    if (!version_is_due(history, closing))
+    if (!version_is_due(series, closing))
         return 0;
-    struct snapshot_changes changes = take_changes(history);
-    int error = snapshot_save(history, &changes);
+    struct snapshot_changes changes = take_changes(series);
+    int error = snapshot_save(series, &changes);
     free(changes.ranges);
     if (!error)
-        history->syncs = 0;
+        series->syncs = 0;
     else
-        snapshot_changed(history);
+        snapshot_changed(series);
     return error;
 }

@@ -1,7 +1,8 @@
 /*
- * Fail-safe level 3: numbered versions of a real file, kept on disk (docs/formats/versions.md).
+ * Fail-safe level 3: numbered versions of a file, kept on the file system
+ * (docs/formats/versions.md).
  *
- * A version is made from the real file, so the cache must have written everything back first.
+ * A version is made from the backing file, so the cache must have written everything back first.
  * The collective calls take a communicator with one rank per store, on which they make only
  * collective calls, and share the copying among its ranks. They fail on all ranks or on none.
  * Every function that returns an int gives 0 or an MPI error class (core/error.h).
@@ -24,44 +25,44 @@ struct snapshot_series;
  * a file found just as its last version left it need not be read through to make a delta.
  */
 int snapshot_open(MPI_Comm comm, const char *file, const struct core_hints *hints,
-                  struct snapshot_series **history);
+                  struct snapshot_series **series);
 
 /* Local. Makes no version. NULL is accepted. */
-void snapshot_close(struct snapshot_series *history);
+void snapshot_close(struct snapshot_series *series);
 
 /* Told now and then, on rank 0, how far a restore or a verify is; last with done == total. */
 typedef void snapshot_progress(void *context, uint64_t done, uint64_t total);
-void snapshot_watch(struct snapshot_series *history, snapshot_progress *progress, void *context);
+void snapshot_watch(struct snapshot_series *series, snapshot_progress *progress, void *context);
 
 /* The directory that holds this file's versions, or will. Fit for MPI_File_get_info. */
-const char *snapshot_directory(const struct snapshot_series *history);
+const char *snapshot_directory(const struct snapshot_series *series);
 
 /* ---- Making versions ---- */
 
 /*
  * These three are local, may be called by any thread at any time, and cannot fail. Between them the
- * ranks must report every change that reaches the real file, in any order and as often as they
+ * ranks must report every change that reaches the backing file, in any order and as often as they
  * like. Growth needs no report but that of a write, or snapshot_resized.
  */
 
-/* This range was written. Cheap enough to call for each piece of a write-back. */
-void snapshot_wrote(struct snapshot_series *history, uint64_t offset, uint64_t length);
+/* This range was written. Cheap enough to call for each range of a write-back. */
+void snapshot_wrote(struct snapshot_series *series, uint64_t offset, uint64_t length);
 
 /* The file was cut or extended to `size`, or was created (size 0). */
-void snapshot_resized(struct snapshot_series *history, uint64_t size);
+void snapshot_resized(struct snapshot_series *series, uint64_t size);
 
 /* Anything may have changed: after a recovery, or if another open may have written the file. */
-void snapshot_changed(struct snapshot_series *history);
+void snapshot_changed(struct snapshot_series *series);
 
 /*
- * Collective. Call it at every sync and at the close, once the real file is complete. If no rank
+ * Collective. Call it at every sync and at the close, once the backing file is complete. If no rank
  * has reported a change, it costs one MPI_Allreduce. Otherwise every `every`th such sync makes a
  * version, and so does the close. After a failure, the changes are still pending.
  */
-int snapshot_sync(struct snapshot_series *history, bool closing);
+int snapshot_sync(struct snapshot_series *series, bool closing);
 
 /* The version that this handle last made or restored, or 0. */
-int64_t snapshot_current(const struct snapshot_series *history);
+int64_t snapshot_current(const struct snapshot_series *series);
 
 /* ---- Using versions ---- */
 
@@ -72,13 +73,13 @@ int64_t snapshot_current(const struct snapshot_series *history);
  * it. Later versions stay. Gives MPI_ERR_NO_SUCH_FILE if there is no such version, and MPI_ERR_IO
  * if it is damaged.
  */
-int snapshot_restore(struct snapshot_series *history, int64_t version, const char *target);
+int snapshot_restore(struct snapshot_series *series, int64_t version, const char *target);
 
 /* Collective. Reads all that a version needs, with the same errors as a restore. */
-int snapshot_verify(struct snapshot_series *history, int64_t version);
+int snapshot_verify(struct snapshot_series *series, int64_t version);
 
 /* Local. The numbers of the whole versions, oldest first, in an array for the caller to free. */
-int snapshot_list(const struct snapshot_series *history, int64_t **versions, size_t *count);
+int snapshot_list(const struct snapshot_series *series, int64_t **versions, size_t *count);
 
 struct snapshot_version {
     uint64_t bytes;  /* the file's size */
@@ -88,13 +89,13 @@ struct snapshot_version {
 };
 
 /* Local. Reads only the head of the version's manifest. */
-int snapshot_describe(const struct snapshot_series *history, int64_t version,
+int snapshot_describe(const struct snapshot_series *series, int64_t version,
                       struct snapshot_version *description);
 
 /*
  * Local. Removes all but the newest `keep` versions, and what interrupted saves left behind. Data
  * that a kept delta stands on stays.
  */
-int snapshot_prune(struct snapshot_series *history, int64_t keep);
+int snapshot_prune(struct snapshot_series *series, int64_t keep);
 
 #endif

@@ -29,7 +29,7 @@ int state_end_commit(mpipmem_state *state)
         return 0;
     state->begun = false;
     if (state->helper)
-        state_crew_finish(state->helper);
+        state_pool_finish(state->helper);
     return store_set_commit(state->set, STORE_COMMIT_ALL);
 }
 
@@ -104,9 +104,9 @@ int mpipmem_state_commit_begin(mpipmem_state *state)
     if (!point_at_pairs(state))
         return MPI_SUCCESS;
     if (!state->helper)
-        state->helper = state_crew_create(1);
+        state->helper = state_pool_create(1);
     if (state->helper) /* without one, the second half flushes */
-        state_crew_start(state->helper, flush_pairs, state->set, 1);
+        state_pool_start(state->helper, flush_pairs, state->set, 1);
     return MPI_SUCCESS;
 }
 

@@ -166,9 +166,9 @@ static int multiply(const struct matmul *job, double *c, mpipmem_progress *found
     return 0;
 }
 
-static size_t pieces(size_t whole, size_t piece)
+static size_t block_count(size_t whole, size_t block)
 {
-    return whole / piece + (whole % piece != 0);
+    return whole / block + (whole % block != 0);
 }
 
 int mpipmem_matmul(mpipmem_state *state, mpipmem_matmul_kernel *kernel, void *context, size_t m,
@@ -191,11 +191,11 @@ int mpipmem_matmul(mpipmem_state *state, mpipmem_matmul_kernel *kernel, void *co
                          .width = width,
                          .a = a,
                          .b = b,
-                         .products = pieces(k, width),
-                         .blocks = n ? pieces(m, BLOCK_ROWS) : 0};
+                         .products = block_count(k, width),
+                         .blocks = n ? block_count(m, BLOCK_ROWS) : 0};
     size_t matrices = state_direct_size(job.products, 1, 1);
     size_t seal_lines =
-        pieces(state_direct_size(matrices, job.blocks, 0), STORE_LINE / sizeof *job.seals);
+        block_count(state_direct_size(matrices, job.blocks, 0), STORE_LINE / sizeof *job.seals);
     size_t seal_bytes = state_direct_size(seal_lines, STORE_LINE, 0);
     size_t numbers =
         state_direct_size(state_direct_size(job.products, CORE_MIN(RING_ROWS, m), m), n, 0);

@@ -22,10 +22,10 @@ int state_check(const mpipmem_state *state)
     return state ? 0 : core_fail(MPI_ERR_ARG, "the state is not open");
 }
 
-static void run_on_crew(void *crew, state_task *task, void *context, size_t count)
+static void run_on_pool(void *pool, state_task *task, void *context, size_t count)
 {
-    state_crew_start(crew, task, context, count);
-    state_crew_finish(crew);
+    state_pool_start(pool, task, context, count);
+    state_pool_finish(pool);
 }
 
 /* The set must be closed. Raises `error` while the error handler is still there. */
@@ -33,8 +33,8 @@ static int destroy(mpipmem_state *state, int error)
 {
     int code = state_raise(state, error);
     state_free_entries(state);
-    state_crew_destroy(state->helper);
-    state_crew_destroy(state->flushers);
+    state_pool_destroy(state->helper);
+    state_pool_destroy(state->flushers);
     PMPI_Comm_free(&state->comm);
     free(state);
     return code;
@@ -48,7 +48,7 @@ static int create(const char *name, const struct core_hints *hints, mpipmem_stat
     snprintf(state->name, sizeof state->name, "%s", name);
     if (hints->flush_threads == 1)
         return 0;
-    state->flushers = state_crew_create((size_t)hints->flush_threads - 1);
+    state->flushers = state_pool_create((size_t)hints->flush_threads - 1);
     return state->flushers ? 0 : core_fail_memory();
 }
 
@@ -70,12 +70,12 @@ static int open_state(MPI_Comm comm, const char *name, MPI_Info info, mpipmem_st
         store_set_close(state->set);
     if (error) {
         if (state)
-            state_crew_destroy(state->flushers);
+            state_pool_destroy(state->flushers);
         free(state);
         return error;
     }
     if (state->flushers)
-        store_set_parallelize(state->set, run_on_crew, state->flushers,
+        store_set_parallelize(state->set, run_on_pool, state->flushers,
                               (size_t)hints.flush_threads);
     *opened = state;
     return 0;
@@ -103,7 +103,7 @@ int mpipmem_state_version(const mpipmem_state *state, int64_t *version)
     return MPI_SUCCESS;
 }
 
-static void note_counters(const mpipmem_state *state)
+static void log_counters(const mpipmem_state *state)
 {
     static const char *const methods[] = {[CORE_TRACK_UFFD] = "uffd",
                                           [CORE_TRACK_COMPARE] = "compare",
@@ -132,7 +132,7 @@ static int finish(mpipmem_state **handle, bool drop)
     *handle = NULL;
     error = state_end_commit(state);
     if (core_verbose())
-        note_counters(state);
+        log_counters(state);
     if (drop)
         return destroy(state, store_set_drop(state->set));
 

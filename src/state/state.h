@@ -23,8 +23,8 @@ struct mpipmem_state {
     MPI_Comm comm; /* carries the program's error handler */
     struct store_set *set;
     struct state_entry *entries;
-    struct state_crew *helper;   /* flushes between the halves of a commit; made on first use */
-    struct state_crew *flushers; /* NULL unless pmem_flush_threads asks for more than one */
+    struct state_pool *helper;   /* flushes between the halves of a commit; made on first use */
+    struct state_pool *flushers; /* NULL unless pmem_flush_threads asks for more than one */
     bool keys_checked;           /* every rank has added all the keys of the opened version */
     bool begun;                  /* between the halves of a commit */
     char name[CORE_NAME_MAX];

@@ -6,86 +6,86 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-struct state_crew {
+struct state_pool {
     pthread_mutex_t lock;
     pthread_cond_t has_work, all_done;
     state_task *task;
     void *context;
     size_t count, taken, done;
-    bool dismissed;
+    bool stopping;
     size_t thread_count;
     pthread_t threads[];
 };
 
 /* Called, and returns, with the lock held. */
-static void take_tasks(struct state_crew *crew)
+static void take_tasks(struct state_pool *pool)
 {
-    while (crew->taken < crew->count) {
-        size_t index = crew->taken++;
-        pthread_mutex_unlock(&crew->lock);
-        crew->task(crew->context, index);
-        pthread_mutex_lock(&crew->lock);
-        if (++crew->done == crew->count)
-            pthread_cond_signal(&crew->all_done);
+    while (pool->taken < pool->count) {
+        size_t index = pool->taken++;
+        pthread_mutex_unlock(&pool->lock);
+        pool->task(pool->context, index);
+        pthread_mutex_lock(&pool->lock);
+        if (++pool->done == pool->count)
+            pthread_cond_signal(&pool->all_done);
     }
 }
 
 static void *work(void *argument)
 {
-    struct state_crew *crew = argument;
-    pthread_mutex_lock(&crew->lock);
-    for (take_tasks(crew); !crew->dismissed; take_tasks(crew))
-        pthread_cond_wait(&crew->has_work, &crew->lock);
-    pthread_mutex_unlock(&crew->lock);
+    struct state_pool *pool = argument;
+    pthread_mutex_lock(&pool->lock);
+    for (take_tasks(pool); !pool->stopping; take_tasks(pool))
+        pthread_cond_wait(&pool->has_work, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
-struct state_crew *state_crew_create(size_t threads)
+struct state_pool *state_pool_create(size_t threads)
 {
-    struct state_crew *crew = calloc(1, sizeof *crew + threads * sizeof *crew->threads);
-    if (!crew)
+    struct state_pool *pool = calloc(1, sizeof *pool + threads * sizeof *pool->threads);
+    if (!pool)
         return NULL;
-    pthread_mutex_init(&crew->lock, NULL);
-    pthread_cond_init(&crew->has_work, NULL);
-    pthread_cond_init(&crew->all_done, NULL);
-    while (crew->thread_count < threads &&
-           core_thread_start(&crew->threads[crew->thread_count], work, crew) == 0)
-        crew->thread_count++;
-    return crew;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->has_work, NULL);
+    pthread_cond_init(&pool->all_done, NULL);
+    while (pool->thread_count < threads &&
+           core_thread_start(&pool->threads[pool->thread_count], work, pool) == 0)
+        pool->thread_count++;
+    return pool;
 }
 
-void state_crew_destroy(struct state_crew *crew)
+void state_pool_destroy(struct state_pool *pool)
 {
-    if (!crew)
+    if (!pool)
         return;
-    pthread_mutex_lock(&crew->lock);
-    crew->dismissed = true;
-    pthread_cond_broadcast(&crew->has_work);
-    pthread_mutex_unlock(&crew->lock);
-    for (size_t i = 0; i < crew->thread_count; i++)
-        pthread_join(crew->threads[i], NULL);
-    pthread_cond_destroy(&crew->all_done);
-    pthread_cond_destroy(&crew->has_work);
-    pthread_mutex_destroy(&crew->lock);
-    free(crew);
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->has_work);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < pool->thread_count; i++)
+        pthread_join(pool->threads[i], NULL);
+    pthread_cond_destroy(&pool->all_done);
+    pthread_cond_destroy(&pool->has_work);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
 }
 
-void state_crew_start(struct state_crew *crew, state_task *task, void *context, size_t count)
+void state_pool_start(struct state_pool *pool, state_task *task, void *context, size_t count)
 {
-    pthread_mutex_lock(&crew->lock);
-    crew->task = task;
-    crew->context = context;
-    crew->count = count;
-    crew->taken = crew->done = 0;
-    pthread_mutex_unlock(&crew->lock);
-    pthread_cond_broadcast(&crew->has_work);
+    pthread_mutex_lock(&pool->lock);
+    pool->task = task;
+    pool->context = context;
+    pool->count = count;
+    pool->taken = pool->done = 0;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->has_work);
 }
 
-void state_crew_finish(struct state_crew *crew)
+void state_pool_finish(struct state_pool *pool)
 {
-    pthread_mutex_lock(&crew->lock);
-    take_tasks(crew);
-    while (crew->done < crew->count)
-        pthread_cond_wait(&crew->all_done, &crew->lock);
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_lock(&pool->lock);
+    take_tasks(pool);
+    while (pool->done < pool->count)
+        pthread_cond_wait(&pool->all_done, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
 }

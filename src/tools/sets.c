@@ -21,7 +21,7 @@ static const char *kind_of(const struct store_listing *set)
 }
 
 /* Starts a line of findings. */
-static void introduce(const struct store_listing *set)
+static void print_prefix(const struct store_listing *set)
 {
     core_print_name(stdout, set->store->path);
     printf(": %s ", kind_of(set));
@@ -153,27 +153,27 @@ static int remember(const struct store_shard *shard)
     return 0;
 }
 
-struct verdict {
+struct verification {
     const struct store_listing *set;
     int damaged;
 };
 
 static int verify_shard(const struct store *directory, int rank, void *context)
 {
-    struct verdict *verdict = context;
+    struct verification *verification = context;
     struct store_shard *shard;
     int fault = store_shard_open(directory, rank, &shard);
     int error = fault ? 0 : remember(shard);
     if (!fault)
         fault = store_shard_check(shard, 0, INT64_MAX);
-    introduce(verdict->set);
+    print_prefix(verification->set);
     printf(", rank %d: ", rank);
     if (fault)
         core_print_name(stdout, core_message());
     else
         printf("ok, at version %" PRId64, store_index_newest(&shard->index));
     putchar('\n');
-    verdict->damaged += fault != 0;
+    verification->damaged += fault != 0;
     store_shard_close(shard);
     return error;
 }
@@ -182,9 +182,9 @@ static int verify(const struct store_listing *set, const struct store_dir *dir,
                   const struct tool_options *options)
 {
     (void)options;
-    struct verdict verdict = {.set = set};
-    int error = set->deleted ? 0 : store_dir_each_shard(dir->directory, verify_shard, &verdict);
-    if (error || !verdict.damaged)
+    struct verification verification = {.set = set};
+    int error = set->deleted ? 0 : store_dir_each_shard(dir->directory, verify_shard, &verification);
+    if (error || !verification.damaged)
         return error;
     return core_fail(MPI_ERR_IO, "%s \"%s\" is damaged in %s", kind_of(set), name_of(set),
                      set->store->path);
@@ -196,7 +196,7 @@ int tool_verify_sets(const struct store *store, const struct tool_options *optio
 }
 
 /* Collective: gives every rank all that any has seen. */
-static int pool_seen(void)
+static int gather_seen(void)
 {
     int mine = seen_count * (int)sizeof *seen, total = 0;
     PMPI_Allreduce(&mine, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
@@ -244,7 +244,7 @@ static int64_t first_missing(const struct seen *shards, const struct seen *end)
 
 int tool_verify_sets_complete(const struct tool_options *options)
 {
-    int error = core_job.size > 1 ? pool_seen() : 0;
+    int error = core_job.size > 1 ? gather_seen() : 0;
     if (seen_count > 0)
         qsort(seen, seen_count, sizeof *seen, compare_seen);
     for (int first = 0, end = 0; first < seen_count && !error; first = end) {
@@ -274,7 +274,7 @@ static int prune(const struct store_listing *set, const struct store_dir *dir,
     if (!error && options->target && options->keep > 0)
         error = store_dir_retain(dir, options->keep, &count);
     if (count > 0) {
-        introduce(set);
+        print_prefix(set);
         printf(": removed %d version%s\n", count, count == 1 ? "" : "s");
     }
     return error;

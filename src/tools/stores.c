@@ -11,10 +11,10 @@
 #include <string.h>
 #include <unistd.h>
 
-struct tour {
+struct walk {
     const struct tool_options *options;
-    int (*visit)(const struct store *store, struct tour *tour);
-    bool guide; /* this rank goes through its host's stores */
+    int (*visit)(const struct store *store, struct walk *walk);
+    bool leads; /* this rank goes through its host's stores */
     int stores, found;
     enum tool_exit status;
 };
@@ -22,42 +22,42 @@ struct tour {
 /* One store's error does not keep the others from their turn. */
 static int visit_store(const struct store *store, void *context)
 {
-    struct tour *tour = context;
-    enum tool_exit status = tool_report(tour->visit(store, tour));
-    tour->status = CORE_MAX(tour->status, status);
-    tour->stores++;
+    struct walk *walk = context;
+    enum tool_exit status = tool_report(walk->visit(store, walk));
+    walk->status = CORE_MAX(walk->status, status);
+    walk->stores++;
     return 0;
 }
 
 /* Collective. Of the ranks that would see the same stores, the lowest goes through them. */
-static enum tool_exit make_tour(struct tour *tour)
+static enum tool_exit walk_stores(struct walk *walk)
 {
-    const struct core_hints *hints = &tour->options->hints;
+    const struct core_hints *hints = &walk->options->hints;
     int error = 0;
-    tour->guide = true;
+    walk->leads = true;
     if (core_job.started) {
         struct core_stores groups;
         struct core_place here = {core_job_host(), core_hash_text(hints->path, core_job_host())};
         error = core_stores_of_places(MPI_COMM_WORLD, here, &groups);
-        tour->guide = !error && groups.store[groups.of_rank[core_job.rank]].leader == core_job.rank;
+        walk->leads = !error && groups.store[groups.of_rank[core_job.rank]].leader == core_job.rank;
         core_stores_free(&groups);
     }
-    if (tour->guide)
-        error = store_each(hints->path, hints->flush, visit_store, tour);
+    if (walk->leads)
+        error = store_each(hints->path, hints->flush, visit_store, walk);
     enum tool_exit status = tool_report(error);
-    return CORE_MAX(tour->status, status);
+    return CORE_MAX(walk->status, status);
 }
 
 /* Collective: the command's status, given that its target must have been found somewhere. */
-static enum tool_exit conclude(const struct tour *tour, enum tool_exit status)
+static enum tool_exit conclude(const struct walk *walk, enum tool_exit status)
 {
-    int64_t facts[] = {tour->found, status};
+    int64_t facts[] = {walk->found, status};
     if (core_job.started)
         core_allreduce_max(MPI_COMM_WORLD, facts, CORE_COUNT(facts));
     if (facts[0] || facts[1] || core_job.rank)
         return status;
     return tool_report(core_fail(MPI_ERR_NO_SUCH_FILE, "nothing is kept of %s under pmem_path=%s",
-                                 tour->options->target, tour->options->hints.path));
+                                 walk->options->target, walk->options->hints.path));
 }
 
 /* ---- info ---- */
@@ -84,9 +84,9 @@ static void describe_store(const struct store *store, const char *path, const ch
         puts("  warning: its mount looks private to the job, and is likely to be wiped with it");
 }
 
-static int show_store(const struct store *store, struct tour *tour)
+static int show_store(const struct store *store, struct walk *walk)
 {
-    (void)tour;
+    (void)walk;
     describe_store(store, store->path, "");
     return 0;
 }
@@ -134,9 +134,9 @@ enum tool_exit tool_info(const struct tool_options *options)
             list_hints();
         return TOOL_DONE;
     }
-    struct tour tour = {.options = options, .visit = show_store};
-    enum tool_exit status = make_tour(&tour);
-    if (status == TOOL_DONE && tour.guide && !tour.stores)
+    struct walk walk = {.options = options, .visit = show_store};
+    enum tool_exit status = walk_stores(&walk);
+    if (status == TOOL_DONE && walk.leads && !walk.stores)
         status = tool_report(show_future_store(&options->hints));
     if (core_job.rank == 0) {
         fputs("hints:", stdout);
@@ -165,78 +165,78 @@ void tool_list_row(const char *kind, int64_t unsynced, const char *state, const 
     fflush(stdout);
 }
 
-static int list_store(const struct store *store, struct tour *tour)
+static int list_store(const struct store *store, struct walk *walk)
 {
     int error = tool_list_files(store);
     if (!error)
         error = tool_list_pools(store);
-    return error ? error : tool_list_sets(store, tour->options);
+    return error ? error : tool_list_sets(store, walk->options);
 }
 
 enum tool_exit tool_ls(const struct tool_options *options)
 {
-    return make_tour(&(struct tour){.options = options, .visit = list_store});
+    return walk_stores(&(struct walk){.options = options, .visit = list_store});
 }
 
 /* ---- verify, prune and rm ---- */
 
-static enum tool_exit on_history(struct tour *tour,
-                                 enum tool_exit (*act)(const struct tool_options *),
-                                 enum tool_exit status)
+static enum tool_exit on_versions(struct walk *walk,
+                                  enum tool_exit (*act)(const struct tool_options *),
+                                  enum tool_exit status)
 {
-    if (core_job.rank == 0 && tool_history_exists(tour->options)) {
-        enum tool_exit own = act(tour->options);
+    if (core_job.rank == 0 && tool_file_has_versions(walk->options)) {
+        enum tool_exit own = act(walk->options);
         status = CORE_MAX(status, own);
-        tour->found++;
+        walk->found++;
     }
-    return conclude(tour, status);
+    return conclude(walk, status);
 }
 
-static int verify_store(const struct store *store, struct tour *tour)
+static int verify_store(const struct store *store, struct walk *walk)
 {
-    int error = tool_verify_file(store, tour->options, &tour->found);
+    int error = tool_verify_file(store, walk->options, &walk->found);
     if (!error)
-        error = tool_verify_pools(store, tour->options, &tour->found);
-    return error ? error : tool_verify_sets(store, tour->options, &tour->found);
+        error = tool_verify_pools(store, walk->options, &walk->found);
+    return error ? error : tool_verify_sets(store, walk->options, &walk->found);
 }
 
 enum tool_exit tool_verify(const struct tool_options *options)
 {
-    struct tour tour = {.options = options, .visit = verify_store};
-    enum tool_exit status = make_tour(&tour);
+    struct walk walk = {.options = options, .visit = verify_store};
+    enum tool_exit status = walk_stores(&walk);
     enum tool_exit complete = tool_report(tool_verify_sets_complete(options));
-    return on_history(&tour, tool_verify_history, CORE_MAX(status, complete));
+    return on_versions(&walk, tool_verify_versions, CORE_MAX(status, complete));
 }
 
-static int prune_store(const struct store *store, struct tour *tour)
+static int prune_store(const struct store *store, struct walk *walk)
 {
-    if (!tour->options->target)
+    if (!walk->options->target)
         cache_usage_reclaim(store);
-    int error = tool_prune_sets(store, tour->options, &tour->found);
-    return error ? error : tool_prune_pools(store, tour->options, &tour->found);
+    int error = tool_prune_sets(store, walk->options, &walk->found);
+    return error ? error : tool_prune_pools(store, walk->options, &walk->found);
 }
 
 enum tool_exit tool_prune(const struct tool_options *options)
 {
-    struct tour tour = {.options = options, .visit = prune_store};
-    enum tool_exit status = make_tour(&tour);
-    return options->target ? on_history(&tour, tool_prune_history, status) : status;
+    struct walk walk = {.options = options, .visit = prune_store};
+    enum tool_exit status = walk_stores(&walk);
+    return options->target ? on_versions(&walk, tool_prune_versions, status) : status;
 }
 
-static int remove_from_store(const struct store *store, struct tour *tour)
+static int remove_from_store(const struct store *store, struct walk *walk)
 {
-    int error = tool_remove_sets(store, tour->options, &tour->found);
-    return error ? error : tool_remove_pools(store, tour->options, &tour->found);
+    int error = tool_remove_sets(store, walk->options, &walk->found);
+    return error ? error : tool_remove_pools(store, walk->options, &walk->found);
 }
 
 enum tool_exit tool_rm(const struct tool_options *options)
 {
-    struct tour tour = {.options = options, .visit = remove_from_store};
+    struct walk walk = {.options = options, .visit = remove_from_store};
     enum tool_exit file =
-        core_job.rank == 0 ? tool_report(tool_remove_file(options, &tour.found)) : TOOL_DONE;
+        core_job.rank == 0 ? tool_report(tool_remove_file(options, &walk.found)) : TOOL_DONE;
     /* The other ranks serve rank 0 until it is done. */
     if (core_job.started)
         core_agree(MPI_COMM_WORLD, 0);
-    enum tool_exit sets = make_tour(&tour);
-    return conclude(&tour, CORE_MAX(file, sets));
+    enum tool_exit sets = walk_stores(&walk);
+    return conclude(&walk, CORE_MAX(file, sets));
 }

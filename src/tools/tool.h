@@ -24,12 +24,12 @@ enum tool_exit tool_report(int error);
 int tool_run(char **argv, bool survive);
 int tool_survive(char **argv);
 
-/* history.c: a file's versions. Only rank 0 calls these. */
-bool tool_history_exists(const struct tool_options *options);
+/* versions.c: a file's versions. Only rank 0 calls these. */
+bool tool_file_has_versions(const struct tool_options *options);
 enum tool_exit tool_versions(const struct tool_options *options);
 enum tool_exit tool_restore(const struct tool_options *options);
-enum tool_exit tool_verify_history(const struct tool_options *options);
-enum tool_exit tool_prune_history(const struct tool_options *options);
+enum tool_exit tool_verify_versions(const struct tool_options *options);
+enum tool_exit tool_prune_versions(const struct tool_options *options);
 
 /*
  * sets.c: windows and states. One rank of each host calls these on each of its stores. They print

@@ -19,10 +19,10 @@ struct progress {
     int64_t last;
 };
 
-/* A file's history, and the versions in it. */
+/* A file's series, and the versions in it. */
 struct subject {
     const struct tool_options *options;
-    struct snapshot_series *history;
+    struct snapshot_series *series;
     int64_t *versions;
     size_t count;
     struct progress progress;
@@ -52,23 +52,23 @@ static int open_subject(const struct tool_options *options, const char *verb,
         .options = options,
         .progress = {.verb = verb, .terminal = isatty(STDERR_FILENO), .last = core_now()},
     };
-    int error = snapshot_open(MPI_COMM_NULL, options->target, &options->hints, &subject->history);
+    int error = snapshot_open(MPI_COMM_NULL, options->target, &options->hints, &subject->series);
     if (error)
         return error;
-    snapshot_watch(subject->history, show_progress, &subject->progress);
-    return snapshot_list(subject->history, &subject->versions, &subject->count);
+    snapshot_watch(subject->series, show_progress, &subject->progress);
+    return snapshot_list(subject->series, &subject->versions, &subject->count);
 }
 
 static void close_subject(struct subject *subject)
 {
     free(subject->versions);
-    snapshot_close(subject->history);
+    snapshot_close(subject->series);
 }
 
 static int fail_no_versions(const struct subject *subject)
 {
     return core_fail(MPI_ERR_NO_SUCH_FILE, "%s has no versions in %s", subject->options->target,
-                     snapshot_directory(subject->history));
+                     snapshot_directory(subject->series));
 }
 
 /* Starts a line of output with the file's name. */
@@ -78,7 +78,7 @@ static void print_subject(const struct subject *subject)
     fputs(": ", stdout);
 }
 
-bool tool_history_exists(const struct tool_options *options)
+bool tool_file_has_versions(const struct tool_options *options)
 {
     struct subject subject;
     bool exists = open_subject(options, "", &subject) == 0 && subject.count > 0;
@@ -128,7 +128,7 @@ static enum tool_exit print_versions(const struct subject *subject)
         printf("VERSION  %-19s  %15s  FORMAT  %15s\n", "TIME", "BYTES", "STORED");
     for (size_t i = 0; i < subject->count; i++) {
         struct snapshot_version found;
-        int error = snapshot_describe(subject->history, subject->versions[i], &found);
+        int error = snapshot_describe(subject->series, subject->versions[i], &found);
         if (error)
             status = tool_report(error);
         if (json && i > 0)
@@ -156,7 +156,7 @@ enum tool_exit tool_restore(const struct tool_options *options)
     struct subject subject;
     int error = open_subject(options, "restoring", &subject);
     if (!error)
-        error = snapshot_restore(subject.history, options->version, options->to);
+        error = snapshot_restore(subject.series, options->version, options->to);
     if (!error) {
         print_subject(&subject);
         printf("restored version %" PRId64,
@@ -175,7 +175,7 @@ enum tool_exit tool_restore(const struct tool_options *options)
 
 static enum tool_exit verify_version(const struct subject *subject, int64_t version)
 {
-    int error = snapshot_verify(subject->history, version);
+    int error = snapshot_verify(subject->series, version);
     if (!error) {
         print_subject(subject);
         printf("version %" PRId64 " is sound\n", version);
@@ -184,7 +184,7 @@ static enum tool_exit verify_version(const struct subject *subject, int64_t vers
     return tool_report(error);
 }
 
-enum tool_exit tool_verify_history(const struct tool_options *options)
+enum tool_exit tool_verify_versions(const struct tool_options *options)
 {
     struct subject subject;
     int error = open_subject(options, "verifying", &subject);
@@ -200,13 +200,13 @@ enum tool_exit tool_verify_history(const struct tool_options *options)
     return status;
 }
 
-enum tool_exit tool_prune_history(const struct tool_options *options)
+enum tool_exit tool_prune_versions(const struct tool_options *options)
 {
     struct subject subject;
     int64_t keep = options->keep > 0 ? options->keep : options->hints.keep;
     int error = open_subject(options, "", &subject);
     if (!error)
-        error = snapshot_prune(subject.history, keep);
+        error = snapshot_prune(subject.series, keep);
     if (!error) {
         size_t kept = CORE_MIN(subject.count, (size_t)keep);
         print_subject(&subject);
