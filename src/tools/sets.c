@@ -183,7 +183,8 @@ static int verify(const struct store_listing *set, const struct store_dir *dir,
 {
     (void)options;
     struct verification verification = {.set = set};
-    int error = set->deleted ? 0 : store_dir_each_shard(dir->directory, verify_shard, &verification);
+    int error =
+        set->deleted ? 0 : store_dir_each_shard(dir->directory, verify_shard, &verification);
     if (error || !verification.damaged)
         return error;
     return core_fail(MPI_ERR_IO, "%s \"%s\" is damaged in %s", kind_of(set), name_of(set),
