@@ -21,4 +21,11 @@ int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm);
 /* Collective: makes each value the greatest that any rank has. */
 int core_allreduce_max(MPI_Comm comm, int64_t values[], size_t count);
 
+/* Collective: whether all ranks give the same value. */
+static inline bool core_all_equal(MPI_Comm comm, uint64_t value)
+{
+    int64_t most[] = {(int64_t)value, (int64_t)~value};
+    return core_allreduce_max(comm, most, 2) == MPI_SUCCESS && most[0] == ~most[1];
+}
+
 #endif

@@ -1,5 +1,6 @@
-/* Failures on demand: the options `kill` and `simulate-failure`. */
-#include "esr/protect/redundancy.h"
+#include "esr/inject.h"
+
+#include "esr/protect/control.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -11,43 +12,45 @@
 enum { X, R, Z, P, VECTORS };
 
 /* A fault names a part, or the spare that holds it. */
-static bool strikes(const esr_solver *solver, const struct esr_faults *faults, int i, int part)
+static bool hits(const struct esr_protection *protection, const struct esr_faults *faults, int i,
+                 int part)
 {
-    return faults->at[i].iteration == solver->reached &&
-           (faults->at[i].rank == part || faults->at[i].rank == solver->team.compute.rank[part]);
+    return faults->at[i].iteration == protection->reached &&
+           (faults->at[i].rank == part ||
+            faults->at[i].rank == protection->comm->compute.rank[part]);
 }
 
-static bool kills_everybody(const esr_solver *solver)
+static bool kills_everybody(const struct esr_protection *protection)
 {
-    const struct esr_faults *kills = &solver->options.kills;
-    const struct esr_team *team = &solver->team;
-    for (int part = 0; part < team->parts; part++) {
+    const struct esr_faults *kills = &protection->options->kills;
+    const struct esr_comm *comm = protection->comm;
+    for (int part = 0; part < comm->parts; part++) {
         bool killed = false;
         for (int i = 0; i < kills->count; i++)
-            killed |= strikes(solver, kills, i, part);
+            killed |= hits(protection, kills, i, part);
         if (!killed)
             return false;
     }
-    return team->living.size == team->parts;
+    return comm->living.size == comm->parts;
 }
 
-void esr_die(const esr_solver *solver, int64_t iteration)
+void esr_die(const struct esr_protection *protection, int64_t iteration)
 {
-    bool last = solver->team.part == 0 && kills_everybody(solver);
-    if (last || !esr_team_survives(&solver->team)) /* nobody else will say it */
+    bool last = protection->comm->part == 0 && kills_everybody(protection);
+    if (last || !esr_comm_survives(protection->comm)) /* nobody else will say it */
         core_warn("rank %d is killed in iteration %" PRId64 ", which ends this job; %s",
-                  solver->team.rank, iteration, esr_prospect(solver));
+                  protection->comm->rank, iteration, esr_restart_advice(protection->options));
     /* Under ULFM, the launcher takes a job whose ranks were all killed for a success. */
-    if (last && esr_team_survives(&solver->team))
+    if (last && esr_comm_survives(protection->comm))
         _exit(1);
     (void)raise(SIGKILL);
 }
 
 /* Copies x, r, z and p. NULL if there is no memory for that. */
-static double *snapshot(const esr_solver *solver)
+static double *snapshot(const struct esr_protection *protection)
 {
-    const struct esr_cg *cg = &solver->cg;
-    size_t rows = solver->system.rows;
+    const struct esr_cg *cg = protection->cg;
+    size_t rows = protection->system->matrix.rows;
     double *copy = esr_alloc(VECTORS * rows, sizeof *copy);
     if (!copy)
         return NULL;
@@ -56,47 +59,48 @@ static double *snapshot(const esr_solver *solver)
     memcpy(copy + P * rows, cg->p, rows * sizeof *copy);
     for (size_t i = 0; i < rows; i++)
         copy[Z * rows + i] = cg->scale ? cg->scale[i] * cg->r[i] : cg->r[i];
-    if (solver->system.precond.kind == ESR_PRECOND_IC0)
-        esr_precond_solve(&solver->system.precond, cg->r, copy + Z * rows);
+    if (protection->system->matrix.precond.kind == ESR_PRECOND_IC0)
+        esr_precond_solve(&protection->system->matrix.precond, cg->r, copy + Z * rows);
     return copy;
 }
 
 /* Leaves the rank with what a new process would have, once it had loaded its rows. */
-static void destroy_state(esr_solver *solver)
+static void destroy_state(struct esr_injector *injector, struct esr_protection *protection)
 {
-    free(solver->lost);
-    solver->lost = snapshot(solver);
-    double *const vectors[] = {solver->history.x, solver->cg.p, solver->cg.r, solver->cg.q};
+    free(injector->destroyed);
+    injector->destroyed = snapshot(protection);
+    double *const vectors[] = {protection->ring.x, protection->cg->p, protection->cg->r,
+                               protection->cg->q};
     for (size_t v = 0; v < CORE_COUNT(vectors); v++)
-        for (size_t i = 0; i < solver->system.rows; i++)
+        for (size_t i = 0; i < protection->system->matrix.rows; i++)
             vectors[v][i] = NAN;
-    solver->cg.rr = solver->cg.rz = solver->cg.beta = NAN;
-    esr_history_close(&solver->history, false);
-    solver->ready = false;
+    protection->cg->rr = protection->cg->rz = protection->cg->beta = NAN;
+    esr_ring_close(&protection->ring, false);
+    protection->ready = false;
 }
 
-int esr_strike(esr_solver *solver, int error)
+int esr_inject(struct esr_injector *injector, struct esr_protection *protection, int error)
 {
     /* Ranks that are to die together do so even if one hears of the other's death first. */
-    const struct esr_faults *kills = &solver->options.kills;
+    const struct esr_faults *kills = &protection->options->kills;
     for (int i = 0; i < kills->count; i++)
-        if (strikes(solver, kills, i, solver->team.part))
-            esr_die(solver, solver->reached);
+        if (hits(protection, kills, i, protection->comm->part))
+            esr_die(protection, protection->reached);
     ESR_TRY(error);
     for (int i = 0; i < kills->count; i++)
-        if (kills->at[i].iteration == solver->reached)
-            ESR_TRY(esr_order(solver, kills->at[i].rank, ESR_ORDER_DIE));
+        if (kills->at[i].iteration == protection->reached)
+            ESR_TRY(esr_command_send(protection, kills->at[i].rank, ESR_COMMAND_DIE));
 
-    const struct esr_faults *simulated = &solver->options.simulated;
+    const struct esr_faults *simulated = &protection->options->simulated;
     bool anybody = false;
     for (int i = 0; i < simulated->count; i++) {
-        anybody |= simulated->at[i].iteration == solver->reached;
-        if (strikes(solver, simulated, i, solver->team.part) && solver->ready)
-            destroy_state(solver);
+        anybody |= simulated->at[i].iteration == protection->reached;
+        if (hits(protection, simulated, i, protection->comm->part) && protection->ready)
+            destroy_state(injector, protection);
     }
     if (!anybody)
         return MPI_SUCCESS;
-    ESR_TRY(esr_order(solver, -1, ESR_ORDER_RECOVER));
+    ESR_TRY(esr_command_send(protection, -1, ESR_COMMAND_RECOVER));
     return ESR_LOST;
 }
 
@@ -111,7 +115,8 @@ static void compare(const double *lost, const double *rebuilt, size_t rows, doub
     }
 }
 
-int esr_measure_deviation(esr_solver *solver, double *deviation)
+int esr_measure_deviation(struct esr_injector *injector, struct esr_protection *protection,
+                          double *deviation)
 {
     /* Doubles that are not negative are ordered as their bits are. */
     union {
@@ -120,16 +125,18 @@ int esr_measure_deviation(esr_solver *solver, double *deviation)
         };
         int64_t bits[2 * VECTORS + 1];
     } most = {.bits = {0}};
-    double *rebuilt =
-        solver->lost && solver->iteration + 1 == solver->reached ? snapshot(solver) : NULL;
+    double *rebuilt = injector->destroyed && protection->iteration + 1 == protection->reached
+                          ? snapshot(protection)
+                          : NULL;
     if (rebuilt)
-        compare(solver->lost, rebuilt, solver->system.rows, most.difference, most.size);
+        compare(injector->destroyed, rebuilt, protection->system->matrix.rows, most.difference,
+                most.size);
     most.compared = rebuilt != NULL;
     free(rebuilt);
-    free(solver->lost);
-    solver->lost = NULL;
+    free(injector->destroyed);
+    injector->destroyed = NULL;
 
-    ESR_TRY(esr_most(&solver->team, most.bits, CORE_COUNT(most.bits)));
+    ESR_TRY(esr_max(protection->comm, most.bits, CORE_COUNT(most.bits)));
     *deviation = most.compared > 0 ? 0 : -1;
     for (int v = 0; v < VECTORS; v++)
         if (most.difference[v] > 0)

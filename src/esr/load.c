@@ -14,21 +14,24 @@ static int load_block(esr_solver *solver, const struct esr_block *block)
         for (int64_t e = block->start[i]; e < block->start[i + 1]; e++)
             b[i] += block->value[e];
     if (error == MPI_SUCCESS)
-        error = mpipmem_pcg_set_rows(solver, block->first, block->count, block->start,
-                                     block->column, block->value, b, NULL);
+        error = esr_matrix_create(&solver->system.matrix,
+                                  &(struct esr_rows){block->first, block->count, block->start,
+                                                     block->column, block->value},
+                                  b, NULL, solver->options.precond);
+    solver->system.loaded = true;
     free(b);
     return error;
 }
 
-int esr_load(esr_solver *solver, int part, int parts, void *context)
+int esr_load(esr_solver *solver)
 {
-    (void)context;
+    int part = solver->comm.part;
+    int parts = solver->comm.parts;
     struct esr_block block;
     int error = solver->user.matrix ? esr_mtx_matrix(solver->user.matrix, part, parts, &block)
                                     : esr_poisson(solver->user.side, part, parts, &block);
     if (error == MPI_SUCCESS)
         error = load_block(solver, &block);
-    esr_trouble(solver, error);
     esr_block_free(&block);
     return error;
 }

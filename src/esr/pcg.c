@@ -3,6 +3,7 @@
 
 #include "core/collective.h"
 #include "core/stores.h"
+#include "ft/finalize.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,12 +34,13 @@ static int read_options(mpipmem_pcg *pcg, MPI_Comm comm, MPI_Info info)
     PMPI_Comm_rank(comm, &rank);
     PMPI_Comm_size(comm, &size);
     ESR_TRY(core_hints_refuse(comm, esr_options_read(&pcg->options, info, size, rank == 0)));
-    ESR_TRY(core_hints_load(comm, CORE_STATE, pcg->options.name, info, &pcg->hints));
+    ESR_TRY(core_hints_load(comm, CORE_STATE, pcg->options.name, info, &pcg->protection.hints));
 
     int error = MPI_SUCCESS;
-    if (!esr_all_equal(comm, core_hash(&pcg->options, sizeof pcg->options, 0)))
+    if (!core_all_equal(comm, core_hash(&pcg->options, sizeof pcg->options, 0)))
         error = core_fail(MPI_ERR_INFO_VALUE, "the solver's options differ between ranks");
-    if (pcg->hints.version != CORE_VERSION_LATEST && pcg->hints.version != CORE_VERSION_NONE)
+    if (pcg->protection.hints.version != CORE_VERSION_LATEST &&
+        pcg->protection.hints.version != CORE_VERSION_NONE)
         error = core_fail(MPI_ERR_INFO_VALUE, "the solver takes pmem_version latest or none");
     return core_hints_refuse(comm, error);
 }
@@ -52,32 +54,37 @@ static int create(mpipmem_pcg *pcg, MPI_Comm comm, MPI_Info info)
     PMPI_Errhandler_free(&handler);
 
     ESR_TRY(read_options(pcg, comm, info));
-    ESR_TRY(core_agree(comm, core_world_ranks(comm, &pcg->world_rank)));
-    struct esr_team *team = &pcg->team;
-    int error = esr_team_create(team, comm, (int)pcg->options.spares, (int)pcg->options.prd_ranks,
-                                core_place_of(pcg->hints.path));
-    team->broken = error == ESR_BROKEN;
-    if (team->broken)
+    ESR_TRY(core_agree(comm, core_world_ranks(comm, &pcg->protection.world_rank)));
+    struct esr_comm *ranks = &pcg->comm;
+    int error = esr_comm_create(ranks, comm, (int)pcg->options.spares, (int)pcg->options.prd_ranks,
+                                core_place_of(pcg->protection.hints.path));
+    ranks->broken = error == ESR_BROKEN;
+    if (ranks->broken)
         return core_fail(MPI_ERR_INTERN, "a rank failed before the solve began");
-    if (error == MPI_SUCCESS && team->spares > 0 && !esr_team_survives(team) && team->rank == 0)
+    if (error == MPI_SUCCESS && ranks->spares > 0 && !esr_comm_survives(ranks) && ranks->rank == 0)
         core_warn("the spares will stay idle: launch with `mpipmem run --survive` on MPICH, or "
                   "`--with-ft ulfm` on Open MPI. As it is, a death ends the job; %s",
-                  esr_prospect(pcg));
+                  esr_restart_advice(&pcg->options));
     return error;
 }
 
 static void destroy(mpipmem_pcg *pcg)
 {
-    esr_team_free(&pcg->team);
-    esr_halo_free(&pcg->halo);
+    esr_comm_free(&pcg->comm);
     esr_system_free(&pcg->system);
+    esr_report_clear(&pcg->report);
     if (pcg->errors != MPI_COMM_NULL)
         PMPI_Comm_free(&pcg->errors);
-    for (int i = 0; i < pcg->report.recoveries; i++)
-        free(pcg->report.recovery[i].parts);
-    void *const owned[] = {pcg->report.recovery, pcg->world_rank, pcg->user.matrix, pcg->user.rhs,
-                           pcg->user.output,     pcg->parts,      pcg->cg.r,        pcg->cg.q,
-                           pcg->history.x,       pcg->cg.p,       pcg->lost,        pcg};
+    void *const owned[] = {pcg->protection.world_rank,
+                           pcg->user.matrix,
+                           pcg->user.rhs,
+                           pcg->user.output,
+                           pcg->cg.r,
+                           pcg->cg.q,
+                           pcg->protection.ring.x,
+                           pcg->cg.p,
+                           pcg->injector.destroyed,
+                           pcg};
     for (size_t i = 0; i < CORE_COUNT(owned); i++)
         free(owned[i]);
 }
@@ -87,7 +94,7 @@ int mpipmem_pcg_create(MPI_Comm comm, MPI_Info info, mpipmem_pcg **pcg)
     int inter = 0;
     if (comm == MPI_COMM_NULL || PMPI_Comm_test_inter(comm, &inter) || inter)
         return raise_on(NULL, core_fail(MPI_ERR_COMM, "the solver needs an intracommunicator"));
-    if (esr_ranks_have_died())
+    if (ft_ranks_have_died())
         return core_raise_comm(comm, core_fail(MPI_ERR_OTHER, "ranks of this job have died, so no "
                                                               "new solve can begin"));
     mpipmem_pcg *made = calloc(1, sizeof *made);
@@ -95,8 +102,12 @@ int mpipmem_pcg_create(MPI_Comm comm, MPI_Info info, mpipmem_pcg **pcg)
     error =
         core_agree(comm, pcg ? error : core_fail(MPI_ERR_ARG, "%s: %s", __func__, NULL_ARGUMENT));
     if (made) {
-        made->errors = made->team.comm = MPI_COMM_NULL;
-        made->report.resumed_at = ESR_NO_STATE;
+        made->errors = made->comm.mpi = MPI_COMM_NULL;
+        made->protection = (struct esr_protection){.options = &made->options,
+                                                   .comm = &made->comm,
+                                                   .system = &made->system,
+                                                   .cg = &made->cg,
+                                                   .resumed_at = ESR_NO_STATE};
         error = error ? error : create(made, comm, info);
     }
     if (error && made)
@@ -118,8 +129,8 @@ int mpipmem_pcg_free(mpipmem_pcg **pcg)
 int mpipmem_pcg_part(const mpipmem_pcg *pcg, int *part, int *parts)
 {
     REQUIRE(pcg, part && parts, NULL_ARGUMENT);
-    *part = pcg->team.part;
-    *parts = pcg->team.parts;
+    *part = pcg->comm.part;
+    *parts = pcg->comm.parts;
     return MPI_SUCCESS;
 }
 
@@ -127,21 +138,14 @@ int mpipmem_pcg_set_rows(mpipmem_pcg *pcg, int64_t first_row, int64_t rows,
                          const int64_t *row_start, const int64_t *columns, const double *values,
                          const double *b, const double *x0)
 {
-    REQUIRE(pcg, pcg->team.part >= 0 && !pcg->loaded, "this rank has no part, or has its rows");
+    REQUIRE(pcg, pcg->comm.part >= 0 && !pcg->system.loaded,
+            "this rank has no part, or has its rows");
     struct esr_rows given = {first_row, rows, row_start, columns, values};
     int error = rows > 0 && (!row_start || !columns || !values || !b)
                     ? core_fail(MPI_ERR_ARG, "%s: %s", __func__, NULL_ARGUMENT)
-                    : esr_system_create(&pcg->system, &given, b, x0, pcg->options.precond);
-    pcg->loaded = true;
-    esr_trouble(pcg, error);
-    return MPI_SUCCESS;
-}
-
-int mpipmem_pcg_set_loader(mpipmem_pcg *pcg, mpipmem_pcg_loader *loader, void *context)
-{
-    REQUIRE(pcg, loader, NULL_ARGUMENT);
-    pcg->user.loader = loader;
-    pcg->user.loader_context = context;
+                    : esr_matrix_create(&pcg->system.matrix, &given, b, x0, pcg->options.precond);
+    pcg->system.loaded = true;
+    esr_defer(&pcg->comm, error);
     return MPI_SUCCESS;
 }
 
@@ -150,7 +154,17 @@ static void set_path(mpipmem_pcg *pcg, char **field, const char *path)
     free(*field);
     *field = path ? strdup(path) : NULL;
     if (path && !*field)
-        esr_trouble(pcg, core_fail_memory());
+        esr_defer(&pcg->comm, core_fail_memory());
+}
+
+int mpipmem_pcg_set_loader(mpipmem_pcg *pcg, mpipmem_pcg_loader *loader, void *context)
+{
+    REQUIRE(pcg, loader, NULL_ARGUMENT);
+    set_path(pcg, &pcg->user.matrix, NULL);
+    pcg->user.side = 0;
+    pcg->user.loader = loader;
+    pcg->user.loader_context = context;
+    return MPI_SUCCESS;
 }
 
 int mpipmem_pcg_use_file(mpipmem_pcg *pcg, const char *matrix, const char *rhs)
@@ -158,7 +172,7 @@ int mpipmem_pcg_use_file(mpipmem_pcg *pcg, const char *matrix, const char *rhs)
     REQUIRE(pcg, matrix, NULL_ARGUMENT);
     set_path(pcg, &pcg->user.matrix, matrix);
     set_path(pcg, &pcg->user.rhs, rhs);
-    return mpipmem_pcg_set_loader(pcg, esr_load, NULL);
+    return MPI_SUCCESS;
 }
 
 int mpipmem_pcg_use_poisson(mpipmem_pcg *pcg, int64_t side, const char *rhs)
@@ -167,7 +181,7 @@ int mpipmem_pcg_use_poisson(mpipmem_pcg *pcg, int64_t side, const char *rhs)
     pcg->user.side = side;
     set_path(pcg, &pcg->user.matrix, NULL);
     set_path(pcg, &pcg->user.rhs, rhs);
-    return mpipmem_pcg_set_loader(pcg, esr_load, NULL);
+    return MPI_SUCCESS;
 }
 
 int mpipmem_pcg_set_monitor(mpipmem_pcg *pcg, mpipmem_pcg_monitor *monitor, void *context)
@@ -211,9 +225,9 @@ int mpipmem_pcg_solution(const mpipmem_pcg *pcg, int64_t *first_row, int64_t *ro
                          const double **x)
 {
     REQUIRE(pcg, first_row && rows && x && pcg->report.reason != ESR_UNDECIDED, TOO_EARLY);
-    *first_row = pcg->system.summary.first;
-    *rows = pcg->system.summary.rows;
-    *x = pcg->history.x;
+    *first_row = pcg->system.matrix.summary.first;
+    *rows = pcg->system.matrix.summary.rows;
+    *x = pcg->protection.ring.x;
     return MPI_SUCCESS;
 }
 
@@ -242,12 +256,12 @@ int mpipmem_pcg_get(const mpipmem_pcg *pcg, const char *figure, double *value)
         {"iterations", (double)report->iterations},
         {"residual", report->residual},
         {"seconds_per_iteration", report->seconds_per_iteration},
-        {"resumed_at", (double)report->resumed_at},
+        {"resumed_at", (double)pcg->protection.resumed_at},
         {"recoveries", report->recoveries},
         {"ram_bytes", report->ram_bytes},
         {"persistent_bytes", report->persistent_bytes},
-        {"dead_ranks", pcg->team.size - pcg->team.living.size},
-        {"first_rank", pcg->team.living.rank[0]},
+        {"dead_ranks", pcg->comm.size - pcg->comm.living.size},
+        {"first_rank", pcg->comm.living.rank[0]},
     };
     return look_up(pcg, figures, CORE_COUNT(figures), figure, value);
 }

@@ -1,123 +1,123 @@
 /* A solve from its beginning to its end, on a rank of any role. */
-#include "esr/protect/redundancy.h"
+#include "esr/solver.h"
 
-#include <inttypes.h>
+#include "esr/comm/spares.h"
+#include "esr/io/output.h"
+#include "esr/protect/control.h"
+#include "esr/protect/open.h"
+#include "esr/protect/recover.h"
+
+#include <stdlib.h>
 #include <string.h>
 
-void esr_trouble(esr_solver *solver, int error)
+static void set_finished(struct esr_header *header, int64_t limit)
 {
-    if (error == MPI_SUCCESS || solver->trouble)
-        return;
-    solver->trouble = error;
-    (void)snprintf(solver->trouble_message, sizeof solver->trouble_message, "%s", core_message());
+    header->finished = limit;
 }
 
-int esr_agree_on_trouble(esr_solver *solver)
+static int report_recovery(esr_solver *solver, const bool *lost)
 {
-    if (solver->trouble)
-        core_describe("%s", solver->trouble_message);
-    return esr_agree(&solver->team, solver->trouble);
+    double deviation = 0;
+    if (!memchr(lost, true, (size_t)solver->comm.parts))
+        return MPI_SUCCESS;
+    ESR_TRY(esr_measure_deviation(&solver->injector, &solver->protection, &deviation));
+    return esr_report_recovery(&solver->report, &solver->protection, lost, deviation);
 }
 
-const char *esr_prospect(const esr_solver *solver)
+/* Gives each part a holder, and each holder its state. */
+static int recover(esr_solver *solver)
 {
-    return solver->options.protect >= ESR_PROTECT_LOCAL
-               ? "running the same command again resumes the solve"
-               : "nothing was persisted, so a new run starts from the beginning";
+    struct esr_comm *comm = &solver->comm;
+    int error = esr_assign_spares(comm);
+    if (error == MPI_ERR_OTHER)
+        return core_fail(error, "%s; %s", core_message(), esr_restart_advice(&solver->options));
+    ESR_TRY(error);
+    if (comm->part >= 0 && !solver->protection.ready) {
+        solver->protection.lost = true;
+        esr_defer(comm, esr_take_part(solver));
+    }
+    bool *lost = calloc((size_t)comm->parts, sizeof *lost);
+    esr_defer(comm, lost ? MPI_SUCCESS : core_fail_memory());
+    error = esr_recover(&solver->protection, lost);
+    if (error == MPI_SUCCESS && lost)
+        error = report_recovery(solver, lost);
+    if (error == MPI_SUCCESS)
+        solver->report.failed_at = 0;
+    free(lost);
+    return error;
 }
 
-/* Gives every rank the leader's results, and the sums of what protection takes. */
-static int share_report(esr_solver *solver)
+/* What spares and PRD ranks do while the others compute. */
+static int serve(struct esr_protection *protection)
 {
-    struct esr_report *report = &solver->report;
-    struct esr_holdings holdings = esr_holdings(solver);
-    const struct esr_vault *vault = &solver->history.vault;
-    bool leads = solver->team.part == 0;
-    double sums[] = {leads ? (double)report->reason : 0,
-                     leads ? (double)report->iterations : 0,
-                     leads ? report->residual : 0,
-                     (double)solver->loop_time / CORE_SECOND,
-                     (double)solver->timed_iterations,
-                     (double)(vault->ram_bytes + holdings.ram_bytes),
-                     (double)(vault->persistent_bytes + holdings.persistent_bytes)};
-    ESR_TRY(esr_sum(&solver->team, &solver->team.living, sums, CORE_COUNT(sums)));
-    report->reason = (int64_t)sums[0];
-    report->iterations = (int64_t)sums[1];
-    report->residual = sums[2];
-    report->seconds_per_iteration = sums[4] > 0 ? sums[3] / sums[4] : 0;
-    report->ram_bytes = sums[5];
-    report->persistent_bytes = sums[6];
-    return MPI_SUCCESS;
-}
-
-static void mark_finished(struct esr_note *note, int64_t limit)
-{
-    note->finished = limit;
+    struct esr_command command;
+    ESR_TRY(esr_serve(protection, &command));
+    if (command.kind == ESR_COMMAND_DIE)
+        esr_die(protection, command.record.iteration);
+    return command.kind == ESR_COMMAND_RECOVER ? ESR_LOST : MPI_SUCCESS;
 }
 
 static int compute(esr_solver *solver)
 {
     ESR_TRY(esr_iterate(solver));
     if (solver->user.output && solver->report.reason != ESR_UNDECIDED)
-        ESR_TRY(esr_write_output(solver));
-    return esr_order(solver, -1, ESR_ORDER_JOIN);
+        ESR_TRY(
+            esr_write_output(&solver->comm, &solver->system, solver->cg.x, solver->user.output));
+    return esr_command_send(&solver->protection, -1, ESR_COMMAND_JOIN);
 }
 
 static int attempt(esr_solver *solver)
 {
-    ESR_TRY(esr_recover(solver));
-    ESR_TRY(solver->team.part >= 0 ? compute(solver) : esr_obey(solver));
-    ESR_TRY(esr_agree_on_trouble(solver));
-    ESR_TRY(share_report(solver));
+    ESR_TRY(recover(solver));
+    ESR_TRY(solver->comm.part >= 0 ? compute(solver) : serve(&solver->protection));
+    ESR_TRY(esr_agree_deferred(&solver->comm));
+    ESR_TRY(esr_report_share(&solver->report, &solver->protection));
 
     /* All say that the solve is over before any deletes its state, or what is left of that would
      * look like a solve that has lost a store. */
     bool may_go_on = solver->report.reason == ESR_MAX_ITER;
     int64_t limit = may_go_on ? solver->report.iterations + 1 : INT64_MAX;
-    esr_trouble(solver, esr_change_notes(solver, mark_finished, limit));
-    return esr_agree_on_trouble(solver);
+    esr_defer(&solver->comm, esr_change_headers(&solver->protection, set_finished, limit));
+    return esr_agree_deferred(&solver->comm);
 }
 
 /* Attempts the solve until no failure interrupts it. */
-static int persevere(esr_solver *solver)
+static int retry(esr_solver *solver)
 {
-    int error = esr_team_arm(&solver->team);
+    int error = esr_comm_arm(&solver->comm);
     while (error != ESR_BROKEN) {
         error = attempt(solver);
         if (error != ESR_LOST && error != ESR_BROKEN) {
-            int end = esr_team_disarm(&solver->team);
+            int end = esr_comm_disarm(&solver->comm);
             if (end == MPI_SUCCESS)
                 break;
             error = end;
         }
-        if (!solver->failed_at)
-            solver->failed_at = core_now();
+        if (!solver->report.failed_at)
+            solver->report.failed_at = core_now();
     }
     return error;
 }
 
 static void close_protection(esr_solver *solver, int error)
 {
-    struct esr_history *history = &solver->history;
-    if (error == MPI_SUCCESS && solver->ready && solver->cg.x != history->x)
-        memcpy(history->x, solver->cg.x, history->rows * sizeof *history->x);
+    struct esr_ring *ring = &solver->protection.ring;
+    if (error == MPI_SUCCESS && solver->protection.ready && solver->cg.x != ring->x)
+        memcpy(ring->x, solver->cg.x, ring->rows * sizeof *ring->x);
     bool drop = error == MPI_SUCCESS && solver->report.reason != ESR_MAX_ITER;
-    esr_history_close(history, drop || esr_note_is_empty(&history->vault.note));
-    if (solver->copies)
-        solver->copies_ops->close(solver, drop);
-    solver->copies = NULL;
+    esr_protection_close(&solver->protection, drop);
 }
 
 int esr_solve(esr_solver *solver)
 {
     int error = esr_set_up(solver);
     if (error == MPI_SUCCESS)
-        error = persevere(solver);
+        error = retry(solver);
     if (error == ESR_BROKEN)
-        solver->team.broken = true;
+        solver->comm.broken = true;
     CORE_KEEPING_MESSAGE(close_protection(solver, error));
     if (error == ESR_BROKEN)
         return core_fail(MPI_ERR_INTERN, "rank %d has lost touch with the others; %s",
-                         solver->team.rank, esr_prospect(solver));
+                         solver->comm.rank, esr_restart_advice(&solver->options));
     return error;
 }

@@ -2,7 +2,6 @@
 
 #include "core/collective.h"
 #include "core/job.h"
-#include "esr/esr.h"
 #include "ft/notification.h"
 
 #include <errno.h>
@@ -33,7 +32,7 @@ struct address {
 
 struct mesh {
     MPI_Comm comm;
-    int rank, size, warden, listener;
+    int rank, size, watchdog, listener;
     struct address *address; /* by rank */
 };
 
@@ -89,7 +88,7 @@ static int start_listening(struct mesh *mesh, struct address *own, bool one_netw
     socklen_t length = sizeof own->socket;
     mesh->listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (mesh->listener < 0 || bind(mesh->listener, (struct sockaddr *)&own->socket, length) != 0 ||
-        listen(mesh->listener, ESR_MOST_LINKS) != 0 ||
+        listen(mesh->listener, FT_MOST_LINKS) != 0 ||
         getsockname(mesh->listener, (struct sockaddr *)&own->socket, &length) != 0 ||
         getrandom(&own->secret, sizeof own->secret, 0) != sizeof own->secret)
         return fail(mesh, "listen for its neighbours");
@@ -111,7 +110,7 @@ static void tune(int link)
 
 static bool hand_over(const struct mesh *mesh, int link, int rank)
 {
-    return esr_notice_send(mesh->warden, (struct esr_notice){ESR_NOTICE_LINK, rank, 0}, link);
+    return ft_notification_send(mesh->watchdog, (struct ft_notification){FT_LINK, rank, 0}, link);
 }
 
 static int link_to(const struct mesh *mesh, int rank)
@@ -122,9 +121,9 @@ static int link_to(const struct mesh *mesh, int rank)
         return fail(mesh, "make a socket");
     tune(link);
     int error = MPI_SUCCESS;
-    struct esr_notice hello = {ESR_NOTICE_HELLO, mesh->rank, peer->secret};
+    struct ft_notification hello = {FT_HELLO, mesh->rank, peer->secret};
     if (connect(link, (const struct sockaddr *)&peer->socket, sizeof peer->socket) != 0 ||
-        !esr_notice_send(link, hello, -1) || !hand_over(mesh, link, rank))
+        !ft_notification_send(link, hello, -1) || !hand_over(mesh, link, rank))
         error = fail(mesh, "connect to a neighbour by TCP");
     close(link);
     return error;
@@ -144,7 +143,7 @@ static int accept_link(const struct mesh *mesh)
         if (link < 0)
             return fail(mesh, "accept a neighbour's connection");
         tune(link);
-        struct esr_notice hello;
+        struct ft_notification hello;
         linked = is_readable(link, CONNECT_S) &&
                  recv(link, &hello, sizeof hello, MSG_DONTWAIT) == sizeof hello &&
                  hello.value == mesh->address[mesh->rank].secret &&
@@ -156,28 +155,30 @@ static int accept_link(const struct mesh *mesh)
 
 static int make_links(struct mesh *mesh)
 {
-    bool one_network = esr_all_equal(mesh->comm, network());
+    bool one_network = core_all_equal(mesh->comm, network());
     struct address own = {0};
-    ESR_TRY(core_agree(mesh->comm, start_listening(mesh, &own, one_network)));
+    int error = core_agree(mesh->comm, start_listening(mesh, &own, one_network));
+    if (error)
+        return error;
     PMPI_Allgather(&own, sizeof own, MPI_BYTE, mesh->address, sizeof own, MPI_BYTE, mesh->comm);
 
-    struct esr_notice hello = {ESR_NOTICE_HELLO, mesh->rank, (uint64_t)mesh->size};
-    int error =
-        esr_notice_send(mesh->warden, hello, -1) ? MPI_SUCCESS : fail(mesh, "reach its warden");
+    struct ft_notification hello = {FT_HELLO, mesh->rank, (uint64_t)mesh->size};
+    error = ft_notification_send(mesh->watchdog, hello, -1) ? MPI_SUCCESS
+                                                            : fail(mesh, "reach its watchdog");
     for (int64_t step = 1; step < mesh->size && error == MPI_SUCCESS; step *= 2)
         error = link_to(mesh, (int)((mesh->rank + step) % mesh->size));
-    ESR_TRY(core_agree(mesh->comm, error));
+    error = core_agree(mesh->comm, error);
     for (int64_t step = 1; step < mesh->size && error == MPI_SUCCESS; step *= 2)
         error = accept_link(mesh);
     return core_agree(mesh->comm, error);
 }
 
-int esr_mesh_join(MPI_Comm comm, int warden)
+int ft_mesh_join(MPI_Comm comm, int watchdog)
 {
-    struct mesh mesh = {.comm = comm, .warden = warden, .listener = -1};
+    struct mesh mesh = {.comm = comm, .watchdog = watchdog, .listener = -1};
     PMPI_Comm_rank(comm, &mesh.rank);
     PMPI_Comm_size(comm, &mesh.size);
-    mesh.address = esr_alloc((size_t)mesh.size, sizeof *mesh.address);
+    mesh.address = calloc((size_t)mesh.size, sizeof *mesh.address);
     int error = core_agree(comm, mesh.address ? MPI_SUCCESS : core_fail_memory());
     if (error == MPI_SUCCESS)
         error = make_links(&mesh);

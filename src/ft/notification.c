@@ -9,10 +9,10 @@ union passing {
     char room[CMSG_SPACE(sizeof(int))];
 };
 
-bool esr_notice_send(int socket, struct esr_notice notice, int passed)
+bool ft_notification_send(int socket, struct ft_notification notification, int passed)
 {
-    struct iovec part = {&notice, sizeof notice};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    struct iovec data = {&notification, sizeof notification};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
     union passing control = {.room = {0}};
     if (passed >= 0) {
         control.header.cmsg_len = CMSG_LEN(sizeof passed);
@@ -26,14 +26,14 @@ bool esr_notice_send(int socket, struct esr_notice notice, int passed)
     do
         sent = sendmsg(socket, &message, MSG_NOSIGNAL);
     while (sent < 0 && errno == EINTR);
-    return sent == sizeof notice;
+    return sent == sizeof notification;
 }
 
-bool esr_notice_receive(int socket, struct esr_notice *notice, int *passed)
+bool ft_notification_receive(int socket, struct ft_notification *notification, int *passed)
 {
-    struct iovec part = {notice, sizeof *notice};
+    struct iovec data = {notification, sizeof *notification};
     union passing control = {.room = {0}};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
     if (passed) {
         *passed = -1;
         message.msg_control = &control;
@@ -45,5 +45,5 @@ bool esr_notice_receive(int socket, struct esr_notice *notice, int *passed)
     while (got < 0 && errno == EINTR);
     if (passed && got > 0 && message.msg_controllen > 0 && control.header.cmsg_type == SCM_RIGHTS)
         memcpy(passed, CMSG_DATA(&control.header), sizeof *passed);
-    return got == sizeof *notice;
+    return got == sizeof *notification;
 }

@@ -1,5 +1,5 @@
-/* Deaths as this rank's warden reports them (see notice.h). The links between wardens are made
- * once, by the first solve, and serve the whole process. */
+/* Deaths as this rank's watchdog reports them (see notification.h). The links between watchdogs are
+ * made once, by the first solve, and serve the whole process. */
 #include "core/collective.h"
 #include "core/init.h"
 #include "core/job.h"
@@ -19,29 +19,30 @@ static struct {
     int socket;
     int rank, size;
     MPI_Comm progress; /* to probe: on MPI_COMM_SELF, MPICH would leave the network alone */
-    uint32_t solves;
+    uint32_t sections; /* of the program in which deaths are survived, such as solves */
     int deaths;
+    bool saw_death; /* in an agreement */
     uint64_t *vote; /* the last one of each rank; NULL until the links are made */
-} warden;
+} watchdog;
 
-static int find_warden(void)
+static int find_watchdog(void)
 {
-    const char *text = getenv(ESR_WARDEN_VARIABLE);
+    const char *text = getenv(FT_WATCHDOG_VARIABLE);
     int socket = text ? (int)strtol(text, NULL, 10) : -1;
     struct stat status;
     return fstat(socket, &status) == 0 && S_ISSOCK(status.st_mode) ? socket : -1;
 }
 
 /* Takes in all news, and waits this long for the first. */
-static void hear(int milliseconds)
+static void receive(int milliseconds)
 {
-    struct esr_notice notice;
-    while (poll(&(struct pollfd){warden.socket, POLLIN, 0}, 1, milliseconds) > 0 &&
-           esr_notice_receive(warden.socket, &notice, NULL)) {
-        uint64_t vote = notice.kind == ESR_NOTICE_GONE ? GONE : notice.value;
-        warden.deaths += vote == GONE;
+    struct ft_notification notification;
+    while (poll(&(struct pollfd){watchdog.socket, POLLIN, 0}, 1, milliseconds) > 0 &&
+           ft_notification_receive(watchdog.socket, &notification, NULL)) {
+        uint64_t vote = notification.kind == FT_GONE ? GONE : notification.value;
+        watchdog.deaths += vote == GONE;
         /* This rank's own votes come back too, and may be older than its last. */
-        warden.vote[notice.rank] = CORE_MAX(warden.vote[notice.rank], vote);
+        watchdog.vote[notification.rank] = CORE_MAX(watchdog.vote[notification.rank], vote);
         milliseconds = 0;
     }
 }
@@ -49,73 +50,80 @@ static void hear(int milliseconds)
 /* Votes, and waits until all the living have come as far. Returns false if a rank dies first. */
 static bool hold_vote(uint64_t vote)
 {
-    int deaths = warden.deaths;
-    warden.vote[warden.rank] = vote;
-    esr_notice_send(warden.socket, (struct esr_notice){ESR_NOTICE_VOTE, warden.rank, vote}, -1);
-    for (int rank = 0; rank < warden.size && warden.deaths == deaths;) {
-        if (warden.vote[rank] >= vote) {
+    int deaths = watchdog.deaths;
+    watchdog.vote[watchdog.rank] = vote;
+    ft_notification_send(watchdog.socket, (struct ft_notification){FT_VOTE, watchdog.rank, vote},
+                         -1);
+    for (int rank = 0; rank < watchdog.size && watchdog.deaths == deaths;) {
+        if (watchdog.vote[rank] >= vote) {
             rank++;
             continue;
         }
         int found = 0; /* others may still be receiving what this rank has sent */
-        PMPI_Iprobe(warden.rank, 0, warden.progress, &found, MPI_STATUS_IGNORE);
-        hear(1);
+        PMPI_Iprobe(watchdog.rank, 0, watchdog.progress, &found, MPI_STATUS_IGNORE);
+        receive(1);
     }
-    return warden.deaths == deaths;
+    return watchdog.deaths == deaths;
 }
 
-static void report(struct esr_watch *watch)
+static void report(struct ft_detector *detector)
 {
-    if (watch->deaths != warden.deaths)
-        for (int rank = 0; rank < watch->size; rank++)
-            watch->dead[rank] = warden.vote[rank] == GONE;
-    watch->deaths = warden.deaths;
+    if (detector->deaths != watchdog.deaths)
+        for (int rank = 0; rank < detector->size; rank++)
+            detector->dead[rank] = watchdog.vote[rank] == GONE;
+    detector->deaths = watchdog.deaths;
 }
 
-static int poll_warden(struct esr_watch *watch)
+static int poll_watchdog(struct ft_detector *detector)
 {
-    hear(0);
-    report(watch);
-    return watch->deaths;
+    receive(0);
+    report(detector);
+    return detector->deaths;
 }
 
-static int agree(struct esr_watch *watch, bool *done)
+static bool agree(struct ft_detector *detector, bool *done)
 {
-    if (!esr_vote_is_dispensable(warden.vote[warden.rank]))
-        warden.solves++;
+    if (!ft_vote_is_dispensable(watchdog.vote[watchdog.rank]))
+        watchdog.sections++;
     /* Two ranks that count as many deaths know the same ones, since news keeps its order. */
-    while (!hold_vote(esr_vote(warden.solves, warden.deaths, *done)))
+    while (!hold_vote(ft_vote(watchdog.sections, watchdog.deaths, *done)))
         *done = false;
-    report(watch);
-    return MPI_SUCCESS;
+    report(detector);
+    watchdog.saw_death = watchdog.deaths > 0;
+    return true;
 }
 
-int esr_watch_by_warden(struct esr_watch *watch)
+bool ft_watchdog_saw_death(void)
 {
-    static const struct esr_watch_ops ops = {poll_warden, agree};
+    return watchdog.saw_death;
+}
+
+int ft_detect_by_watchdog(struct ft_detector *detector)
+{
+    static const struct ft_detector_ops ops = {poll_watchdog, agree};
     int relation = MPI_UNEQUAL;
-    PMPI_Comm_compare(watch->comm, MPI_COMM_WORLD, &relation);
-    int everywhere = find_warden() >= 0 && relation == MPI_CONGRUENT;
-    PMPI_Allreduce(MPI_IN_PLACE, &everywhere, 1, MPI_INT, MPI_LAND, watch->comm);
+    PMPI_Comm_compare(detector->comm, MPI_COMM_WORLD, &relation);
+    int everywhere = find_watchdog() >= 0 && relation == MPI_CONGRUENT;
+    PMPI_Allreduce(MPI_IN_PLACE, &everywhere, 1, MPI_INT, MPI_LAND, detector->comm);
     if (!everywhere)
         return MPI_SUCCESS;
-    if (!warden.vote) {
-        uint64_t *vote = esr_alloc((size_t)watch->size, sizeof *vote);
-        warden.socket = find_warden();
-        int error = core_agree(watch->comm, vote ? MPI_SUCCESS : core_fail_memory());
+    if (!watchdog.vote) {
+        uint64_t *vote = calloc((size_t)detector->size, sizeof *vote);
+        watchdog.socket = find_watchdog();
+        int error = core_agree(detector->comm, vote ? MPI_SUCCESS : core_fail_memory());
         if (error == MPI_SUCCESS)
-            error = esr_mesh_join(watch->comm, warden.socket);
+            error = ft_mesh_join(detector->comm, watchdog.socket);
         if (error != MPI_SUCCESS) {
             free(vote);
             return error;
         }
-        PMPI_Comm_dup(watch->comm, &warden.progress);
-        PMPI_Comm_set_errhandler(warden.progress, MPI_ERRORS_RETURN);
-        warden.vote = vote;
-        warden.rank = watch->rank;
-        warden.size = watch->size;
+        PMPI_Comm_dup(detector->comm, &watchdog.progress);
+        PMPI_Comm_set_errhandler(watchdog.progress, MPI_ERRORS_RETURN);
+        watchdog.vote = vote;
+        watchdog.rank = detector->rank;
+        watchdog.size = detector->size;
     }
-    watch->ops = &ops;
+    detector->ops = &ops;
     return MPI_SUCCESS;
 }
 
@@ -132,14 +140,14 @@ static void remove_shared_memory(void)
         (void)fclose(maps);
 }
 
-bool esr_leave_by_warden(void)
+bool ft_leave_by_watchdog(void)
 {
-    if (!warden.vote)
+    if (!watchdog.vote)
         return false;
     /* A rank that comes here from the middle of a solve must count as dead, so it does not vote. */
-    if (!esr_vote_is_dispensable(warden.vote[warden.rank])) {
-        bool whole = warden.deaths == 0;
-        while (!hold_vote(ESR_VOTE_FINAL))
+    if (!ft_vote_is_dispensable(watchdog.vote[watchdog.rank])) {
+        bool whole = watchdog.deaths == 0;
+        while (!hold_vote(FT_VOTE_FINAL))
             continue;
         if (whole) /* closing what is still open takes all ranks */
             core_job_leave();

@@ -70,7 +70,7 @@ int pmpi_finalize(void)
         pmpi_forget_attribute(MPI_COMM_SELF, key);
         MPI_NEXT(Comm_delete_attr)(MPI_COMM_SELF, key);
     }
-    int code = esr_finalize_alone() ? MPI_SUCCESS : core_job_finish();
+    int code = ft_finalize_alone() ? MPI_SUCCESS : core_job_finish();
     cache_stop();
     return code;
 }

@@ -30,14 +30,14 @@ def poisson(side):
 
 def start(cluster, ranks, flags, survive=False, wrapper=(), **options):
     """With `survive`, launches so that deaths are survived: by ULFM on Open MPI, unless it is
-    "wardens". `wrapper` runs each rank."""
+    "watchdogs". `wrapper` runs each rank."""
     command = [*wrapper, BUILD / "mpipmem-pcg", *flags.split(), "--json", "--out", "x.mtx"]
     (cluster.dir / "x.mtx").unlink(missing_ok=True)
     if survive and is_open_mpi():
         options["launcher"] = "--with-ft ulfm --mca btl self,sm --mca async_mpi_finalize 1".split()
     elif survive:
         options["launcher"] = ["-disable-auto-cleanup"]
-    if survive == "wardens" or (survive and not is_open_mpi()):
+    if survive == "watchdogs" or (survive and not is_open_mpi()):
         command = ["mpipmem", "run", "--survive", "--", *command]
     return cluster.start(ranks, *command, **options)
 

@@ -78,7 +78,7 @@ def test_where_surviving_is_impossible(cluster):
 
 
 def test_the_job_fails_if_all_ranks_are_killed(cluster):
-    job = start(cluster, 3, "--poisson 60 --spares 1 --monitor", survive="wardens")
+    job = start(cluster, 3, "--poisson 60 --spares 1 --monitor", survive="watchdogs")
     wait_for_iteration(job, 1)
     result = job.kill([0, 1, 2])
     failed = result.returncode != 0 and "again" in result.stderr

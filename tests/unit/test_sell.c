@@ -31,9 +31,9 @@ static void compare(int32_t rows, int longest, int gap, int back)
         q[i] = 0.5;
     }
 
-    struct esr_sliced sliced;
-    assert_int_equal(esr_sliced_create(&sliced, &csr), 0);
-    double dot = esr_sliced_product(&sliced, p, q);
+    struct esr_sell sliced;
+    assert_int_equal(esr_sell_create(&sliced, &csr), 0);
+    double dot = esr_sell_product(&sliced, p, q);
     for (int32_t i = 0; i < rows; i++) {
         double sum = 0;
         for (int64_t e = csr.start[i]; e < csr.start[i + 1]; e++)
@@ -42,7 +42,7 @@ static void compare(int32_t rows, int longest, int gap, int back)
         dot -= p[i] * sum;
     }
     assert_true(dot == 0);
-    esr_sliced_free(&sliced);
+    esr_sell_free(&sliced);
     esr_csr_free(&csr);
     free(p);
     free(q);

@@ -1,5 +1,5 @@
-/* The `file` back end: a set in the store, with the slots in place and the note versioned. */
-#include "esr/backend/backend.h"
+/* The `file` back end: a set in the store, with the slots in place and the header versioned. */
+#include "esr/backend/storage.h"
 
 #include "store/media/nt_store.h"
 #include "store/set/set.h"
@@ -11,22 +11,22 @@ struct file {
     struct store_object *slots;
 };
 
-static int open_file(struct esr_vault *vault, const char *name, const struct core_hints *hints)
+static int open_file(struct esr_storage *storage, const char *name, const struct core_hints *hints)
 {
     struct store_set_options options = {
-        .kind = STORE_SET_SOLVER, .name = name, .hints = hints, .declared = vault->bytes};
-    struct store_object_options note = {.kind = STORE_OBJECT_COPIED,
-                                        .key = "note",
-                                        .bytes = sizeof vault->note,
-                                        .memory = &vault->note};
+        .kind = STORE_SET_SOLVER, .name = name, .hints = hints, .declared = storage->bytes};
+    struct store_object_options header = {.kind = STORE_OBJECT_COPIED,
+                                          .key = "note",
+                                          .bytes = sizeof storage->header,
+                                          .memory = &storage->header};
     struct store_object_options slots = {
-        .kind = STORE_OBJECT_FIXED, .key = "slots", .bytes = vault->bytes};
-    struct file *file = vault->self = calloc(1, sizeof *file);
+        .kind = STORE_OBJECT_FIXED, .key = "slots", .bytes = storage->bytes};
+    struct file *file = storage->self = calloc(1, sizeof *file);
     if (!file)
         return core_fail_memory();
     ESR_TRY(store_set_open(MPI_COMM_SELF, &options, &file->set));
     struct store_object *object = NULL;
-    int error = store_set_add(file->set, &note, &object);
+    int error = store_set_add(file->set, &header, &object);
     if (error == MPI_SUCCESS)
         error = store_set_add(file->set, &slots, &file->slots);
     if (error != MPI_SUCCESS) {
@@ -34,27 +34,27 @@ static int open_file(struct esr_vault *vault, const char *name, const struct cor
         file->set = NULL;
         return error;
     }
-    vault->slots = store_object_last(file->slots);
-    vault->streams = store_can_stream(store_set_hints(file->set)->flush);
-    vault->persistent_bytes = store_set_footprint(file->set);
+    storage->slots = store_object_last(file->slots);
+    storage->streams = store_can_stream(store_set_hints(file->set)->flush);
+    storage->persistent_bytes = store_set_footprint(file->set);
     return MPI_SUCCESS;
 }
 
-static void flush_file(struct esr_vault *vault, const double *at, size_t count)
+static void flush_file(struct esr_storage *storage, const double *at, size_t count)
 {
-    const struct file *file = vault->self;
-    store_object_flush(file->slots, (size_t)(at - vault->slots) * sizeof *at, count * sizeof *at);
+    const struct file *file = storage->self;
+    store_object_flush(file->slots, (size_t)(at - storage->slots) * sizeof *at, count * sizeof *at);
 }
 
-static int commit_file(struct esr_vault *vault)
+static int commit_file(struct esr_storage *storage)
 {
-    const struct file *file = vault->self;
+    const struct file *file = storage->self;
     return store_set_commit(file->set, STORE_COMMIT_OWN);
 }
 
-static void close_file(struct esr_vault *vault, bool drop)
+static void close_file(struct esr_storage *storage, bool drop)
 {
-    struct file *file = vault->self;
+    struct file *file = storage->self;
     if (file && file->set) {
         if (drop && store_set_discard(file->set) != MPI_SUCCESS)
             core_warn("%s", core_message());
@@ -63,4 +63,4 @@ static void close_file(struct esr_vault *vault, bool drop)
     free(file);
 }
 
-const struct esr_vault_ops esr_vault_file = {open_file, flush_file, commit_file, close_file};
+const struct esr_backend esr_backend_file = {open_file, flush_file, commit_file, close_file};

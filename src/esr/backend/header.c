@@ -5,81 +5,81 @@
 static const char MAGIC[] = "PMEMNOTE";
 enum { FORMAT = 1 };
 
-void esr_note_seal(struct esr_note *note)
+void esr_header_seal(struct esr_header *header)
 {
-    store_record_seal(&note->head, MAGIC, FORMAT, sizeof *note);
+    store_record_seal(&header->head, MAGIC, FORMAT, sizeof *header);
 }
 
-static bool are_sound(const struct esr_marks *marks)
+static bool are_sound(const struct esr_records *records)
 {
-    bool sound = marks->count <= ESR_MARKS;
-    for (int i = 0; i < ESR_MARKS; i++)
-        sound &= marks->mark[i].iteration >= -1 && marks->mark[i].iteration < INT64_MAX;
+    bool sound = records->count <= ESR_RECORDS;
+    for (int i = 0; i < ESR_RECORDS; i++)
+        sound &= records->record[i].iteration >= -1 && records->record[i].iteration < INT64_MAX;
     return sound;
 }
 
-int esr_note_check(const struct esr_note *note, const char *where)
+int esr_header_check(const struct esr_header *header, const char *where)
 {
-    static const struct esr_note blank;
-    if (memcmp(&note->head, &blank.head, sizeof blank.head) == 0 && esr_note_is_empty(note))
+    static const struct esr_header blank;
+    if (memcmp(&header->head, &blank.head, sizeof blank.head) == 0 && esr_header_is_empty(header))
         return MPI_SUCCESS;
-    enum store_record_status verdict =
-        store_record_check(&note->head, MAGIC, FORMAT, sizeof *note, sizeof *note);
-    if (verdict == STORE_RECORD_GOOD && !(are_sound(&note->near) && are_sound(&note->whole)))
-        verdict = STORE_RECORD_DAMAGED;
-    return store_record_error(verdict, where);
+    enum store_record_status status =
+        store_record_check(&header->head, MAGIC, FORMAT, sizeof *header, sizeof *header);
+    if (status == STORE_RECORD_GOOD && !(are_sound(&header->recent) && are_sound(&header->full)))
+        status = STORE_RECORD_DAMAGED;
+    return store_record_error(status, where);
 }
 
-void esr_marks_add(struct esr_marks *marks, struct esr_mark mark, int most)
+void esr_records_add(struct esr_records *records, struct esr_record record, int most)
 {
-    if (esr_marks_find(marks, mark.iteration))
+    if (esr_records_find(records, record.iteration))
         return;
-    uint64_t at = marks->count;
-    struct esr_mark all[ESR_MARKS + 1];
-    memcpy(all, marks->mark, sizeof marks->mark);
-    for (; at > 0 && all[at - 1].iteration < mark.iteration; at--)
+    uint64_t at = records->count;
+    struct esr_record all[ESR_RECORDS + 1];
+    memcpy(all, records->record, sizeof records->record);
+    for (; at > 0 && all[at - 1].iteration < record.iteration; at--)
         all[at] = all[at - 1];
-    all[at] = mark;
-    marks->count = CORE_MIN(marks->count + 1, (uint64_t)most);
-    memcpy(marks->mark, all, sizeof marks->mark);
+    all[at] = record;
+    records->count = CORE_MIN(records->count + 1, (uint64_t)most);
+    memcpy(records->record, all, sizeof records->record);
 }
 
-const struct esr_mark *esr_marks_before(const struct esr_marks *marks, int64_t iteration)
+const struct esr_record *esr_records_before(const struct esr_records *records, int64_t iteration)
 {
-    for (uint64_t i = 0; i < marks->count; i++)
-        if (marks->mark[i].iteration < iteration)
-            return &marks->mark[i];
+    for (uint64_t i = 0; i < records->count; i++)
+        if (records->record[i].iteration < iteration)
+            return &records->record[i];
     return NULL;
 }
 
-const struct esr_mark *esr_marks_find(const struct esr_marks *marks, int64_t iteration)
+const struct esr_record *esr_records_find(const struct esr_records *records, int64_t iteration)
 {
-    const struct esr_mark *mark = esr_marks_before(marks, iteration + 1);
-    return mark && mark->iteration == iteration ? mark : NULL;
+    const struct esr_record *record = esr_records_before(records, iteration + 1);
+    return record && record->iteration == iteration ? record : NULL;
 }
 
-void esr_note_add(struct esr_note *note, struct esr_mark mark, int most)
+void esr_header_add(struct esr_header *header, struct esr_record record, int most)
 {
-    esr_marks_add(&note->near, mark, most);
-    note->finished = 0;
+    esr_records_add(&header->recent, record, most);
+    header->finished = 0;
 }
 
-static struct esr_marks between(const struct esr_marks *marks, int64_t first, int64_t last)
+static struct esr_records between(const struct esr_records *records, int64_t first, int64_t last)
 {
-    struct esr_marks kept = {0};
-    for (uint64_t i = 0; i < marks->count; i++)
-        if (marks->mark[i].iteration >= first && marks->mark[i].iteration <= last)
-            kept.mark[kept.count++] = marks->mark[i];
+    struct esr_records kept = {0};
+    for (uint64_t i = 0; i < records->count; i++)
+        if (records->record[i].iteration >= first && records->record[i].iteration <= last)
+            kept.record[kept.count++] = records->record[i];
     return kept;
 }
 
-void esr_note_rewind(struct esr_note *note, int64_t iteration)
+void esr_header_rewind(struct esr_header *header, int64_t iteration)
 {
-    note->near = between(&note->near, iteration, iteration);
-    note->whole = between(&note->whole, 0, iteration);
+    header->recent = between(&header->recent, iteration, iteration);
+    header->full = between(&header->full, 0, iteration);
     /* A new start is told from a damaged solve by this flag, until all ranks have rewound. */
     if (iteration != ESR_NO_STATE)
-        note->finished = 0;
+        header->finished = 0;
 }
 
 int esr_p_slot(int64_t j, int64_t period)

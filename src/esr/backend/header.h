@@ -7,62 +7,62 @@
 #ifndef ESR_BACKEND_HEADER_H
 #define ESR_BACKEND_HEADER_H
 
-#include "esr/esr.h"
+#include "esr/base/esr.h"
 #include "store/media/map.h"
 #include "store/media/record.h"
 
-enum { ESR_MARKS = 3, ESR_NO_STATE = -1, ESR_NO_SLOT = -1 };
+enum { ESR_RECORDS = 3, ESR_NO_STATE = -1, ESR_NO_SLOT = -1 };
 
-struct esr_mark {
+struct esr_record {
     int64_t iteration;
     double beta; /* ESR_ONLY_P if just p is meant, as the one before a state's */
 };
 
 #define ESR_ONLY_P (-1.0)
 
-static inline bool esr_mark_is_kept(struct esr_mark mark, int64_t period)
+static inline bool esr_record_is_kept(struct esr_record record, int64_t period)
 {
-    return mark.beta != ESR_ONLY_P && mark.iteration % period == 0;
+    return record.beta != ESR_ONLY_P && record.iteration % period == 0;
 }
 
-struct esr_marks {
+struct esr_records {
     uint64_t count;
-    struct esr_mark mark[ESR_MARKS]; /* newest first */
+    struct esr_record record[ESR_RECORDS]; /* newest first */
 };
 
-/* All zeros is an empty note. */
-struct esr_note {
+/* All zeros is an empty header. */
+struct esr_header {
     struct store_record head;
-    int64_t finished;       /* if not 0, the solve has ended, and is resumed only by one that may
-                             * take this many iterations */
-    struct esr_marks near;  /* the latest states */
-    struct esr_marks whole; /* on a PRD rank: states of which it has x too */
+    int64_t finished;          /* if not 0, the solve has ended, and is resumed only by one that may
+                                * take this many iterations */
+    struct esr_records recent; /* the latest states */
+    struct esr_records full;   /* on a PRD rank: states of which it has x too */
 };
 
-/* Fills in the head, before the note is committed. */
-void esr_note_seal(struct esr_note *note);
+/* Fills in the head, before the header is committed. */
+void esr_header_seal(struct esr_header *header);
 
-/* Checks a note that was read back from `where`. One that was never written is empty. */
-int esr_note_check(const struct esr_note *note, const char *where);
+/* Checks a header that was read back from `where`. One that was never written is empty. */
+int esr_header_check(const struct esr_header *header, const char *where);
 
-/* Adds a mark, unless it is there, and keeps the newest `most`. */
-void esr_marks_add(struct esr_marks *marks, struct esr_mark mark, int most);
+/* Adds a record, unless it is there, and keeps the newest `most`. */
+void esr_records_add(struct esr_records *records, struct esr_record record, int most);
 
-/* The newest mark before `iteration`, or NULL. */
-const struct esr_mark *esr_marks_before(const struct esr_marks *marks, int64_t iteration);
+/* The newest record before `iteration`, or NULL. */
+const struct esr_record *esr_records_before(const struct esr_records *records, int64_t iteration);
 
-/* The mark of `iteration`, or NULL. */
-const struct esr_mark *esr_marks_find(const struct esr_marks *marks, int64_t iteration);
+/* The record of `iteration`, or NULL. */
+const struct esr_record *esr_records_find(const struct esr_records *records, int64_t iteration);
 
 /* Adds the newest of the latest states. */
-void esr_note_add(struct esr_note *note, struct esr_mark mark, int most);
+void esr_header_add(struct esr_header *header, struct esr_record record, int most);
 
 /* Forgets every state that going on from `iteration` would overwrite. With ESR_NO_STATE, all. */
-void esr_note_rewind(struct esr_note *note, int64_t iteration);
+void esr_header_rewind(struct esr_header *header, int64_t iteration);
 
-static inline bool esr_note_is_empty(const struct esr_note *note)
+static inline bool esr_header_is_empty(const struct esr_header *header)
 {
-    return note->near.count == 0 && note->whole.count == 0;
+    return header->recent.count == 0 && header->full.count == 0;
 }
 
 /* Two states share a p when the period is 1. */

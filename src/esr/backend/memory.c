@@ -1,28 +1,29 @@
 /* Slots in RAM, for in-memory ESR: the survivors of a failure roll back to them. */
-#include "esr/backend/backend.h"
+#include "esr/backend/storage.h"
 
 #include <stdlib.h>
 
-static int open_memory(struct esr_vault *vault, const char *name, const struct core_hints *hints)
+static int open_memory(struct esr_storage *storage, const char *name,
+                       const struct core_hints *hints)
 {
     (void)name;
     (void)hints;
-    vault->slots = esr_alloc(vault->bytes, 1);
-    vault->ram_bytes = vault->bytes;
-    return vault->slots ? MPI_SUCCESS : core_fail_memory();
+    storage->slots = esr_alloc(storage->bytes, 1);
+    storage->ram_bytes = storage->bytes;
+    return storage->slots ? MPI_SUCCESS : core_fail_memory();
 }
 
-static int commit_memory(struct esr_vault *vault)
+static int commit_memory(struct esr_storage *storage)
 {
-    (void)vault;
+    (void)storage;
     return MPI_SUCCESS;
 }
 
-static void close_memory(struct esr_vault *vault, bool drop)
+static void close_memory(struct esr_storage *storage, bool drop)
 {
     (void)drop;
-    free(vault->slots);
+    free(storage->slots);
 }
 
-const struct esr_vault_ops esr_vault_memory = {
+const struct esr_backend esr_backend_memory = {
     .open = open_memory, .commit = commit_memory, .close = close_memory};

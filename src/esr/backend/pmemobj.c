@@ -1,6 +1,7 @@
-/* The `pmemobj` back end: a libpmemobj pool whose root object is the note and then the slots. The
- * note changes in a transaction. The slots are flushed as pmem_flush says, like any store file. */
-#include "esr/backend/backend.h"
+/* The `pmemobj` back end: a libpmemobj pool whose root object is the header and then the slots. The
+ * header changes in a transaction. The slots are flushed as pmem_flush says, like any store file.
+ */
+#include "esr/backend/storage.h"
 
 #include "esr/backend/pool.h"
 #include "store/media/nt_store.h"
@@ -9,13 +10,13 @@
 
 struct pooled {
     struct esr_pool pool;
-    struct esr_note *note;
+    struct esr_header *header;
     struct store_map view; /* of the pool's own mapping */
 };
 
-static size_t root_bytes(const struct esr_vault *vault)
+static size_t root_bytes(const struct esr_storage *storage)
 {
-    return sizeof(struct esr_note) + STORE_PAGE + vault->bytes;
+    return sizeof(struct esr_header) + STORE_PAGE + storage->bytes;
 }
 
 static int claim(struct esr_pool *pool, const char *name, const struct core_hints *hints)
@@ -30,61 +31,61 @@ static int claim(struct esr_pool *pool, const char *name, const struct core_hint
     return error;
 }
 
-static int find_or_create(struct esr_pool *pool, const struct esr_vault *vault, bool afresh)
+static int find_or_create(struct esr_pool *pool, const struct esr_storage *storage, bool afresh)
 {
     if (afresh)
         ESR_TRY(esr_pool_remove(pool));
     if (!esr_pool_exists(pool))
-        return esr_pool_create(pool, vault->persistent_bytes, root_bytes(vault));
+        return esr_pool_create(pool, storage->persistent_bytes, root_bytes(storage));
     ESR_TRY(esr_pool_open(pool));
-    if (pmemobj_root_size(pool->handle) != root_bytes(vault))
+    if (pmemobj_root_size(pool->handle) != root_bytes(storage))
         return core_fail(MPI_ERR_IO, "the pool %s/%s is damaged", pool->directory->path,
                          pool->file);
     return MPI_SUCCESS;
 }
 
-static int open_pool(struct esr_vault *vault, const char *name, const struct core_hints *hints)
+static int open_pool(struct esr_storage *storage, const char *name, const struct core_hints *hints)
 {
-    struct pooled *self = vault->self = calloc(1, sizeof *self);
+    struct pooled *self = storage->self = calloc(1, sizeof *self);
     if (!self)
         return core_fail_memory();
     struct esr_pool *pool = &self->pool;
-    vault->persistent_bytes = core_round_up(PMEMOBJ_MIN_POOL + root_bytes(vault), CORE_MIB);
+    storage->persistent_bytes = core_round_up(PMEMOBJ_MIN_POOL + root_bytes(storage), CORE_MIB);
     ESR_TRY(claim(pool, name, hints));
-    ESR_TRY(find_or_create(pool, vault, hints->version == CORE_VERSION_NONE));
+    ESR_TRY(find_or_create(pool, storage, hints->version == CORE_VERSION_NONE));
 
-    char *root = pmemobj_direct(pmemobj_root(pool->handle, root_bytes(vault)));
-    self->note = (struct esr_note *)root;
+    char *root = pmemobj_direct(pmemobj_root(pool->handle, root_bytes(storage)));
+    self->header = (struct esr_header *)root;
     self->view = (struct store_map){
         .base = (char *)pool->handle, .flush = pool->directory->flush, .path = pool->file};
-    vault->note = *self->note;
-    char *after = root + sizeof *self->note;
-    vault->slots = (double *)(after + -(uintptr_t)after % STORE_PAGE);
-    vault->streams = store_can_stream(self->view.flush);
+    storage->header = *self->header;
+    char *after = root + sizeof *self->header;
+    storage->slots = (double *)(after + -(uintptr_t)after % STORE_PAGE);
+    storage->streams = store_can_stream(self->view.flush);
     return MPI_SUCCESS;
 }
 
-static void flush_pool(struct esr_vault *vault, const double *at, size_t count)
+static void flush_pool(struct esr_storage *storage, const double *at, size_t count)
 {
-    store_flush(&((struct pooled *)vault->self)->view, at, count * sizeof *at);
+    store_flush(&((struct pooled *)storage->self)->view, at, count * sizeof *at);
 }
 
-static int commit_pool(struct esr_vault *vault)
+static int commit_pool(struct esr_storage *storage)
 {
-    struct pooled *self = vault->self;
-    ESR_TRY(store_fence(&self->view)); /* the slots, before the note that lists them */
+    struct pooled *self = storage->self;
+    ESR_TRY(store_fence(&self->view)); /* the slots, before the header that lists them */
     store_persist_point();
     if (pmemobj_tx_begin(self->pool.handle, NULL, TX_PARAM_NONE) == 0 &&
-        pmemobj_tx_add_range_direct(self->note, sizeof *self->note) == 0) {
-        *self->note = vault->note;
+        pmemobj_tx_add_range_direct(self->header, sizeof *self->header) == 0) {
+        *self->header = storage->header;
         pmemobj_tx_commit();
     }
     return pmemobj_tx_end() == 0 ? MPI_SUCCESS : esr_pool_fail(&self->pool, "commit to");
 }
 
-static void close_pool(struct esr_vault *vault, bool drop)
+static void close_pool(struct esr_storage *storage, bool drop)
 {
-    struct pooled *self = vault->self;
+    struct pooled *self = storage->self;
     if (!self)
         return;
     if (self->pool.handle && drop && esr_pool_remove(&self->pool) != MPI_SUCCESS)
@@ -93,4 +94,4 @@ static void close_pool(struct esr_vault *vault, bool drop)
     free(self);
 }
 
-const struct esr_vault_ops esr_vault_pmemobj = {open_pool, flush_pool, commit_pool, close_pool};
+const struct esr_backend esr_backend_pmemobj = {open_pool, flush_pool, commit_pool, close_pool};

@@ -8,7 +8,6 @@
 
 static const char DIRECTORY[] = "pools";
 static const char LAYOUT[] = "mpipmem-pcg";
-static const int64_t PATIENCE = 2 * CORE_SECOND;
 
 /* The files of one place, in the order in which they are listed. */
 enum file { POOL, LOCK, DRAFT, FILES };
@@ -42,13 +41,11 @@ static int take_lock(struct esr_pool *pool)
 {
     char name[PATH_MAX];
     name_of(pool->file, LOCK, name);
-    for (int64_t start = core_now();; core_sleep(5 * CORE_MILLISECOND)) {
-        int error = store_lock_take(pool->directory, name, STORE_LOCK_CREATE, &pool->lock);
-        if (error != MPI_ERR_FILE_IN_USE)
-            return error;
-        if (core_now() - start > PATIENCE)
-            return core_fail(error, "the pool %s/%s is in use", pool->directory->path, pool->file);
-    }
+    int error =
+        store_lock_take(pool->directory, name, STORE_LOCK_CREATE | STORE_LOCK_RETRY, &pool->lock);
+    if (error == MPI_ERR_FILE_IN_USE)
+        return core_fail(error, "the pool %s/%s is in use", pool->directory->path, pool->file);
+    return error;
 }
 
 int esr_pool_claim(const struct store *store, const struct esr_pool_id *id, struct esr_pool *pool)

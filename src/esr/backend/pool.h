@@ -3,7 +3,7 @@
 #ifndef ESR_BACKEND_POOL_H
 #define ESR_BACKEND_POOL_H
 
-#include "esr/esr.h"
+#include "esr/base/esr.h"
 #include "store/media/lock.h"
 
 #include <libpmemobj.h>

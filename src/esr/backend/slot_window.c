@@ -35,7 +35,7 @@ int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, 
     PMPI_Info_free(&info);
     ESR_TRY(class_of(code));
     window->open = true;
-    window->note = (struct esr_note *)base;
+    window->header = (struct esr_header *)base;
     window->slots = rank == 0 ? (double *)(base + ESR_WINDOW_SLOTS) : NULL;
     window->persistent_bytes = store_set_footprint(osc_window_set(window->win));
     return core_from_mpi(PMPI_Win_set_errhandler(window->win, MPI_ERRORS_RETURN));
@@ -43,7 +43,7 @@ int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, 
 
 int esr_window_persist(struct esr_window *window)
 {
-    esr_note_seal(window->note);
+    esr_header_seal(window->header);
     return class_of(MPI_Win_Wait_persist(window->win));
 }
 

@@ -1,5 +1,5 @@
-/* A persistent window with a note and slots on its first rank, and nothing on the others. It is the
- * `window` back end, and what a PRD rank exposes. */
+/* A persistent window with a header and slots on its first rank, and nothing on the others. It is
+ * the `window` back end, and what a PRD rank exposes. */
 #ifndef ESR_BACKEND_SLOT_WINDOW_H
 #define ESR_BACKEND_SLOT_WINDOW_H
 
@@ -9,7 +9,7 @@
 struct esr_window {
     bool open;
     MPI_Win win;
-    struct esr_note *note; /* on the first rank */
+    struct esr_header *header; /* on the first rank */
     double *slots;
     uint64_t ram_bytes, persistent_bytes;
 };
@@ -21,7 +21,7 @@ enum { ESR_WINDOW_SLOTS = STORE_PAGE };
 int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, size_t bytes,
                     const struct core_hints *hints);
 
-/* On the first rank: ends the exposure epoch, and makes a version of the note and the slots. */
+/* On the first rank: ends the exposure epoch, and makes a version of the header and the slots. */
 int esr_window_persist(struct esr_window *window);
 
 /* The same outside an epoch, with no other rank. */

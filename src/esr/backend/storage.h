@@ -1,35 +1,35 @@
-/* Where one rank keeps its slots and its note: the back ends of NVM-ESR, and plain memory. */
-#ifndef ESR_BACKEND_BACKEND_H
-#define ESR_BACKEND_BACKEND_H
+/* Where one rank keeps its slots and its header: the back ends of NVM-ESR, and plain memory. */
+#ifndef ESR_BACKEND_STORAGE_H
+#define ESR_BACKEND_STORAGE_H
 
 #include "core/hints.h"
 #include "esr/backend/header.h"
 
-struct esr_vault;
+struct esr_storage;
 
-struct esr_vault_ops {
-    /* Finds or makes the vault `name` with vault->bytes of slots, and reads its note. Talks to no
-     * other rank. Close the vault whether or not this succeeds. */
-    int (*open)(struct esr_vault *vault, const char *name, const struct core_hints *hints);
+struct esr_backend {
+    /* Finds or makes the storage `name` with storage->bytes of slots, and reads its header. Talks
+     * to no other rank. Close the storage whether or not this succeeds. */
+    int (*open)(struct esr_storage *storage, const char *name, const struct core_hints *hints);
     /* Starts doubles on their way to the medium. NULL if the commit finds what has changed. */
-    void (*flush)(struct esr_vault *vault, const double *at, size_t count);
-    /* Makes what was flushed durable, and then the note, whole or not at all. */
-    int (*commit)(struct esr_vault *vault);
+    void (*flush)(struct esr_storage *storage, const double *at, size_t count);
+    /* Makes what was flushed durable, and then the header, whole or not at all. */
+    int (*commit)(struct esr_storage *storage);
     /* With `drop`, deletes it too. */
-    void (*close)(struct esr_vault *vault, bool drop);
+    void (*close)(struct esr_storage *storage, bool drop);
 };
 
-struct esr_vault {
-    const struct esr_vault_ops *ops; /* NULL while it is closed */
+struct esr_storage {
+    const struct esr_backend *backend; /* NULL while it is closed */
     size_t bytes;
     double *slots; /* they start on a page */
-    struct esr_note note;
+    struct esr_header header;
     bool streams; /* see store_can_stream */
     uint64_t ram_bytes, persistent_bytes;
     void *self; /* the back end's */
 };
 
-extern const struct esr_vault_ops esr_vault_memory, esr_vault_file, esr_vault_pmemobj,
-    esr_vault_window;
+extern const struct esr_backend esr_backend_memory, esr_backend_file, esr_backend_pmemobj,
+    esr_backend_window;
 
 #endif

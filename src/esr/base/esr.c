@@ -1,4 +1,4 @@
-#include "esr/esr.h"
+#include "esr/base/esr.h"
 
 #include "store/media/map.h"
 
@@ -22,13 +22,6 @@ void *esr_alloc(size_t count, size_t size)
     if (page == HUGE_PAGE)
         (void)madvise(memory, room, MADV_HUGEPAGE);
     return memset(memory, 0, bytes);
-}
-
-bool esr_all_equal(MPI_Comm comm, uint64_t value)
-{
-    uint64_t bits[2] = {value, ~value};
-    PMPI_Allreduce(MPI_IN_PLACE, bits, 2, MPI_UINT64_T, MPI_BAND, comm);
-    return (bits[0] | bits[1]) == UINT64_MAX;
 }
 
 int esr_csr_create(struct esr_csr *csr, int32_t rows, int64_t entries)

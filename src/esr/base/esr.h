@@ -1,6 +1,6 @@
 /* What every part of the solver shares: outcomes, memory, agreement and sparse rows. */
-#ifndef ESR_ESR_H
-#define ESR_ESR_H
+#ifndef ESR_BASE_ESR_H
+#define ESR_BASE_ESR_H
 
 #include "core/error.h"
 
@@ -25,9 +25,6 @@ enum {
 /* Zeroed memory for free(); NULL only if there is none. It starts on a page (see
  * store/media/nt_store.h), and a large array lies in huge pages if the kernel has them. */
 void *esr_alloc(size_t count, size_t size);
-
-/* Collective, and blocking: whether all ranks give the same value. */
-bool esr_all_equal(MPI_Comm comm, uint64_t value);
 
 /* Rows `first` to `first + count - 1` of a matrix, as the user gives them. */
 struct esr_rows {

@@ -1,4 +1,4 @@
-#include "esr/options.h"
+#include "esr/base/options.h"
 
 #include "core/hints.h"
 

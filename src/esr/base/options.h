@@ -1,11 +1,11 @@
 /* The solver's options: MPI_Info keys for the library, and flags for mpipmem-pcg. */
-#ifndef ESR_OPTIONS_H
-#define ESR_OPTIONS_H
+#ifndef ESR_BASE_OPTIONS_H
+#define ESR_BASE_OPTIONS_H
 
-#include "esr/esr.h"
+#include "esr/base/esr.h"
 
 enum esr_protect { ESR_PROTECT_NONE, ESR_PROTECT_MEMORY, ESR_PROTECT_LOCAL, ESR_PROTECT_PRD };
-enum esr_backend { ESR_BACKEND_FILE, ESR_BACKEND_PMEMOBJ, ESR_BACKEND_WINDOW };
+enum esr_backend_kind { ESR_BACKEND_FILE, ESR_BACKEND_PMEMOBJ, ESR_BACKEND_WINDOW };
 enum esr_transport { ESR_TRANSPORT_AUTO, ESR_TRANSPORT_PUT, ESR_TRANSPORT_MESSAGE };
 
 enum { ESR_NAME_MAX = 200, ESR_MOST_FAULTS = 512 };
@@ -25,7 +25,7 @@ struct esr_options {
     double rtol;
     int64_t max_iter;  /* -1: by the size of the problem */
     int64_t protect;   /* enum esr_protect */
-    int64_t backend;   /* enum esr_backend */
+    int64_t backend;   /* enum esr_backend_kind */
     int64_t transport; /* enum esr_transport */
     int64_t period, copies, prd_ranks, x_period, spares;
     char name[ESR_NAME_MAX + 1];

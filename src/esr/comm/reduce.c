@@ -1,21 +1,21 @@
 /* Reductions by recursive doubling. MPI's own need a communicator of exactly the ranks that take
  * part, and making one after a death can hang if another follows. */
-#include "esr/comm/comm.h"
+#include "esr/comm/reduce.h"
 
 #include <stdio.h>
 #include <string.h>
 
 /* Sends `data` to member `to` and folds in that of member `from`. Either may be -1. */
-static int trade(struct esr_team *team, const struct esr_group *group, int to, int from, void *data,
-                 size_t bytes, esr_fold *fold)
+static int exchange(struct esr_comm *comm, const struct esr_group *group, int to, int from,
+                    void *data, size_t bytes, esr_fold *fold)
 {
     if (from >= 0)
-        esr_receive(team, group->rank[from], ESR_REDUCE, team->scratch, bytes);
+        esr_receive(comm, group->rank[from], ESR_REDUCE, comm->scratch, bytes);
     if (to >= 0)
-        esr_send(team, group->rank[to], ESR_REDUCE, data, bytes);
-    ESR_TRY(esr_wait(team));
+        esr_send(comm, group->rank[to], ESR_REDUCE, data, bytes);
+    ESR_TRY(esr_wait(comm));
     if (from >= 0)
-        fold(data, team->scratch, bytes);
+        fold(data, comm->scratch, bytes);
     return MPI_SUCCESS;
 }
 
@@ -24,7 +24,7 @@ static void take(void *into, const void *from, size_t bytes)
     memcpy(into, from, bytes);
 }
 
-int esr_reduce(struct esr_team *team, const struct esr_group *group, void *data, size_t bytes,
+int esr_reduce(struct esr_comm *comm, const struct esr_group *group, void *data, size_t bytes,
                esr_fold *fold)
 {
     int core = 1; /* the members beyond this power of two go through a partner within it */
@@ -32,14 +32,14 @@ int esr_reduce(struct esr_team *team, const struct esr_group *group, void *data,
         core *= 2;
     int me = group->me;
     if (me >= core)
-        return trade(team, group, me - core, me - core, data, bytes, take);
+        return exchange(comm, group, me - core, me - core, data, bytes, take);
 
     bool partner = me + core < group->size;
     if (partner)
-        ESR_TRY(trade(team, group, -1, me + core, data, bytes, fold));
+        ESR_TRY(exchange(comm, group, -1, me + core, data, bytes, fold));
     for (int bit = 1; bit < core; bit *= 2)
-        ESR_TRY(trade(team, group, me ^ bit, me ^ bit, data, bytes, fold));
-    return partner ? trade(team, group, me + core, -1, data, bytes, fold) : MPI_SUCCESS;
+        ESR_TRY(exchange(comm, group, me ^ bit, me ^ bit, data, bytes, fold));
+    return partner ? exchange(comm, group, me + core, -1, data, bytes, fold) : MPI_SUCCESS;
 }
 
 static void add(void *into, const void *from, size_t bytes)
@@ -48,9 +48,9 @@ static void add(void *into, const void *from, size_t bytes)
         ((double *)into)[i] += ((const double *)from)[i];
 }
 
-int esr_sum(struct esr_team *team, const struct esr_group *group, double *values, size_t count)
+int esr_sum(struct esr_comm *comm, const struct esr_group *group, double *values, size_t count)
 {
-    return esr_reduce(team, group, values, count * sizeof *values, add);
+    return esr_reduce(comm, group, values, count * sizeof *values, add);
 }
 
 static void keep_larger(void *into, const void *from, size_t bytes)
@@ -61,9 +61,9 @@ static void keep_larger(void *into, const void *from, size_t bytes)
         mine[i] = CORE_MAX(mine[i], theirs[i]);
 }
 
-int esr_most(struct esr_team *team, int64_t *values, size_t count)
+int esr_max(struct esr_comm *comm, int64_t *values, size_t count)
 {
-    return esr_reduce(team, &team->living, values, count * sizeof *values, keep_larger);
+    return esr_reduce(comm, &comm->living, values, count * sizeof *values, keep_larger);
 }
 
 static void merge(void *into, const void *from, size_t bytes)
@@ -72,12 +72,12 @@ static void merge(void *into, const void *from, size_t bytes)
         ((unsigned char *)into)[i] |= ((const unsigned char *)from)[i];
 }
 
-int esr_share(struct esr_team *team, void *table, size_t bytes)
+int esr_share(struct esr_comm *comm, void *table, size_t bytes)
 {
-    return esr_reduce(team, &team->living, table, bytes, merge);
+    return esr_reduce(comm, &comm->living, table, bytes, merge);
 }
 
-struct verdict {
+struct status {
     int64_t rank; /* INT64_MAX if it did not fail */
     int64_t error;
     char message[CORE_MESSAGE_MAX];
@@ -85,16 +85,23 @@ struct verdict {
 
 static void keep_first(void *into, const void *from, size_t bytes)
 {
-    if (((const struct verdict *)from)->rank < ((struct verdict *)into)->rank)
+    if (((const struct status *)from)->rank < ((struct status *)into)->rank)
         memcpy(into, from, bytes);
 }
 
-int esr_agree(struct esr_team *team, int error)
+int esr_agree(struct esr_comm *comm, int error)
 {
     if (error == ESR_LOST || error == ESR_BROKEN)
         return error;
-    struct verdict verdict = {.rank = error ? team->rank : INT64_MAX, .error = error};
-    (void)snprintf(verdict.message, sizeof verdict.message, "%s", error ? core_message() : "");
-    ESR_TRY(esr_reduce(team, &team->living, &verdict, sizeof verdict, keep_first));
-    return verdict.error ? core_fail((int)verdict.error, "%s", verdict.message) : error;
+    struct status status = {.rank = error ? comm->rank : INT64_MAX, .error = error};
+    (void)snprintf(status.message, sizeof status.message, "%s", error ? core_message() : "");
+    ESR_TRY(esr_reduce(comm, &comm->living, &status, sizeof status, keep_first));
+    return status.error ? core_fail((int)status.error, "%s", status.message) : error;
+}
+
+int esr_agree_deferred(struct esr_comm *comm)
+{
+    if (comm->deferred)
+        core_describe("%s", comm->deferred_message);
+    return esr_agree(comm, comm->deferred);
 }

@@ -216,8 +216,8 @@ static int by_column_and_line(const void *left, const void *right)
 }
 
 /* The value at a position, from the sum given for it and the sum given for its mirror image. */
-static int settle(struct file *file, const struct entry *last, const double sum[2], double largest,
-                  double *value)
+static int combine(struct file *file, const struct entry *last, const double sum[2], double largest,
+                   double *value)
 {
     file->text.line = last->line;
     int64_t i = last->row + 1;
@@ -252,7 +252,7 @@ static int merge_row(struct file *file, struct entry *row, size_t length, struct
         sum[row[e].mirrored] += row[e].value;
         if (e + 1 < length && row[e + 1].column == row[e].column)
             continue;
-        ESR_TRY(settle(file, &row[e], sum, largest, &block->value[*filled]));
+        ESR_TRY(combine(file, &row[e], sum, largest, &block->value[*filled]));
         block->column[(*filled)++] = row[e].column;
         sum[0] = sum[1] = 0;
     }

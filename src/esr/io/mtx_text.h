@@ -2,7 +2,7 @@
 #ifndef ESR_IO_MTX_TEXT_H
 #define ESR_IO_MTX_TEXT_H
 
-#include "esr/esr.h"
+#include "esr/base/esr.h"
 
 #include <zlib.h>
 

@@ -1,14 +1,14 @@
-/* The file of the solution. */
-#include "esr/solver.h"
+#include "esr/io/output.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PIECE = 8192 }; /* rows that the leader takes at a time */
+enum { BATCH = 8192 }; /* rows that the leader takes at a time */
 
 /* A regular file is written under another name and then renamed, so that it is whole or absent.
  * Links, devices and pipes are written through. */
@@ -31,20 +31,20 @@ int esr_check_output(const char *path)
 }
 
 /* The leader prints each part in turn; `out` is NULL elsewhere, and if it has no file. */
-static int stream(esr_solver *solver, FILE *out)
+static int stream(struct esr_comm *comm, const struct esr_summary *parts, const double *own,
+                  FILE *out)
 {
-    struct esr_team *team = &solver->team;
-    double piece[PIECE];
-    for (int part = 0; part < team->parts; part++) {
-        int64_t rows = team->part == 0 || team->part == part ? solver->parts[part].rows : 0;
-        for (int64_t first = 0; first < rows; first += PIECE) {
-            size_t count = (size_t)CORE_MIN(rows - first, PIECE);
-            const double *x = team->part == part ? solver->cg.x + first : piece;
-            if (team->part != 0)
-                esr_send(team, team->compute.rank[0], ESR_COPY, x, count * sizeof *x);
+    double batch[BATCH];
+    for (int part = 0; part < comm->parts; part++) {
+        int64_t rows = comm->part == 0 || comm->part == part ? parts[part].rows : 0;
+        for (int64_t first = 0; first < rows; first += BATCH) {
+            size_t count = (size_t)CORE_MIN(rows - first, BATCH);
+            const double *x = comm->part == part ? own + first : batch;
+            if (comm->part != 0)
+                esr_send(comm, comm->compute.rank[0], ESR_COPY, x, count * sizeof *x);
             else if (part != 0)
-                esr_receive(team, team->compute.rank[part], ESR_COPY, piece, count * sizeof *x);
-            ESR_TRY(esr_wait(team));
+                esr_receive(comm, comm->compute.rank[part], ESR_COPY, batch, count * sizeof *x);
+            ESR_TRY(esr_wait(comm));
             for (size_t i = 0; out && i < count; i++)
                 (void)fprintf(out, "%.17g\n", x[i]);
         }
@@ -52,11 +52,11 @@ static int stream(esr_solver *solver, FILE *out)
     return MPI_SUCCESS;
 }
 
-int esr_write_output(esr_solver *solver)
+int esr_write_output(struct esr_comm *comm, const struct esr_system *system, const double *x,
+                     const char *path)
 {
-    if (solver->team.part != 0)
-        return stream(solver, NULL);
-    const char *path = solver->user.output;
+    if (comm->part != 0)
+        return stream(comm, system->parts, x, NULL);
     bool replace = is_replaceable(path);
     char draft[PATH_MAX + 16];
     (void)snprintf(draft, sizeof draft, "%s%s", path, replace ? ".partial" : "");
@@ -64,17 +64,17 @@ int esr_write_output(esr_solver *solver)
         unlink(draft);
     FILE *out = fopen(draft, replace ? "wxe" : "we");
     if (!out) {
-        esr_trouble(solver, core_fail_errno(errno, "cannot write %s", draft));
-        return stream(solver, NULL);
+        esr_defer(comm, core_fail_errno(errno, "cannot write %s", draft));
+        return stream(comm, system->parts, x, NULL);
     }
     (void)fprintf(out, "%%%%MatrixMarket matrix array real general\n%" PRId64 " 1\n",
-                  solver->total.rows);
-    int error = stream(solver, out);
+                  system->total.rows);
+    int error = stream(comm, system->parts, x, out);
     /* The state is dropped next, so the file must be on its medium first. */
     bool written = fflush(out) == 0 && !ferror(out) && (!replace || fsync(fileno(out)) == 0);
     written = fclose(out) == 0 && written;
     if (error == MPI_SUCCESS && (!written || (replace && rename(draft, path) != 0)))
-        esr_trouble(solver, core_fail_errno(errno, "cannot write %s", path));
+        esr_defer(comm, core_fail_errno(errno, "cannot write %s", path));
     if (replace)
         unlink(draft);
     return error;

@@ -3,7 +3,7 @@
 #ifndef ESR_IO_PROBLEM_H
 #define ESR_IO_PROBLEM_H
 
-#include "esr/esr.h"
+#include "esr/base/esr.h"
 
 /* Rows `first` to `first + count - 1` of a matrix of order n, in the form of esr_rows. */
 struct esr_block {

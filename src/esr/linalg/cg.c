@@ -1,8 +1,10 @@
 #include "esr/linalg/cg.h"
 
+#include "esr/comm/reduce.h"
+
 struct esr_cg esr_cg_make(struct esr_halo *halo, const struct esr_group *group)
 {
-    const struct esr_precond *precond = &halo->system->precond;
+    const struct esr_precond *precond = &halo->matrix->precond;
     return (struct esr_cg){.halo = halo,
                            .group = group,
                            .scale = precond->kind == ESR_PRECOND_JACOBI ? precond->pivots : NULL};
@@ -10,19 +12,19 @@ struct esr_cg esr_cg_make(struct esr_halo *halo, const struct esr_group *group)
 
 static bool stores_z(const struct esr_cg *cg)
 {
-    return cg->halo->system->precond.kind == ESR_PRECOND_IC0;
+    return cg->halo->matrix->precond.kind == ESR_PRECOND_IC0;
 }
 
 static int descend_along(struct esr_cg *cg, double alpha, const double *q)
 {
-    const struct esr_system *system = cg->halo->system;
+    const struct esr_matrix *matrix = cg->halo->matrix;
     double sums[2];
-    esr_vector_descend(system->rows, cg->r, alpha, q, cg->scale, sums);
+    esr_vector_descend(matrix->rows, cg->r, alpha, q, cg->scale, sums);
     if (stores_z(cg)) {
-        esr_precond_solve(&system->precond, cg->r, cg->q);
-        sums[1] = esr_vector_dot(system->rows, cg->r, cg->q);
+        esr_precond_solve(&matrix->precond, cg->r, cg->q);
+        sums[1] = esr_vector_dot(matrix->rows, cg->r, cg->q);
     }
-    ESR_TRY(esr_sum(cg->halo->team, cg->group, sums, 2));
+    ESR_TRY(esr_sum(cg->halo->comm, cg->group, sums, 2));
     cg->rr = sums[0];
     cg->rz = sums[1];
     return MPI_SUCCESS;
@@ -55,10 +57,10 @@ struct esr_step esr_cg_step(const struct esr_cg *cg, double alpha)
 
 int esr_cg_residual(struct esr_cg *cg, double *qq)
 {
-    const struct esr_system *system = cg->halo->system;
+    const struct esr_matrix *matrix = cg->halo->matrix;
     ESR_TRY(esr_halo_product(cg->halo, NULL, cg->x, cg->q, qq));
-    for (size_t i = 0; i < system->rows; i++)
-        cg->q[i] = system->b[i] - cg->q[i];
-    *qq = esr_vector_dot(system->rows, cg->q, cg->q);
-    return esr_sum(cg->halo->team, cg->group, qq, 1);
+    for (size_t i = 0; i < matrix->rows; i++)
+        cg->q[i] = matrix->b[i] - cg->q[i];
+    *qq = esr_vector_dot(matrix->rows, cg->q, cg->q);
+    return esr_sum(cg->halo->comm, cg->group, qq, 1);
 }

@@ -19,8 +19,8 @@ struct esr_link {
 };
 
 struct esr_halo {
-    struct esr_team *team;
-    const struct esr_system *system;
+    struct esr_comm *comm;
+    const struct esr_matrix *matrix;
     int links;
     struct esr_link *link;
     int32_t *row;
@@ -28,7 +28,7 @@ struct esr_halo {
 };
 
 /* Needs no communication: in a symmetric matrix, a part needs the rows that need it. */
-int esr_halo_create(struct esr_halo *halo, struct esr_team *team, const struct esr_system *system,
+int esr_halo_create(struct esr_halo *halo, struct esr_comm *comm, const struct esr_matrix *matrix,
                     const struct esr_summary *parts);
 void esr_halo_free(struct esr_halo *halo);
 
@@ -36,7 +36,7 @@ void esr_halo_free(struct esr_halo *halo);
 struct esr_link *esr_halo_find(struct esr_halo *halo, int part);
 
 /* q = A p, and `*dot` is this part's share of p . q. With `among`, a flag for each part, only those
- * parts take part and the rest of p counts as zero. Completes the team's other transfers too. */
+ * parts take part and the rest of p counts as zero. Completes all other transfers too. */
 int esr_halo_product(struct esr_halo *halo, const bool *among, const double *p, double *q,
                      double *dot);
 

@@ -13,11 +13,11 @@ struct entry {
 
 /* The state of one pass over the user's rows. */
 struct split {
-    struct esr_system *system;
+    struct esr_matrix *matrix;
     const struct esr_rows *rows;
     struct esr_csr block;
     struct entry *row; /* room for the longest row */
-    int64_t *outside;  /* the global column of each entry of the border */
+    int64_t *outside;  /* the global column of each entry of the offdiag */
     long double skew;
 };
 
@@ -45,7 +45,7 @@ static int check_row(const struct esr_rows *rows, int64_t i, const double *b, co
 static int allocate(struct split *split)
 {
     const struct esr_rows *rows = split->rows;
-    struct esr_system *system = split->system;
+    struct esr_matrix *matrix = split->matrix;
     int64_t own = 0;
     int64_t others = 0;
     int64_t longest = 0;
@@ -55,10 +55,10 @@ static int allocate(struct split *split)
             ++*(is_own(rows, rows->column[e]) ? &own : &others);
     }
     ESR_TRY(esr_csr_create(&split->block, (int32_t)rows->count, own));
-    system->border = esr_alloc((size_t)others, sizeof *system->border);
+    matrix->offdiag = esr_alloc((size_t)others, sizeof *matrix->offdiag);
     split->row = esr_alloc((size_t)longest, sizeof *split->row);
     split->outside = esr_alloc((size_t)others, sizeof *split->outside);
-    return system->border && split->row && split->outside ? MPI_SUCCESS : core_fail_memory();
+    return matrix->offdiag && split->row && split->outside ? MPI_SUCCESS : core_fail_memory();
 }
 
 /* Orders columns, and entries by their columns. */
@@ -93,7 +93,7 @@ static size_t tidy_row(const struct esr_rows *rows, int64_t i, struct entry *row
 /* Weighs entry (i, j) by a number that entry (j, i) gets with the opposite sign. */
 static void weigh(struct split *split, int64_t i, struct entry entry)
 {
-    struct esr_summary *summary = &split->system->summary;
+    struct esr_summary *summary = &split->matrix->summary;
     int64_t j = entry.column;
     summary->last_column = CORE_MAX(summary->last_column, j);
     if (i == j)
@@ -110,11 +110,11 @@ static void weigh(struct split *split, int64_t i, struct entry entry)
 
 static void split_row(struct split *split, int32_t i)
 {
-    struct esr_system *system = split->system;
+    struct esr_matrix *matrix = split->matrix;
     struct esr_csr *block = &split->block;
     size_t length = tidy_row(split->rows, i, split->row);
-    system->summary.digest =
-        core_hash(split->row, length * sizeof *split->row, system->summary.digest);
+    matrix->summary.digest =
+        core_hash(split->row, length * sizeof *split->row, matrix->summary.digest);
 
     int64_t own = block->start[i];
     for (const struct entry *entry = split->row; entry < split->row + length; entry++) {
@@ -123,17 +123,17 @@ static void split_row(struct split *split, int32_t i)
             block->column[own] = (int32_t)(entry->column - split->rows->first);
             block->value[own++] = entry->value;
         } else {
-            split->outside[system->crossings] = entry->column;
-            system->border[system->crossings++] = (struct esr_crossing){i, 0, entry->value};
+            split->outside[matrix->offdiags] = entry->column;
+            matrix->offdiag[matrix->offdiags++] = (struct esr_offdiag){i, 0, entry->value};
         }
     }
     block->start[i + 1] = own;
 }
 
-static int number_ghosts(struct esr_system *system, const int64_t *outside)
+static int number_ghosts(struct esr_matrix *matrix, const int64_t *outside)
 {
-    size_t entries = system->crossings;
-    int64_t *ghost = system->ghost = esr_alloc(entries, sizeof *ghost);
+    size_t entries = matrix->offdiags;
+    int64_t *ghost = matrix->ghost = esr_alloc(entries, sizeof *ghost);
     if (!ghost)
         return core_fail_memory();
     memcpy(ghost, outside, entries * sizeof *ghost);
@@ -144,50 +144,50 @@ static int number_ghosts(struct esr_system *system, const int64_t *outside)
             ghost[ghosts++] = ghost[e];
     if (ghosts > INT32_MAX)
         return core_fail(MPI_ERR_ARG, "one rank's rows use over 2^31 columns of other ranks");
-    system->ghosts = (int32_t)ghosts;
+    matrix->ghosts = (int32_t)ghosts;
     for (size_t e = 0; e < entries; e++) {
         const int64_t *found = bsearch(&outside[e], ghost, ghosts, sizeof *ghost, by_column);
-        system->border[e].ghost = (int32_t)(found - ghost);
+        matrix->offdiag[e].ghost = (int32_t)(found - ghost);
     }
     return MPI_SUCCESS;
 }
 
 static int copy_matrix(struct split *split, enum esr_precond_kind precond)
 {
-    struct esr_system *system = split->system;
+    struct esr_matrix *matrix = split->matrix;
     ESR_TRY(allocate(split));
     for (int32_t i = 0; i < split->rows->count; i++)
         split_row(split, i);
-    system->summary.skew = (double)split->skew;
-    ESR_TRY(number_ghosts(system, split->outside));
-    ESR_TRY(esr_sliced_create(&system->block, &split->block));
-    ESR_TRY(esr_precond_create(&system->precond, precond, &split->block));
-    system->summary.indefinite = system->precond.indefinite;
+    matrix->summary.skew = (double)split->skew;
+    ESR_TRY(number_ghosts(matrix, split->outside));
+    ESR_TRY(esr_sell_create(&matrix->block, &split->block));
+    ESR_TRY(esr_precond_create(&matrix->precond, precond, &split->block));
+    matrix->summary.indefinite = matrix->precond.indefinite;
     return MPI_SUCCESS;
 }
 
-static int copy_vector(struct esr_system *system, const double *from, double **to)
+static int copy_vector(struct esr_matrix *matrix, const double *from, double **to)
 {
-    *to = esr_alloc(system->rows, sizeof **to);
+    *to = esr_alloc(matrix->rows, sizeof **to);
     if (!*to)
         return core_fail_memory();
-    if (system->rows > 0)
-        memcpy(*to, from, system->rows * sizeof **to);
-    system->summary.digest = core_hash(*to, system->rows * sizeof **to, system->summary.digest);
+    if (matrix->rows > 0)
+        memcpy(*to, from, matrix->rows * sizeof **to);
+    matrix->summary.digest = core_hash(*to, matrix->rows * sizeof **to, matrix->summary.digest);
     return MPI_SUCCESS;
 }
 
-int esr_system_create(struct esr_system *system, const struct esr_rows *rows, const double *b,
+int esr_matrix_create(struct esr_matrix *matrix, const struct esr_rows *rows, const double *b,
                       const double *x0, enum esr_precond_kind precond)
 {
-    *system = (struct esr_system){0};
+    *matrix = (struct esr_matrix){0};
     if (rows->first < 0 || rows->count < 0 || rows->count >= INT32_MAX ||
         rows->first > INT64_MAX - rows->count)
         return core_fail(MPI_ERR_ARG,
                          "%" PRId64 " rows from row %" PRId64 ": a rank takes 0 to 2^31 - 2 rows",
                          rows->count, rows->first);
-    system->rows = (size_t)rows->count;
-    struct esr_summary *summary = &system->summary;
+    matrix->rows = (size_t)rows->count;
+    struct esr_summary *summary = &matrix->summary;
     *summary = (struct esr_summary){.first = rows->first, .rows = rows->count, .last_column = -1};
     for (int64_t i = 0; i < rows->count; i++) {
         ESR_TRY(check_row(rows, i, b, x0));
@@ -195,33 +195,33 @@ int esr_system_create(struct esr_system *system, const struct esr_rows *rows, co
         summary->b_most = fmax(summary->b_most, fabs(b[i]));
     }
 
-    struct split split = {.system = system, .rows = rows};
+    struct split split = {.matrix = matrix, .rows = rows};
     int error = copy_matrix(&split, precond);
     esr_csr_free(&split.block);
     free(split.row);
     free(split.outside);
     ESR_TRY(error);
-    ESR_TRY(copy_vector(system, b, &system->b));
-    return x0 ? copy_vector(system, x0, &system->x0) : MPI_SUCCESS;
+    ESR_TRY(copy_vector(matrix, b, &matrix->b));
+    return x0 ? copy_vector(matrix, x0, &matrix->x0) : MPI_SUCCESS;
 }
 
-void esr_system_free(struct esr_system *system)
+void esr_matrix_free(struct esr_matrix *matrix)
 {
-    esr_sliced_free(&system->block);
-    esr_precond_free(&system->precond);
-    free(system->border);
-    free(system->ghost);
-    free(system->b);
-    free(system->x0);
-    *system = (struct esr_system){0};
+    esr_sell_free(&matrix->block);
+    esr_precond_free(&matrix->precond);
+    free(matrix->offdiag);
+    free(matrix->ghost);
+    free(matrix->b);
+    free(matrix->x0);
+    *matrix = (struct esr_matrix){0};
 }
 
-double esr_system_add_border(const struct esr_system *system, const double *ghosts, const double *p,
-                             double *q)
+double esr_matrix_add_offdiag(const struct esr_matrix *matrix, const double *ghosts,
+                              const double *p, double *q)
 {
     double dot = 0;
-    for (size_t e = 0; e < system->crossings; e++) {
-        const struct esr_crossing *entry = &system->border[e];
+    for (size_t e = 0; e < matrix->offdiags; e++) {
+        const struct esr_offdiag *entry = &matrix->offdiag[e];
         double term = entry->value * ghosts[entry->ghost];
         q[entry->row] += term;
         dot += p[entry->row] * term;

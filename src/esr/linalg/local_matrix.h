@@ -19,17 +19,17 @@ struct esr_summary {
 
 /* An entry in another part's column. A row has few, so a loop over each row would be mispredicted.
  */
-struct esr_crossing {
+struct esr_offdiag {
     int32_t row, ghost; /* indices of a local row, and in `ghost` */
     double value;
 };
 
-struct esr_system {
+struct esr_matrix {
     struct esr_summary summary;
     size_t rows;
-    struct esr_sliced block; /* the entries in this part's own columns */
-    size_t crossings;
-    struct esr_crossing *border; /* the others, by row and then by column */
+    struct esr_sell block; /* the entries in this part's own columns */
+    size_t offdiags;
+    struct esr_offdiag *offdiag; /* the others, by row and then by column */
     int32_t ghosts;
     int64_t *ghost; /* the other parts' columns that occur here, ascending */
     struct esr_precond precond;
@@ -38,12 +38,12 @@ struct esr_system {
 };
 
 /* Checks and copies the user's rows. Columns may come in any order; repeated ones are summed. */
-int esr_system_create(struct esr_system *system, const struct esr_rows *rows, const double *b,
+int esr_matrix_create(struct esr_matrix *matrix, const struct esr_rows *rows, const double *b,
                       const double *x0, enum esr_precond_kind precond);
-void esr_system_free(struct esr_system *system);
+void esr_matrix_free(struct esr_matrix *matrix);
 
-/* q += (the border) ghosts. Returns what that adds to p . q. */
-double esr_system_add_border(const struct esr_system *system, const double *ghosts, const double *p,
-                             double *q);
+/* q += (the offdiag) ghosts. Returns what that adds to p . q. */
+double esr_matrix_add_offdiag(const struct esr_matrix *matrix, const double *ghosts,
+                              const double *p, double *q);
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef ESR_LINALG_PRECOND_H
 #define ESR_LINALG_PRECOND_H
 
-#include "esr/esr.h"
+#include "esr/base/esr.h"
 
 enum esr_precond_kind { ESR_PRECOND_NONE, ESR_PRECOND_JACOBI, ESR_PRECOND_IC0 };
 

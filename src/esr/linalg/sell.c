@@ -81,7 +81,7 @@ static void insert_by_length(const struct esr_csr *csr, int32_t *rows, int count
 }
 
 /* Cuts rows `first` to `end - 1` into slices. Returns how many it has listed in `rows`. */
-static int plan_neighbours(struct esr_sliced *matrix, const struct esr_csr *csr, int32_t first,
+static int plan_neighbours(struct esr_sell *matrix, const struct esr_csr *csr, int32_t first,
                            int32_t end, int32_t *rows)
 {
     int count = 0;
@@ -101,7 +101,7 @@ static int plan_neighbours(struct esr_sliced *matrix, const struct esr_csr *csr,
     return count;
 }
 
-static int allocate_entries(struct esr_sliced *matrix)
+static int allocate_entries(struct esr_sell *matrix)
 {
     size_t columns[] = {[BAND] = 0, [NARROW] = 0, [WIDE] = 0};
     for (size_t s = 0; s < matrix->slices; s++)
@@ -114,7 +114,7 @@ static int allocate_entries(struct esr_sliced *matrix)
 }
 
 /* Padding keeps its zero value and index, so it reads the slice's lowest column. */
-static void fill_scattered(const struct esr_sliced *at, const struct esr_csr *csr)
+static void fill_scattered(const struct esr_sell *at, const struct esr_csr *csr)
 {
     const struct esr_slice *slice = at->slice;
     for (int lane = 0; lane < slice->lanes; lane++) {
@@ -131,7 +131,7 @@ static void fill_scattered(const struct esr_sliced *at, const struct esr_csr *cs
 }
 
 /* Moves a copy of the matrix's pointers on to its next slice. */
-ESR_INLINE void next_slice(struct esr_sliced *at)
+ESR_INLINE void next_slice(struct esr_sell *at)
 {
     size_t width = (size_t)at->slice->width;
     at->value += width * LANES;
@@ -148,9 +148,9 @@ ESR_INLINE void next_slice(struct esr_sliced *at)
     at->slices--;
 }
 
-int esr_sliced_create(struct esr_sliced *matrix, const struct esr_csr *csr)
+int esr_sell_create(struct esr_sell *matrix, const struct esr_csr *csr)
 {
-    *matrix = (struct esr_sliced){0};
+    *matrix = (struct esr_sell){0};
     matrix->slice = esr_alloc((size_t)csr->rows / LANES + 1, sizeof *matrix->slice);
     matrix->row = esr_alloc((size_t)csr->rows, sizeof *matrix->row);
     if (!matrix->slice || !matrix->row)
@@ -162,7 +162,7 @@ int esr_sliced_create(struct esr_sliced *matrix, const struct esr_csr *csr)
         rows += plan_neighbours(matrix, csr, first, end, rows);
     }
     ESR_TRY(allocate_entries(matrix));
-    for (struct esr_sliced at = *matrix; at.slices > 0; next_slice(&at)) {
+    for (struct esr_sell at = *matrix; at.slices > 0; next_slice(&at)) {
         if (at.slice->kind == BAND)
             merge_band(csr, at.slice->origin, at.wide, at.value);
         else
@@ -171,17 +171,17 @@ int esr_sliced_create(struct esr_sliced *matrix, const struct esr_csr *csr)
     return MPI_SUCCESS;
 }
 
-void esr_sliced_free(struct esr_sliced *matrix)
+void esr_sell_free(struct esr_sell *matrix)
 {
     free(matrix->slice);
     free(matrix->value);
     free(matrix->row);
     free(matrix->wide);
     free(matrix->narrow);
-    *matrix = (struct esr_sliced){0};
+    *matrix = (struct esr_sell){0};
 }
 
-ESR_INLINE void band_product(const struct esr_sliced *at, const double *p, double *q, esr_quad *dot)
+ESR_INLINE void band_product(const struct esr_sell *at, const double *p, double *q, esr_quad *dot)
 {
     esr_quad low = {0};
     esr_quad high = {0};
@@ -198,7 +198,7 @@ ESR_INLINE void band_product(const struct esr_sliced *at, const double *p, doubl
 }
 
 /* The processor's own prefetching falls behind while gathers miss the caches. */
-ESR_INLINE double scattered_product(const struct esr_sliced *at, const double *p, double *q)
+ESR_INLINE double scattered_product(const struct esr_sell *at, const double *p, double *q)
 {
     esr_quad low = {0};
     esr_quad high = {0};
@@ -230,7 +230,7 @@ ESR_INLINE double scattered_product(const struct esr_sliced *at, const double *p
     return dot;
 }
 
-ESR_SIMD static double product(struct esr_sliced at, const double *p, double *q)
+ESR_SIMD static double product(struct esr_sell at, const double *p, double *q)
 {
     esr_quad bands = {0};
     double others = 0;
@@ -243,7 +243,7 @@ ESR_SIMD static double product(struct esr_sliced at, const double *p, double *q)
     return ESR_TOTAL(bands) + others;
 }
 
-double esr_sliced_product(const struct esr_sliced *matrix, const double *p, double *q)
+double esr_sell_product(const struct esr_sell *matrix, const double *p, double *q)
 {
     return product(*matrix, p, q);
 }

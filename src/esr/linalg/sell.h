@@ -7,12 +7,12 @@
 #ifndef ESR_LINALG_SELL_H
 #define ESR_LINALG_SELL_H
 
-#include "esr/esr.h"
+#include "esr/base/esr.h"
 
 struct esr_slice;
 
 /* The product reads each array once, from front to back. */
-struct esr_sliced {
+struct esr_sell {
     size_t slices;
     struct esr_slice *slice;
     double *value;
@@ -21,10 +21,10 @@ struct esr_sliced {
     uint16_t *narrow; /* columns counted from the slice's lowest */
 };
 
-int esr_sliced_create(struct esr_sliced *matrix, const struct esr_csr *csr);
-void esr_sliced_free(struct esr_sliced *matrix);
+int esr_sell_create(struct esr_sell *matrix, const struct esr_csr *csr);
+void esr_sell_free(struct esr_sell *matrix);
 
 /* q = A p. Returns p . q. */
-double esr_sliced_product(const struct esr_sliced *matrix, const double *p, double *q);
+double esr_sell_product(const struct esr_sell *matrix, const double *p, double *q);
 
 #endif

@@ -1,33 +1,30 @@
-/* How the leader directs the ranks that hold no part. */
+#include "esr/protect/control.h"
+
 #include "esr/protect/redundancy.h"
 
-int esr_order(esr_solver *solver, int rank, enum esr_order_kind kind)
+int esr_command_send(struct esr_protection *protection, int rank, enum esr_command_kind kind)
 {
-    struct esr_team *team = &solver->team;
-    if (team->part != 0)
+    struct esr_comm *comm = protection->comm;
+    if (comm->part != 0)
         return MPI_SUCCESS;
-    if (solver->copies && solver->copies_ops->settle)
-        ESR_TRY(solver->copies_ops->settle(solver));
-    struct esr_order order = {kind, {solver->reached, 0}};
-    for (int to = team->parts; to < team->size; to++)
-        if ((rank < 0 || rank == to) && !team->watch.dead[to] && !esr_team_computes(team, to))
-            esr_send(team, to, ESR_ORDER, &order, sizeof order);
-    return esr_wait(team);
+    if (protection->replicas && protection->redundancy->await)
+        ESR_TRY(protection->redundancy->await(protection));
+    struct esr_command command = {kind, {protection->reached, 0}};
+    for (int to = comm->parts; to < comm->size; to++)
+        if ((rank < 0 || rank == to) && !comm->detector.dead[to] && !esr_comm_computes(comm, to))
+            esr_send(comm, to, ESR_COMMAND, &command, sizeof command);
+    return esr_wait(comm);
 }
 
-int esr_obey(esr_solver *solver)
+int esr_serve(struct esr_protection *protection, struct esr_command *command)
 {
-    struct esr_team *team = &solver->team;
-    bool is_spare = team->rank < esr_team_server(team, 0);
+    struct esr_comm *comm = protection->comm;
+    bool is_spare = comm->rank < esr_comm_server(comm, 0);
     for (;;) {
-        struct esr_order order;
-        esr_receive(team, team->compute.rank[0], ESR_ORDER, &order, sizeof order);
-        ESR_TRY(is_spare ? esr_wait_idly(team) : esr_wait(team));
-        if (order.kind == ESR_ORDER_KEEP)
-            ESR_TRY(solver->copies_ops->keep(solver, order.mark));
-        else if (order.kind == ESR_ORDER_DIE)
-            esr_die(solver, order.mark.iteration);
-        else
-            return order.kind == ESR_ORDER_RECOVER ? ESR_LOST : MPI_SUCCESS;
+        esr_receive(comm, comm->compute.rank[0], ESR_COMMAND, command, sizeof *command);
+        ESR_TRY(is_spare ? esr_wait_idly(comm) : esr_wait(comm));
+        if (command->kind != ESR_COMMAND_KEEP)
+            return MPI_SUCCESS;
+        ESR_TRY(protection->redundancy->keep(protection, command->record));
     }
 }

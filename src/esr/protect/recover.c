@@ -1,154 +1,129 @@
 /* Recovery. It may itself be cut short at any point: the chosen state stays where it was found, and
  * no rank writes a slot before all have forgotten the states that this could spoil. */
+#include "esr/protect/recover.h"
+
+#include "esr/protect/control.h"
+#include "esr/protect/reconstruct.h"
 #include "esr/protect/redundancy.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-int esr_change_notes(esr_solver *solver, void (*change)(struct esr_note *, int64_t), int64_t value)
+int esr_protected_product(struct esr_protection *protection, struct esr_record record,
+                          const double *p, double *pq)
 {
-    change(&solver->history.vault.note, value);
-    ESR_TRY(esr_history_commit(&solver->history));
-    struct esr_note *held = esr_holdings(solver).note;
+    if (protection->replicas)
+        ESR_TRY(protection->redundancy->send(protection, record, p));
+    ESR_TRY(esr_halo_product(&protection->system->halo, NULL, p, protection->cg->q, pq));
+    return protection->replicas ? protection->redundancy->sent(protection, record) : MPI_SUCCESS;
+}
+
+int esr_change_headers(struct esr_protection *protection,
+                       void (*change)(struct esr_header *, int64_t), int64_t value)
+{
+    change(&protection->ring.storage.header, value);
+    ESR_TRY(esr_ring_commit(&protection->ring));
+    struct esr_header *held = esr_held(protection).header;
     if (!held)
         return MPI_SUCCESS;
     change(held, value);
-    return solver->copies_ops->commit ? solver->copies_ops->commit(solver) : MPI_SUCCESS;
+    return protection->redundancy->commit ? protection->redundancy->commit(protection)
+                                          : MPI_SUCCESS;
 }
 
-/* Brings the plan's vectors into the working ones. */
-static int gather(esr_solver *solver, const struct esr_plan *plan, double *previous)
+/* Brings the restart point's vectors into the working ones. */
+static int gather(struct esr_protection *protection, const struct esr_restart_point *point,
+                  double *previous)
 {
-    const struct esr_history *history = &solver->history;
-    size_t bytes = solver->system.rows * sizeof(double);
-    int part = solver->team.part;
-    if (part >= 0 && plan->source[part] == solver->team.rank) {
-        memcpy(previous, esr_history_p(history, plan->iteration - 1), bytes);
-        memcpy(solver->cg.p, esr_history_p(history, plan->iteration), bytes);
+    const struct esr_ring *ring = &protection->ring;
+    size_t bytes = protection->system->matrix.rows * sizeof(double);
+    int part = protection->comm->part;
+    if (part >= 0 && point->source[part] == protection->comm->rank) {
+        memcpy(previous, esr_ring_p(ring, point->iteration - 1), bytes);
+        memcpy(protection->cg->p, esr_ring_p(ring, point->iteration), bytes);
     }
-    if (part >= 0 && !plan->missing[part] && !plan->whole)
-        memcpy(history->x, esr_history_x(history, plan->iteration), bytes);
-    if (!solver->copies)
+    if (part >= 0 && !point->missing[part] && !point->full)
+        memcpy(ring->x, esr_ring_x(ring, point->iteration), bytes);
+    if (!protection->replicas)
         return MPI_SUCCESS;
-    return solver->copies_ops->fetch(solver, plan, previous, solver->cg.p, history->x);
+    return protection->redundancy->fetch(protection, point, previous, protection->cg->p, ring->x);
 }
 
-static int restore(esr_solver *solver, const struct esr_plan *plan,
+static int restore(struct esr_protection *protection, const struct esr_restart_point *point,
                    const struct esr_scratch *scratch)
 {
-    bool afresh = plan->iteration == ESR_NO_STATE;
-    solver->iteration = afresh ? 0 : plan->iteration;
-    solver->cg.x = solver->history.x;
+    bool afresh = point->iteration == ESR_NO_STATE;
+    protection->iteration = afresh ? 0 : point->iteration;
+    protection->cg->x = protection->ring.x;
     if (!afresh)
-        ESR_TRY(gather(solver, plan, scratch->previous));
-    if (solver->team.part < 0)
+        ESR_TRY(gather(protection, point, scratch->previous));
+    if (protection->comm->part < 0)
         return MPI_SUCCESS;
-    return afresh ? esr_build_first(solver)
-                  : esr_rebuild(solver, plan->beta, plan->missing, scratch);
+    return afresh ? esr_build_first(protection)
+                  : esr_rebuild(protection, point->beta, point->missing, scratch);
 }
 
 /* On the compute ranks: protects the state again, as if it had just been computed. */
-static int protect(esr_solver *solver, const double *previous)
+static int protect(struct esr_protection *protection, const double *previous)
 {
-    struct esr_history *history = &solver->history;
-    struct esr_mark mark = {solver->iteration, solver->cg.beta};
-    if (!esr_marks_find(&history->vault.note.near, mark.iteration)) {
-        esr_history_put(history, esr_history_x(history, mark.iteration), solver->cg.x);
-        esr_history_put(history, esr_history_p(history, mark.iteration), solver->cg.p);
-        esr_history_put(history, esr_history_p(history, mark.iteration - 1), previous);
-        esr_trouble(solver, esr_history_keep(history, mark));
+    struct esr_ring *ring = &protection->ring;
+    struct esr_record record = {protection->iteration, protection->cg->beta};
+    if (!esr_records_find(&ring->storage.header.recent, record.iteration)) {
+        esr_ring_put(ring, esr_ring_x(ring, record.iteration), protection->cg->x);
+        esr_ring_put(ring, esr_ring_p(ring, record.iteration), protection->cg->p);
+        esr_ring_put(ring, esr_ring_p(ring, record.iteration - 1), previous);
+        esr_defer(protection->comm, esr_ring_keep(ring, record));
     }
-    if (solver->copies) {
+    if (protection->replicas) {
         double unused = 0;
-        struct esr_mark before = {mark.iteration - 1, ESR_ONLY_P};
-        ESR_TRY(esr_protected_product(solver, before, previous, &unused));
-        ESR_TRY(esr_protected_product(solver, mark, solver->cg.p, &unused));
+        struct esr_record before = {record.iteration - 1, ESR_ONLY_P};
+        ESR_TRY(esr_protected_product(protection, before, previous, &unused));
+        ESR_TRY(esr_protected_product(protection, record, protection->cg->p, &unused));
     }
-    return esr_order(solver, -1, ESR_ORDER_JOIN);
+    return esr_command_send(protection, -1, ESR_COMMAND_JOIN);
 }
 
-static int append_recovery(struct esr_report *report, struct esr_recovery recovery,
-                           const bool *bereft, int parts)
+static int follow(struct esr_protection *protection, struct esr_restart_point *point,
+                  const struct esr_scratch *scratch)
 {
-    struct esr_recovery *grown =
-        core_grow(report->recovery, (size_t)report->recoveries, sizeof *grown);
-    if (!grown)
-        return core_fail_memory();
-    report->recovery = grown;
-    for (int part = 0; part < parts; part++)
-        recovery.count += bereft[part];
-    recovery.parts = esr_alloc((size_t)recovery.count, sizeof *recovery.parts);
-    if (!recovery.parts)
-        return core_fail_memory();
-    for (int part = 0, i = 0; part < parts; part++)
-        if (bereft[part])
-            recovery.parts[i++] = part;
-    grown[report->recoveries++] = recovery;
-    return MPI_SUCCESS;
-}
+    ESR_TRY(esr_restart_point_choose(protection, point));
+    if (!protection->started)
+        protection->resumed_at = point->iteration;
+    protection->started = true;
+    protection->reached = CORE_MAX(protection->reached, point->iteration);
 
-/* Every rank keeps the log, since any may be the one that lives to report. */
-static int log_recovery(esr_solver *solver, const struct esr_plan *plan)
-{
-    int64_t took = solver->failed_at ? core_now() - solver->failed_at : 0;
-    struct esr_recovery recovery = {.iteration = solver->reached, .resumed_at = solver->iteration};
-    ESR_TRY(esr_most(&solver->team, &took, 1));
-    ESR_TRY(esr_measure_deviation(solver, &recovery.deviation));
-    recovery.seconds = (double)took / CORE_SECOND;
-    esr_trouble(solver,
-                append_recovery(&solver->report, recovery, plan->bereft, solver->team.parts));
-    return MPI_SUCCESS;
-}
-
-static int follow(esr_solver *solver, struct esr_plan *plan, const struct esr_scratch *scratch)
-{
-    ESR_TRY(esr_plan_make(solver, plan));
-    if (!solver->started)
-        solver->report.resumed_at = plan->iteration;
-    solver->started = true;
-    solver->reached = CORE_MAX(solver->reached, plan->iteration);
-
-    esr_trouble(solver, esr_change_notes(solver, esr_note_rewind, plan->iteration));
-    int error = restore(solver, plan, scratch);
+    esr_defer(protection->comm,
+              esr_change_headers(protection, esr_header_rewind, point->iteration));
+    int error = restore(protection, point, scratch);
     if (error == ESR_LOST || error == ESR_BROKEN)
         return error;
-    esr_trouble(solver, error);
-    ESR_TRY(esr_agree_on_trouble(solver)); /* all have rewound before any slot is written */
+    esr_defer(protection->comm, error);
+    ESR_TRY(esr_agree_deferred(protection->comm)); /* all have rewound before any slot is written */
 
-    ESR_TRY(solver->team.part >= 0 ? protect(solver, scratch->previous) : esr_obey(solver));
-    ESR_TRY(esr_agree_on_trouble(solver)); /* all have kept this state before any goes on */
-    if (memchr(plan->bereft, true, (size_t)solver->team.parts))
-        ESR_TRY(log_recovery(solver, plan));
-    solver->bereft = false;
-    solver->failed_at = 0;
+    ESR_TRY(protection->comm->part >= 0 ? protect(protection, scratch->previous)
+                                        : esr_serve(protection, &(struct esr_command){0}));
+    ESR_TRY(esr_agree_deferred(protection->comm)); /* all have kept this state before any goes on */
+    protection->lost = false;
     return MPI_SUCCESS;
 }
 
-int esr_recover(esr_solver *solver)
+int esr_recover(struct esr_protection *protection, bool *lost)
 {
-    int error = esr_team_replace(&solver->team);
-    if (error == MPI_ERR_OTHER)
-        return core_fail(error, "%s; %s", core_message(), esr_prospect(solver));
-    ESR_TRY(error);
-    if (solver->team.part >= 0 && !solver->ready) {
-        solver->bereft = true;
-        esr_trouble(solver, esr_take_part(solver));
-    }
-
-    size_t rows = solver->system.rows;
-    struct esr_plan plan;
+    size_t rows = protection->system->matrix.rows;
+    struct esr_restart_point point;
     struct esr_scratch scratch = {.previous = calloc(3 * rows + 1, sizeof(double)),
-                                  .ranks = calloc((size_t)solver->team.parts, sizeof(int))};
-    esr_trouble(solver, esr_plan_create(&plan, solver->team.parts));
+                                  .ranks = calloc((size_t)protection->comm->parts, sizeof(int))};
+    esr_defer(protection->comm, esr_restart_point_create(&point, protection->comm->parts));
     bool equipped = scratch.previous && scratch.ranks;
-    esr_trouble(solver, equipped ? MPI_SUCCESS : core_fail_memory());
-    error = esr_agree_on_trouble(solver);
+    esr_defer(protection->comm, equipped ? MPI_SUCCESS : core_fail_memory());
+    int error = esr_agree_deferred(protection->comm);
     if (error == MPI_SUCCESS && equipped) {
         scratch.r = scratch.previous + rows;
         scratch.p = scratch.r + rows;
-        error = follow(solver, &plan, &scratch);
+        error = follow(protection, &point, &scratch);
+        memcpy(lost, point.lost, (size_t)protection->comm->parts * sizeof *lost);
     }
-    esr_plan_free(&plan);
+    esr_restart_point_free(&point);
     free(scratch.previous);
     free(scratch.ranks);
     return error;

@@ -5,51 +5,52 @@
 #include "esr/protect/restart_point.h"
 
 /* What a holder of copies has. */
-struct esr_holdings {
-    struct esr_note *note; /* NULL if this rank holds none */
-    int wards;
-    const int *ward; /* the parts whose copies they are, ascending */
+struct esr_held {
+    struct esr_header *header; /* NULL if this rank holds none */
+    int clients;
+    const int *client; /* the parts whose copies they are, ascending */
     uint64_t ram_bytes, persistent_bytes;
 };
 
 /* The optional ones may be NULL. */
-struct esr_copies_ops {
+struct esr_redundancy {
     /* Collective, while blocking calls are allowed, but may fail on some ranks only. Close if it
-     * has set solver->copies. */
-    int (*open)(esr_solver *solver);
+     * has set protection->replicas. */
+    int (*open)(struct esr_protection *protection);
     /* Collective, unless ranks are dead. */
-    void (*close)(esr_solver *solver, bool drop);
-    struct esr_holdings (*holdings)(const esr_solver *solver);
+    void (*close)(struct esr_protection *protection, bool drop);
+    struct esr_held (*held)(const struct esr_protection *protection);
 
     /* Optional, local: this rank starts on its part with nothing in memory. */
-    int (*take_part)(esr_solver *solver);
+    int (*take_part)(struct esr_protection *protection);
 
-    /* On the compute ranks, before and after each product with p(mark.iteration). */
-    int (*send)(esr_solver *solver, struct esr_mark mark, const double *p);
-    int (*sent)(esr_solver *solver, struct esr_mark mark);
+    /* On the compute ranks, before and after each product with p(record.iteration). */
+    int (*send)(struct esr_protection *protection, struct esr_record record, const double *p);
+    int (*sent)(struct esr_protection *protection, struct esr_record record);
 
     /* Optional, on the compute ranks: the leader waits until all that was sent is safe. */
-    int (*settle)(esr_solver *solver);
-    /* Optional, on a rank without a part: ESR_ORDER_KEEP. */
-    int (*keep)(esr_solver *solver, struct esr_mark mark);
-    /* Optional, local: commits a change to the note. */
-    int (*commit)(esr_solver *solver);
+    int (*await)(struct esr_protection *protection);
+    /* Optional, on a rank without a part: ESR_COMMAND_KEEP. */
+    int (*keep)(struct esr_protection *protection, struct esr_record record);
+    /* Optional, local: commits a change to the header. */
+    int (*commit)(struct esr_protection *protection);
 
-    /* On all living ranks: brings the plan's vectors to the parts whose source is another rank. */
-    int (*fetch)(esr_solver *solver, const struct esr_plan *plan, double *previous, double *p,
-                 double *x);
+    /* On all living ranks: brings the restart point's vectors to the parts whose source is another
+     * rank. */
+    int (*fetch)(struct esr_protection *protection, const struct esr_restart_point *point,
+                 double *previous, double *p, double *x);
 };
 
-extern const struct esr_copies_ops esr_copies_in_memory, esr_copies_on_prd;
+extern const struct esr_redundancy esr_redundancy_partner, esr_redundancy_prd;
 
-static inline struct esr_holdings esr_holdings(const esr_solver *solver)
+static inline struct esr_held esr_held(const struct esr_protection *protection)
 {
-    return solver->copies ? solver->copies_ops->holdings(solver) : (struct esr_holdings){0};
+    return protection->replicas ? protection->redundancy->held(protection) : (struct esr_held){0};
 }
 
-static inline size_t esr_part_bytes(const esr_solver *solver, int part)
+static inline size_t esr_part_bytes(const struct esr_protection *protection, int part)
 {
-    return (size_t)solver->parts[part].rows * sizeof(double);
+    return (size_t)protection->system->parts[part].rows * sizeof(double);
 }
 
 #endif

@@ -8,11 +8,11 @@
 
 struct memory {
     int *holder; /* of part s: `copies` parts from holder[s * copies] */
-    int wards;
-    int *ward;
-    size_t stride; /* of a slot, which has the p of all wards */
+    int clients;
+    int *client;
+    size_t stride; /* of a slot, which has the p of all clients */
     double *slots;
-    struct esr_note note;
+    struct esr_header header;
 };
 
 /* The part that is `index`th in a store, going round and round. */
@@ -55,131 +55,133 @@ static int place_copies(const struct core_stores *stores, int copies, int *holde
     return MPI_SUCCESS;
 }
 
-static int open_memory(esr_solver *solver)
+static int open_memory(struct esr_protection *protection)
 {
-    size_t parts = (size_t)solver->team.parts;
-    struct memory *memory = solver->copies = calloc(1, sizeof *memory);
+    size_t parts = (size_t)protection->comm->parts;
+    struct memory *memory = protection->replicas = calloc(1, sizeof *memory);
     if (!memory)
         return core_fail_memory();
-    memory->holder = esr_alloc(parts * (size_t)solver->options.copies, sizeof *memory->holder);
-    memory->ward = esr_alloc(parts, sizeof *memory->ward);
-    if (!memory->holder || !memory->ward)
+    memory->holder = esr_alloc(parts * (size_t)protection->options->copies, sizeof *memory->holder);
+    memory->client = esr_alloc(parts, sizeof *memory->client);
+    if (!memory->holder || !memory->client)
         return core_fail_memory();
     struct core_stores stores;
-    ESR_TRY(core_stores_make(solver->team.place, solver->team.parts, &stores));
-    int error = place_copies(&stores, (int)solver->options.copies, memory->holder);
+    ESR_TRY(core_stores_make(protection->comm->place, protection->comm->parts, &stores));
+    int error = place_copies(&stores, (int)protection->options->copies, memory->holder);
     core_stores_free(&stores);
     return error;
 }
 
-static void close_memory(esr_solver *solver, bool drop)
+static void close_memory(struct esr_protection *protection, bool drop)
 {
     (void)drop;
-    struct memory *memory = solver->copies;
+    struct memory *memory = protection->replicas;
     free(memory->holder);
-    free(memory->ward);
+    free(memory->client);
     free(memory->slots);
     free(memory);
 }
 
-static size_t slots_bytes(const esr_solver *solver)
+static size_t slots_bytes(const struct esr_protection *protection)
 {
-    const struct memory *memory = solver->copies;
-    return (size_t)esr_p_slots(solver->options.period) * memory->stride * sizeof(double);
+    const struct memory *memory = protection->replicas;
+    return (size_t)esr_p_slots(protection->options->period) * memory->stride * sizeof(double);
 }
 
-static int take_part(esr_solver *solver)
+static int take_part(struct esr_protection *protection)
 {
-    struct memory *memory = solver->copies;
+    struct memory *memory = protection->replicas;
     free(memory->slots);
-    *memory = (struct memory){.holder = memory->holder, .ward = memory->ward};
-    for (int64_t i = 0; i < solver->team.parts * solver->options.copies; i++) {
-        if (memory->holder[i] == solver->team.part) {
-            int part = (int)(i / solver->options.copies);
-            memory->ward[memory->wards++] = part;
-            memory->stride += esr_slot_stride(solver->parts[part].rows);
+    *memory = (struct memory){.holder = memory->holder, .client = memory->client};
+    for (int64_t i = 0; i < protection->comm->parts * protection->options->copies; i++) {
+        if (memory->holder[i] == protection->comm->part) {
+            int part = (int)(i / protection->options->copies);
+            memory->client[memory->clients++] = part;
+            memory->stride += esr_slot_stride(protection->system->parts[part].rows);
         }
     }
-    memory->slots = esr_alloc(slots_bytes(solver), 1);
+    memory->slots = esr_alloc(slots_bytes(protection), 1);
     return memory->slots ? MPI_SUCCESS : core_fail_memory();
 }
 
-static struct esr_holdings holdings(const esr_solver *solver)
+static struct esr_held held_here(const struct esr_protection *protection)
 {
-    struct memory *memory = solver->copies;
-    return (struct esr_holdings){&memory->note, memory->wards, memory->ward, slots_bytes(solver),
-                                 0};
+    struct memory *memory = protection->replicas;
+    return (struct esr_held){&memory->header, memory->clients, memory->client,
+                             slots_bytes(protection), 0};
 }
 
-/* Where the first ward's p(j) is. */
-static double *slot_of(const esr_solver *solver, int64_t j)
+/* Where the first client's p(j) is. */
+static double *slot_of(const struct esr_protection *protection, int64_t j)
 {
-    const struct memory *memory = solver->copies;
-    return memory->slots + (size_t)esr_p_slot(j, solver->options.period) * memory->stride;
+    const struct memory *memory = protection->replicas;
+    return memory->slots + (size_t)esr_p_slot(j, protection->options->period) * memory->stride;
 }
 
-static int send_p(esr_solver *solver, struct esr_mark mark, const double *p)
+static int send_p(struct esr_protection *protection, struct esr_record record, const double *p)
 {
-    if (esr_p_slot(mark.iteration, solver->options.period) == ESR_NO_SLOT)
+    if (esr_p_slot(record.iteration, protection->options->period) == ESR_NO_SLOT)
         return MPI_SUCCESS;
-    const struct memory *memory = solver->copies;
-    struct esr_team *team = &solver->team;
-    double *copy = slot_of(solver, mark.iteration);
-    for (int i = 0; i < memory->wards; i++) {
-        int ward = memory->ward[i];
-        struct esr_link *link = esr_halo_find(&solver->halo, ward);
+    const struct memory *memory = protection->replicas;
+    struct esr_comm *comm = protection->comm;
+    double *copy = slot_of(protection, record.iteration);
+    for (int i = 0; i < memory->clients; i++) {
+        int client = memory->client[i];
+        struct esr_link *link = esr_halo_find(&protection->system->halo, client);
         if (link)
             link->gives_all = copy;
-        esr_receive(team, team->compute.rank[ward], ESR_COPY, copy, esr_part_bytes(solver, ward));
-        copy += esr_slot_stride(solver->parts[ward].rows);
+        esr_receive(comm, comm->compute.rank[client], ESR_COPY, copy,
+                    esr_part_bytes(protection, client));
+        copy += esr_slot_stride(protection->system->parts[client].rows);
     }
-    for (int64_t i = 0; i < solver->options.copies; i++) {
-        int holder = memory->holder[team->part * solver->options.copies + i];
-        struct esr_link *link = esr_halo_find(&solver->halo, holder);
+    for (int64_t i = 0; i < protection->options->copies; i++) {
+        int holder = memory->holder[comm->part * protection->options->copies + i];
+        struct esr_link *link = esr_halo_find(&protection->system->halo, holder);
         if (link)
             link->gets_all = true;
-        esr_send(team, team->compute.rank[holder], ESR_COPY, p, esr_part_bytes(solver, team->part));
+        esr_send(comm, comm->compute.rank[holder], ESR_COPY, p,
+                 esr_part_bytes(protection, comm->part));
     }
     return MPI_SUCCESS;
 }
 
-static int sent_p(esr_solver *solver, struct esr_mark mark)
+static int sent_p(struct esr_protection *protection, struct esr_record record)
 {
-    struct memory *memory = solver->copies;
-    if (esr_mark_is_kept(mark, solver->options.period))
-        esr_note_add(&memory->note, mark, 2);
+    struct memory *memory = protection->replicas;
+    if (esr_record_is_kept(record, protection->options->period))
+        esr_header_add(&memory->header, record, 2);
     return MPI_SUCCESS;
 }
 
-static int fetch(esr_solver *solver, const struct esr_plan *plan, double *previous, double *p,
-                 double *x)
+static int fetch(struct esr_protection *protection, const struct esr_restart_point *point,
+                 double *previous, double *p, double *x)
 {
     (void)x;
-    const struct memory *memory = solver->copies;
-    struct esr_team *team = &solver->team;
-    if (team->part < 0)
+    const struct memory *memory = protection->replicas;
+    struct esr_comm *comm = protection->comm;
+    if (comm->part < 0)
         return MPI_SUCCESS;
-    int source = plan->source[team->part];
-    if (source != team->rank) {
-        esr_receive(team, source, ESR_COPY, previous, esr_part_bytes(solver, team->part));
-        esr_receive(team, source, ESR_COPY, p, esr_part_bytes(solver, team->part));
+    int source = point->source[comm->part];
+    if (source != comm->rank) {
+        esr_receive(comm, source, ESR_COPY, previous, esr_part_bytes(protection, comm->part));
+        esr_receive(comm, source, ESR_COPY, p, esr_part_bytes(protection, comm->part));
     }
     size_t offset = 0;
-    for (int i = 0; i < memory->wards; i++) {
-        int ward = memory->ward[i];
-        for (int64_t j = plan->iteration - 1; j <= plan->iteration; j++)
-            if (plan->source[ward] == team->rank)
-                esr_send(team, team->compute.rank[ward], ESR_COPY, slot_of(solver, j) + offset,
-                         esr_part_bytes(solver, ward));
-        offset += esr_slot_stride(solver->parts[ward].rows);
+    for (int i = 0; i < memory->clients; i++) {
+        int client = memory->client[i];
+        for (int64_t j = point->iteration - 1; j <= point->iteration; j++)
+            if (point->source[client] == comm->rank)
+                esr_send(comm, comm->compute.rank[client], ESR_COPY,
+                         slot_of(protection, j) + offset, esr_part_bytes(protection, client));
+        offset += esr_slot_stride(protection->system->parts[client].rows);
     }
-    return esr_wait(team);
+    return esr_wait(comm);
 }
 
-const struct esr_copies_ops esr_copies_in_memory = {.open = open_memory,
-                                                    .close = close_memory,
-                                                    .holdings = holdings,
-                                                    .take_part = take_part,
-                                                    .send = send_p,
-                                                    .sent = sent_p,
-                                                    .fetch = fetch};
+const struct esr_redundancy esr_redundancy_partner = {.open = open_memory,
+                                                      .close = close_memory,
+                                                      .held = held_here,
+                                                      .take_part = take_part,
+                                                      .send = send_p,
+                                                      .sent = sent_p,
+                                                      .fetch = fetch};

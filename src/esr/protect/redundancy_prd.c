@@ -14,36 +14,38 @@ struct transfer {
     int count;
     struct {
         int window, index;
-    } at[ESR_WHOLE_VECTORS];
+    } at[ESR_FULL_VECTORS];
 };
 
-static struct transfer transfer_of_mark(const esr_solver *solver, struct esr_mark mark)
+static struct transfer transfer_of_record(const struct esr_protection *protection,
+                                          struct esr_record record)
 {
-    int slot = esr_p_slot(mark.iteration, solver->options.period);
-    if (esr_mark_is_kept(mark, solver->options.x_period))
+    int slot = esr_p_slot(record.iteration, protection->options->period);
+    if (esr_record_is_kept(record, protection->options->x_period))
         return (struct transfer){
-            2, {{slot, 0}, {esr_prd_whole_window(solver, mark.iteration), ESR_WHOLE_X}}};
+            2, {{slot, 0}, {esr_prd_full_window(protection, record.iteration), ESR_FULL_X}}};
     return (struct transfer){slot != ESR_NO_SLOT, {{slot, 0}}};
 }
 
-static struct transfer transfer_of_plan(const esr_solver *solver, const struct esr_plan *plan)
+static struct transfer transfer_of_point(const struct esr_protection *protection,
+                                         const struct esr_restart_point *point)
 {
-    struct transfer transfer = {.count = plan->whole ? ESR_WHOLE_VECTORS : 2};
+    struct transfer transfer = {.count = point->full ? ESR_FULL_VECTORS : 2};
     for (int i = 0; i < transfer.count; i++) {
-        transfer.at[i].index = plan->whole ? i : 0;
-        transfer.at[i].window = plan->whole
-                                    ? esr_prd_whole_window(solver, plan->iteration)
-                                    : esr_p_slot(plan->iteration - 1 + i, solver->options.period);
+        transfer.at[i].index = point->full ? i : 0;
+        transfer.at[i].window =
+            point->full ? esr_prd_full_window(protection, point->iteration)
+                        : esr_p_slot(point->iteration - 1 + i, protection->options->period);
     }
     return transfer;
 }
 
-static struct esr_holdings holdings(const esr_solver *solver)
+static struct esr_held held_here(const struct esr_protection *protection)
 {
-    struct esr_prd *prd = solver->copies;
+    struct esr_prd *prd = protection->replicas;
     if (!prd->own)
-        return (struct esr_holdings){0};
-    struct esr_holdings held = {.note = &prd->note, .wards = prd->wards, .ward = prd->ward};
+        return (struct esr_held){0};
+    struct esr_held held = {.header = &prd->header, .clients = prd->clients, .client = prd->client};
     held.ram_bytes = prd->by_message ? prd->own->stride * sizeof(double) : 0;
     for (int w = 0; w < ESR_PRD_WINDOWS; w++) {
         held.ram_bytes += prd->own->window[w].ram_bytes;
@@ -74,95 +76,97 @@ static int synchronize(const struct esr_prd *prd, const struct esr_server *serve
 
 /* ---- The compute ranks' side ---- */
 
-static int synchronize_with_servers(const esr_solver *solver, const struct transfer *transfer,
-                                    enum synchronization call)
+static int synchronize_with_servers(const struct esr_protection *protection,
+                                    const struct transfer *transfer, enum synchronization call)
 {
-    const struct esr_prd *prd = solver->copies;
-    for (int64_t copy = 0; copy < solver->options.copies; copy++)
-        ESR_TRY(synchronize(prd, &prd->server[esr_prd_server_of(solver, solver->team.part, copy)],
-                            transfer, call));
+    const struct esr_prd *prd = protection->replicas;
+    for (int64_t copy = 0; copy < protection->options->copies; copy++)
+        ESR_TRY(synchronize(
+            prd, &prd->server[esr_prd_server_of(protection, protection->comm->part, copy)],
+            transfer, call));
     return MPI_SUCCESS;
 }
 
 /* Starts this part's rows of vector i of a transfer on their way: to a server if they come `from`
  * here, and otherwise `to` here. */
-static int move_rows(esr_solver *solver, int number, const struct transfer *transfer, int i,
-                     const double *from, double *to)
+static int move_rows(struct esr_protection *protection, int number, const struct transfer *transfer,
+                     int i, const double *from, double *to)
 {
-    const struct esr_prd *prd = solver->copies;
-    struct esr_team *team = &solver->team;
-    size_t bytes = esr_part_bytes(solver, team->part);
+    const struct esr_prd *prd = protection->replicas;
+    struct esr_comm *comm = protection->comm;
+    size_t bytes = esr_part_bytes(protection, comm->part);
     if (prd->by_message) {
         if (from)
-            esr_send(team, esr_team_server(team, number), ESR_COPY, from, bytes);
+            esr_send(comm, esr_comm_server(comm, number), ESR_COPY, from, bytes);
         else
-            esr_receive(team, esr_team_server(team, number), ESR_COPY, to, bytes);
+            esr_receive(comm, esr_comm_server(comm, number), ESR_COPY, to, bytes);
         return MPI_SUCCESS;
     }
     const struct esr_server *server = &prd->server[number];
     MPI_Win win = server->window[transfer->at[i].window].win;
     size_t offset = (size_t)transfer->at[i].index * server->stride + server->offset;
     MPI_Aint at = (MPI_Aint)(ESR_WINDOW_SLOTS + offset * sizeof(double));
-    int rows = (int)solver->system.rows;
+    int rows = (int)protection->system->matrix.rows;
     int code = from ? MPI_Win_Put_pmem(from, rows, MPI_DOUBLE, 0, at, rows, MPI_DOUBLE, win)
                     : MPI_Win_Get_pmem(to, rows, MPI_DOUBLE, 0, at, rows, MPI_DOUBLE, win);
     return code == MPI_SUCCESS ? MPI_SUCCESS : ESR_BROKEN;
 }
 
-static int settle(esr_solver *solver)
+static int await(struct esr_protection *protection)
 {
-    struct esr_prd *prd = solver->copies;
-    struct esr_team *team = &solver->team;
-    if (prd->awaited_epoch != team->epoch)
+    struct esr_prd *prd = protection->replicas;
+    struct esr_comm *comm = protection->comm;
+    if (prd->awaited_epoch != comm->epoch)
         return MPI_SUCCESS;
     prd->awaited_epoch = -1;
-    for (int number = 0; number < team->servers; number++)
-        esr_receive(team, esr_team_server(team, number), ESR_REPLY, &prd->reply[number],
+    for (int number = 0; number < comm->servers; number++)
+        esr_receive(comm, esr_comm_server(comm, number), ESR_REPLY, &prd->reply[number],
                     sizeof *prd->reply);
-    ESR_TRY(esr_wait(team));
-    for (int number = 0; number < team->servers; number++)
-        solver->halted |= prd->reply[number] != MPI_SUCCESS;
+    ESR_TRY(esr_wait(comm));
+    for (int number = 0; number < comm->servers; number++)
+        protection->halted |= prd->reply[number] != MPI_SUCCESS;
     return MPI_SUCCESS;
 }
 
-static int send_p(esr_solver *solver, struct esr_mark mark, const double *p)
+static int send_p(struct esr_protection *protection, struct esr_record record, const double *p)
 {
-    struct esr_prd *prd = solver->copies;
-    struct esr_team *team = &solver->team;
+    struct esr_prd *prd = protection->replicas;
+    struct esr_comm *comm = protection->comm;
     /* Once the coming reduction is over, all know that every server has the last state. */
-    ESR_TRY(settle(solver));
-    struct transfer transfer = transfer_of_mark(solver, mark);
-    if (team->part == 0 && transfer.count > 0) {
-        prd->order = (struct esr_order){ESR_ORDER_KEEP, mark};
-        for (int number = 0; number < team->servers; number++)
-            esr_send(team, esr_team_server(team, number), ESR_ORDER, &prd->order,
-                     sizeof prd->order);
-        prd->awaited_epoch = team->epoch;
+    ESR_TRY(await(protection));
+    struct transfer transfer = transfer_of_record(protection, record);
+    if (comm->part == 0 && transfer.count > 0) {
+        prd->command = (struct esr_command){ESR_COMMAND_KEEP, record};
+        for (int number = 0; number < comm->servers; number++)
+            esr_send(comm, esr_comm_server(comm, number), ESR_COMMAND, &prd->command,
+                     sizeof prd->command);
+        prd->awaited_epoch = comm->epoch;
     }
-    ESR_TRY(synchronize_with_servers(solver, &transfer, START));
-    for (int64_t copy = 0; copy < solver->options.copies; copy++)
+    ESR_TRY(synchronize_with_servers(protection, &transfer, START));
+    for (int64_t copy = 0; copy < protection->options->copies; copy++)
         for (int i = 0; i < transfer.count; i++)
-            ESR_TRY(move_rows(solver, esr_prd_server_of(solver, team->part, copy), &transfer, i,
-                              i == 0 ? p : solver->cg.x, NULL));
+            ESR_TRY(move_rows(protection, esr_prd_server_of(protection, comm->part, copy),
+                              &transfer, i, i == 0 ? p : protection->cg->x, NULL));
     return MPI_SUCCESS;
 }
 
-static int sent_p(esr_solver *solver, struct esr_mark mark)
+static int sent_p(struct esr_protection *protection, struct esr_record record)
 {
-    struct transfer transfer = transfer_of_mark(solver, mark);
-    return synchronize_with_servers(solver, &transfer, COMPLETE);
+    struct transfer transfer = transfer_of_record(protection, record);
+    return synchronize_with_servers(protection, &transfer, COMPLETE);
 }
 
-static int fetch_rows(esr_solver *solver, const struct esr_plan *plan, double *const *vectors)
+static int fetch_rows(struct esr_protection *protection, const struct esr_restart_point *point,
+                      double *const *vectors)
 {
-    struct esr_team *team = &solver->team;
-    struct transfer transfer = transfer_of_plan(solver, plan);
-    int number = plan->source[team->part] - esr_team_server(team, 0);
-    ESR_TRY(synchronize_with_servers(solver, &transfer, START));
+    struct esr_comm *comm = protection->comm;
+    struct transfer transfer = transfer_of_point(protection, point);
+    int number = point->source[comm->part] - esr_comm_server(comm, 0);
+    ESR_TRY(synchronize_with_servers(protection, &transfer, START));
     for (int i = 0; i < transfer.count; i++)
-        ESR_TRY(move_rows(solver, number, &transfer, i, NULL, vectors[i]));
-    ESR_TRY(synchronize_with_servers(solver, &transfer, COMPLETE));
-    return esr_wait(team);
+        ESR_TRY(move_rows(protection, number, &transfer, i, NULL, vectors[i]));
+    ESR_TRY(synchronize_with_servers(protection, &transfer, COMPLETE));
+    return esr_wait(comm);
 }
 
 /* ---- The servers' side ---- */
@@ -172,18 +176,20 @@ static double *vector_at(const struct esr_server *server, int window, int index)
     return server->window[window].slots + (size_t)index * server->stride;
 }
 
-/* Receives a vector from all wards or, with a plan, sends it to those whose source this rank is. */
-static void move_vector(esr_solver *solver, double *rows, const struct esr_plan *plan)
+/* Receives a vector from all clients or, with a point, sends it to those whose source this rank is.
+ */
+static void move_vector(struct esr_protection *protection, double *rows,
+                        const struct esr_restart_point *point)
 {
-    const struct esr_prd *prd = solver->copies;
-    struct esr_team *team = &solver->team;
-    for (const int *ward = prd->ward; ward < prd->ward + prd->wards; ward++) {
-        size_t bytes = esr_part_bytes(solver, *ward);
-        if (!plan)
-            esr_receive(team, team->compute.rank[*ward], ESR_COPY, rows, bytes);
-        else if (plan->source[*ward] == team->rank)
-            esr_send(team, team->compute.rank[*ward], ESR_COPY, rows, bytes);
-        rows += esr_slot_stride(solver->parts[*ward].rows);
+    const struct esr_prd *prd = protection->replicas;
+    struct esr_comm *comm = protection->comm;
+    for (const int *client = prd->client; client < prd->client + prd->clients; client++) {
+        size_t bytes = esr_part_bytes(protection, *client);
+        if (!point)
+            esr_receive(comm, comm->compute.rank[*client], ESR_COPY, rows, bytes);
+        else if (point->source[*client] == comm->rank)
+            esr_send(comm, comm->compute.rank[*client], ESR_COPY, rows, bytes);
+        rows += esr_slot_stride(protection->system->parts[*client].rows);
     }
 }
 
@@ -193,70 +199,71 @@ static int persist(const struct esr_prd *prd, struct esr_window *window)
     return prd->by_message ? esr_window_persist_alone(window) : esr_window_persist(window);
 }
 
-/* Sets the two p aside with x. A message that is cut short must not spoil the last whole state, so
+/* Sets the two p aside with x. A message that is cut short must not spoil the last full state, so
  * it lands elsewhere first. */
-static int keep_whole(esr_solver *solver, struct esr_mark mark, int w)
+static int keep_full(struct esr_protection *protection, struct esr_record record, int w)
 {
-    struct esr_prd *prd = solver->copies;
+    struct esr_prd *prd = protection->replicas;
     size_t bytes = prd->own->stride * sizeof(double);
-    for (int i = ESR_WHOLE_PREVIOUS; i <= ESR_WHOLE_P; i++) {
-        int slot = esr_p_slot(mark.iteration - 1 + i, solver->options.period);
+    for (int i = ESR_FULL_PREVIOUS; i <= ESR_FULL_P; i++) {
+        int slot = esr_p_slot(record.iteration - 1 + i, protection->options->period);
         memcpy(vector_at(prd->own, w, i), vector_at(prd->own, slot, 0), bytes);
     }
     if (prd->by_message)
-        memcpy(vector_at(prd->own, w, ESR_WHOLE_X), prd->arriving, bytes);
-    *prd->own->window[w].note = (struct esr_note){.whole = {1, {mark}}};
-    esr_marks_add(&prd->note.whole, mark, esr_prd_whole_states(solver));
+        memcpy(vector_at(prd->own, w, ESR_FULL_X), prd->arriving, bytes);
+    *prd->own->window[w].header = (struct esr_header){.full = {1, {record}}};
+    esr_records_add(&prd->header.full, record, esr_prd_full_states(protection));
     return persist(prd, &prd->own->window[w]);
 }
 
-static int keep(esr_solver *solver, struct esr_mark mark)
+static int keep(struct esr_protection *protection, struct esr_record record)
 {
-    struct esr_prd *prd = solver->copies;
-    struct transfer transfer = transfer_of_mark(solver, mark);
+    struct esr_prd *prd = protection->replicas;
+    struct transfer transfer = transfer_of_record(protection, record);
     struct esr_window *window = &prd->own->window[transfer.at[0].window];
     ESR_TRY(synchronize(prd, prd->own, &transfer, POST));
     for (int i = 0; i < transfer.count && prd->by_message; i++)
-        move_vector(solver, i == 0 ? window->slots : prd->arriving, NULL);
-    ESR_TRY(esr_wait(&solver->team));
+        move_vector(protection, i == 0 ? window->slots : prd->arriving, NULL);
+    ESR_TRY(esr_wait(protection->comm));
 
-    *window->note = (struct esr_note){.near = {1, {mark}}};
-    esr_trouble(solver, persist(prd, window));
-    if (esr_mark_is_kept(mark, solver->options.period))
-        esr_note_add(&prd->note, mark, 2);
+    *window->header = (struct esr_header){.recent = {1, {record}}};
+    esr_defer(protection->comm, persist(prd, window));
+    if (esr_record_is_kept(record, protection->options->period))
+        esr_header_add(&prd->header, record, 2);
     if (transfer.count > 1)
-        esr_trouble(solver, keep_whole(solver, mark, transfer.at[1].window));
+        esr_defer(protection->comm, keep_full(protection, record, transfer.at[1].window));
 
-    int64_t reply = solver->trouble;
-    esr_send(&solver->team, solver->team.compute.rank[0], ESR_REPLY, &reply, sizeof reply);
-    return esr_wait(&solver->team);
+    int64_t reply = protection->comm->deferred;
+    esr_send(protection->comm, protection->comm->compute.rank[0], ESR_REPLY, &reply, sizeof reply);
+    return esr_wait(protection->comm);
 }
 
-static int hand_out(esr_solver *solver, const struct esr_plan *plan)
+static int hand_out(struct esr_protection *protection, const struct esr_restart_point *point)
 {
-    const struct esr_prd *prd = solver->copies;
-    struct transfer transfer = transfer_of_plan(solver, plan);
+    const struct esr_prd *prd = protection->replicas;
+    struct transfer transfer = transfer_of_point(protection, point);
     ESR_TRY(synchronize(prd, prd->own, &transfer, POST));
     for (int i = 0; i < transfer.count && prd->by_message; i++)
-        move_vector(solver, vector_at(prd->own, transfer.at[i].window, transfer.at[i].index), plan);
+        move_vector(protection, vector_at(prd->own, transfer.at[i].window, transfer.at[i].index),
+                    point);
     ESR_TRY(synchronize(prd, prd->own, &transfer, WAIT));
-    return esr_wait(&solver->team);
+    return esr_wait(protection->comm);
 }
 
-static int fetch(esr_solver *solver, const struct esr_plan *plan, double *previous, double *p,
-                 double *x)
+static int fetch(struct esr_protection *protection, const struct esr_restart_point *point,
+                 double *previous, double *p, double *x)
 {
-    if (solver->team.part >= 0)
-        return fetch_rows(solver, plan, (double *const[]){previous, p, x});
-    return holdings(solver).note ? hand_out(solver, plan) : MPI_SUCCESS;
+    if (protection->comm->part >= 0)
+        return fetch_rows(protection, point, (double *const[]){previous, p, x});
+    return held_here(protection).header ? hand_out(protection, point) : MPI_SUCCESS;
 }
 
-const struct esr_copies_ops esr_copies_on_prd = {.open = esr_prd_open,
-                                                 .close = esr_prd_close,
-                                                 .holdings = holdings,
-                                                 .send = send_p,
-                                                 .sent = sent_p,
-                                                 .settle = settle,
-                                                 .keep = keep,
-                                                 .commit = esr_prd_commit,
-                                                 .fetch = fetch};
+const struct esr_redundancy esr_redundancy_prd = {.open = esr_prd_open,
+                                                  .close = esr_prd_close,
+                                                  .held = held_here,
+                                                  .send = send_p,
+                                                  .sent = sent_p,
+                                                  .await = await,
+                                                  .keep = keep,
+                                                  .commit = esr_prd_commit,
+                                                  .fetch = fetch};

@@ -6,88 +6,92 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The census comes first in the table, and then whether each part is bereft. */
+/* The facts come first in the table, and then whether each part is lost. */
 enum { REACHED, STARTED, FINISHED, NEWEST, FACTS };
 
-/* In a survey, a part's own history outbids the rank + 1 of any holder of a copy. */
+/* In the table of one state, a part's own ring outbids the rank + 1 of any holder of a copy. */
 #define OWN INT64_MAX
 
-int esr_plan_create(struct esr_plan *plan, int parts)
+int esr_restart_point_create(struct esr_restart_point *point, int parts)
 {
-    *plan = (struct esr_plan){.iteration = ESR_NO_STATE};
-    plan->source = esr_alloc((size_t)parts, sizeof *plan->source);
-    plan->missing = esr_alloc((size_t)parts, sizeof *plan->missing);
-    plan->bereft = esr_alloc((size_t)parts, sizeof *plan->bereft);
-    plan->table = esr_alloc(2 * (size_t)parts + FACTS, sizeof *plan->table);
-    bool all = plan->source && plan->missing && plan->bereft && plan->table;
+    *point = (struct esr_restart_point){.iteration = ESR_NO_STATE};
+    point->source = esr_alloc((size_t)parts, sizeof *point->source);
+    point->missing = esr_alloc((size_t)parts, sizeof *point->missing);
+    point->lost = esr_alloc((size_t)parts, sizeof *point->lost);
+    point->table = esr_alloc(2 * (size_t)parts + FACTS, sizeof *point->table);
+    bool all = point->source && point->missing && point->lost && point->table;
     return all ? MPI_SUCCESS : core_fail_memory();
 }
 
-void esr_plan_free(struct esr_plan *plan)
+void esr_restart_point_free(struct esr_restart_point *point)
 {
-    free(plan->source);
-    free(plan->missing);
-    free(plan->bereft);
-    free(plan->table);
+    free(point->source);
+    free(point->missing);
+    free(point->lost);
+    free(point->table);
 }
 
-static const struct esr_marks *marks_of(const struct esr_note *note, bool whole)
+static const struct esr_records *records_of(const struct esr_header *header, bool full)
 {
-    static const struct esr_marks none;
-    if (!note)
+    static const struct esr_records none;
+    if (!header)
         return &none;
-    return whole ? &note->whole : &note->near;
+    return full ? &header->full : &header->recent;
 }
 
-static const struct esr_marks *own_marks(const esr_solver *solver, bool whole)
+static const struct esr_records *own_records(const struct esr_protection *protection, bool full)
 {
-    return marks_of(&solver->history.vault.note, whole);
+    return records_of(&protection->ring.storage.header, full);
 }
 
-static const struct esr_marks *held_marks(const esr_solver *solver, bool whole)
+static const struct esr_records *held_records(const struct esr_protection *protection, bool full)
 {
-    return marks_of(esr_holdings(solver).note, whole);
+    return records_of(esr_held(protection).header, full);
 }
 
 /* The newest state before `bound` of which this rank has anything. */
-static int64_t newest_here(const esr_solver *solver, bool whole, int64_t bound)
+static int64_t newest_here(const struct esr_protection *protection, bool full, int64_t bound)
 {
-    const struct esr_mark *own = esr_marks_before(own_marks(solver, whole), bound);
-    const struct esr_mark *held = esr_marks_before(held_marks(solver, whole), bound);
+    const struct esr_record *own = esr_records_before(own_records(protection, full), bound);
+    const struct esr_record *held = esr_records_before(held_records(protection, full), bound);
     return CORE_MAX(own ? own->iteration : ESR_NO_STATE, held ? held->iteration : ESR_NO_STATE);
 }
 
-/* Fills in the plan for one state. `*known` is how many parts have their x; 0 if any lacks p. */
-static int survey(esr_solver *solver, int64_t iteration, struct esr_plan *plan, int *known)
+/* Fills in the restart point for one state. `*known` is how many parts have their x; 0 if any lacks
+ * p. */
+static int locate(struct esr_protection *protection, int64_t iteration,
+                  struct esr_restart_point *point, int *known)
 {
-    int parts = solver->team.parts;
-    int64_t *has_p = plan->table;
+    int parts = protection->comm->parts;
+    int64_t *has_p = point->table;
     int64_t *has_x = has_p + parts;
     int64_t *beta = has_x + parts; /* its bits, which are ordered as it is */
-    memset(plan->table, 0, (2 * (size_t)parts + 1) * sizeof *plan->table);
+    memset(point->table, 0, (2 * (size_t)parts + 1) * sizeof *point->table);
 
-    const struct esr_mark *held = esr_marks_find(held_marks(solver, plan->whole), iteration);
-    struct esr_holdings holdings = esr_holdings(solver);
-    for (int i = 0; held && i < holdings.wards; i++) {
-        has_p[holdings.ward[i]] = solver->team.rank + 1;
-        has_x[holdings.ward[i]] = plan->whole;
+    const struct esr_record *held =
+        esr_records_find(held_records(protection, point->full), iteration);
+    struct esr_held replicas = esr_held(protection);
+    for (int i = 0; held && i < replicas.clients; i++) {
+        has_p[replicas.client[i]] = protection->comm->rank + 1;
+        has_x[replicas.client[i]] = point->full;
     }
-    const struct esr_mark *own = esr_marks_find(own_marks(solver, plan->whole), iteration);
+    const struct esr_record *own =
+        esr_records_find(own_records(protection, point->full), iteration);
     if (own) {
-        has_p[solver->team.part] = solver->history.p_slots > 0 ? OWN : 0;
-        has_x[solver->team.part] = true;
+        has_p[protection->comm->part] = protection->ring.p_slots > 0 ? OWN : 0;
+        has_x[protection->comm->part] = true;
     }
     if (own || held)
         memcpy(beta, own ? &own->beta : &held->beta, sizeof *beta);
-    ESR_TRY(esr_most(&solver->team, plan->table, 2 * (size_t)parts + 1));
+    ESR_TRY(esr_max(protection->comm, point->table, 2 * (size_t)parts + 1));
 
-    memcpy(&plan->beta, beta, sizeof *beta);
+    memcpy(&point->beta, beta, sizeof *beta);
     bool complete = true;
     *known = 0;
     for (int part = 0; part < parts; part++) {
-        plan->source[part] =
-            has_p[part] == OWN ? solver->team.compute.rank[part] : (int)has_p[part] - 1;
-        plan->missing[part] = !has_x[part];
+        point->source[part] =
+            has_p[part] == OWN ? protection->comm->compute.rank[part] : (int)has_p[part] - 1;
+        point->missing[part] = !has_x[part];
         complete &= has_p[part] > 0;
         *known += (int)has_x[part];
     }
@@ -96,47 +100,49 @@ static int survey(esr_solver *solver, int64_t iteration, struct esr_plan *plan, 
 }
 
 /* Of the states that can be rebuilt, takes the one with most of its x, and of those the newest. */
-static int choose(esr_solver *solver, bool whole, struct esr_plan *plan)
+static int choose(struct esr_protection *protection, bool full, struct esr_restart_point *point)
 {
-    plan->whole = whole;
+    point->full = full;
     int most = 0;
-    for (int64_t candidate = INT64_MAX; most < solver->team.parts;) {
-        candidate = newest_here(solver, whole, candidate);
-        ESR_TRY(esr_most(&solver->team, &candidate, 1));
+    for (int64_t candidate = INT64_MAX; most < protection->comm->parts;) {
+        candidate = newest_here(protection, full, candidate);
+        ESR_TRY(esr_max(protection->comm, &candidate, 1));
         if (candidate == ESR_NO_STATE)
-            return most > 0 ? survey(solver, plan->iteration, plan, &most) : MPI_SUCCESS;
+            return most > 0 ? locate(protection, point->iteration, point, &most) : MPI_SUCCESS;
         int known = 0;
-        ESR_TRY(survey(solver, candidate, plan, &known));
+        ESR_TRY(locate(protection, candidate, point, &known));
         if (known > most) {
             most = known;
-            plan->iteration = candidate;
+            point->iteration = candidate;
         }
     }
     return MPI_SUCCESS;
 }
 
-static int take_census(esr_solver *solver, struct esr_plan *plan, int64_t facts[FACTS])
+static int gather_facts(struct esr_protection *protection, struct esr_restart_point *point,
+                        int64_t facts[FACTS])
 {
-    int parts = solver->team.parts;
-    const struct esr_note *held = esr_holdings(solver).note;
-    int64_t *table = memset(plan->table, 0, (FACTS + (size_t)parts) * sizeof *table);
-    table[REACHED] = solver->reached;
-    table[STARTED] = solver->started;
-    table[FINISHED] = CORE_MAX(solver->history.vault.note.finished, held ? held->finished : 0);
-    table[NEWEST] =
-        CORE_MAX(newest_here(solver, false, INT64_MAX), newest_here(solver, true, INT64_MAX));
-    if (solver->team.part >= 0)
-        table[FACTS + solver->team.part] = solver->bereft;
-    ESR_TRY(esr_most(&solver->team, table, FACTS + (size_t)parts));
+    int parts = protection->comm->parts;
+    const struct esr_header *held = esr_held(protection).header;
+    int64_t *table = memset(point->table, 0, (FACTS + (size_t)parts) * sizeof *table);
+    table[REACHED] = protection->reached;
+    table[STARTED] = protection->started;
+    table[FINISHED] = CORE_MAX(protection->ring.storage.header.finished, held ? held->finished : 0);
+    table[NEWEST] = CORE_MAX(newest_here(protection, false, INT64_MAX),
+                             newest_here(protection, true, INT64_MAX));
+    if (protection->comm->part >= 0)
+        table[FACTS + protection->comm->part] = protection->lost;
+    ESR_TRY(esr_max(protection->comm, table, FACTS + (size_t)parts));
     memcpy(facts, table, FACTS * sizeof *table);
     for (int part = 0; part < parts; part++)
-        plan->bereft[part] = table[FACTS + part];
-    solver->reached = facts[REACHED];
-    solver->started = facts[STARTED];
+        point->lost[part] = table[FACTS + part];
+    protection->reached = facts[REACHED];
+    protection->started = facts[STARTED];
     return MPI_SUCCESS;
 }
 
-static int refuse(esr_solver *solver, struct esr_plan *plan, int64_t newest)
+static int refuse(struct esr_protection *protection, struct esr_restart_point *point,
+                  int64_t newest)
 {
     static const char *const CAUSE[] = {
         [ESR_PROTECT_NONE] = "nothing protects it",
@@ -146,18 +152,18 @@ static int refuse(esr_solver *solver, struct esr_plan *plan, int64_t newest)
     };
     int known = 0;
     int part = 0;
-    plan->whole = false;
-    ESR_TRY(survey(solver, newest, plan, &known));
-    while (part < solver->team.parts - 1 &&
-           (newest == ESR_NO_STATE ? !plan->bereft[part] : plan->source[part] >= 0))
+    point->full = false;
+    ESR_TRY(locate(protection, newest, point, &known));
+    while (part < protection->comm->parts - 1 &&
+           (newest == ESR_NO_STATE ? !point->lost[part] : point->source[part] >= 0))
         part++;
-    const char *cause = CAUSE[solver->options.protect];
-    if (solver->started)
+    const char *cause = CAUSE[protection->options->protect];
+    if (protection->started)
         return core_fail(MPI_ERR_OTHER,
                          "more failures than the protection covers: cannot recover the state of "
                          "rank %d, as %s%s",
                          part, cause,
-                         solver->options.protect >= ESR_PROTECT_LOCAL
+                         protection->options->protect >= ESR_PROTECT_LOCAL
                              ? "; if the store is intact, running the same command again resumes"
                              : "");
     return core_fail(MPI_ERR_IO,
@@ -166,17 +172,17 @@ static int refuse(esr_solver *solver, struct esr_plan *plan, int64_t newest)
                      newest, part, cause);
 }
 
-int esr_plan_make(esr_solver *solver, struct esr_plan *plan)
+int esr_restart_point_choose(struct esr_protection *protection, struct esr_restart_point *point)
 {
     int64_t facts[FACTS];
-    ESR_TRY(take_census(solver, plan, facts));
-    if (solver->reached == 0 && facts[FINISHED] > solver->options.max_iter)
+    ESR_TRY(gather_facts(protection, point, facts));
+    if (protection->reached == 0 && facts[FINISHED] > protection->options->max_iter)
         return MPI_SUCCESS;
-    ESR_TRY(choose(solver, false, plan));
-    if (plan->iteration == ESR_NO_STATE)
-        ESR_TRY(choose(solver, true, plan));
+    ESR_TRY(choose(protection, false, point));
+    if (point->iteration == ESR_NO_STATE)
+        ESR_TRY(choose(protection, true, point));
     /* All ranks keep state 0 before any goes on, so only that one may be incomplete by right. */
-    if (plan->iteration == ESR_NO_STATE && (solver->reached > 0 || facts[NEWEST] > 0))
-        return refuse(solver, plan, facts[NEWEST]);
+    if (point->iteration == ESR_NO_STATE && (protection->reached > 0 || facts[NEWEST] > 0))
+        return refuse(protection, point, facts[NEWEST]);
     return MPI_SUCCESS;
 }

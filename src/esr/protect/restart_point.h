@@ -2,24 +2,24 @@
 #ifndef ESR_PROTECT_RESTART_POINT_H
 #define ESR_PROTECT_RESTART_POINT_H
 
-#include "esr/solver.h"
+#include "esr/protect/protection.h"
 
-/* All living ranks make the same plan. */
-struct esr_plan {
+/* All living ranks make the same restart point. */
+struct esr_restart_point {
     int64_t iteration; /* or ESR_NO_STATE: start from the beginning */
     double beta;
-    bool whole;     /* x comes with p, from the PRD ranks */
+    bool full;      /* x comes with p, from the PRD ranks */
     int *source;    /* by part: the rank that has its two p */
     bool *missing;  /* by part: nobody has its x */
-    bool *bereft;   /* by part: its holder has lost its state */
+    bool *lost;     /* by part: its holder has lost its state */
     int64_t *table; /* for the reductions */
 };
 
-/* Local. Free the plan whether or not this succeeds. */
-int esr_plan_create(struct esr_plan *plan, int parts);
-void esr_plan_free(struct esr_plan *plan);
+/* Local. Free the restart point whether or not this succeeds. */
+int esr_restart_point_create(struct esr_restart_point *point, int parts);
+void esr_restart_point_free(struct esr_restart_point *point);
 
 /* Over all living ranks. Fails if there was a state, and too much of it is lost. */
-int esr_plan_make(esr_solver *solver, struct esr_plan *plan);
+int esr_restart_point_choose(struct esr_protection *protection, struct esr_restart_point *point);
 
 #endif

@@ -5,36 +5,36 @@
 #ifndef ESR_PROTECT_RING_H
 #define ESR_PROTECT_RING_H
 
-#include "esr/backend/backend.h"
+#include "esr/backend/storage.h"
 #include "esr/linalg/vector.h"
 
-struct esr_history {
+struct esr_ring {
     size_t rows;
     int64_t period;
     int x_slots, p_slots; /* either may be 0 */
     double *x;            /* where x goes in an iteration that has no slot for it */
-    struct esr_vault vault;
+    struct esr_storage storage;
 };
 
-/* Opens the vault, once the fields above it are set. */
-int esr_history_open(struct esr_history *history, const struct esr_vault_ops *ops, const char *name,
-                     const struct core_hints *hints);
-void esr_history_close(struct esr_history *history, bool drop);
+/* Opens the storage, once the fields above it are set. */
+int esr_ring_open(struct esr_ring *ring, const struct esr_backend *backend, const char *name,
+                  const struct core_hints *hints);
+void esr_ring_close(struct esr_ring *ring, bool drop);
 
 /* The slots of x(j) and p(j), or NULL if they have none. */
-double *esr_history_x(const struct esr_history *history, int64_t j);
-double *esr_history_p(const struct esr_history *history, int64_t j);
+double *esr_ring_x(const struct esr_ring *ring, int64_t j);
+double *esr_ring_p(const struct esr_ring *ring, int64_t j);
 
 /* Takes the step that makes x(j) and p(j), and leaves in it where x went. */
-void esr_history_advance(struct esr_history *history, int64_t j, struct esr_step *step);
+void esr_ring_advance(struct esr_ring *ring, int64_t j, struct esr_step *step);
 
 /* Writes a whole vector to a slot, which may be NULL. */
-void esr_history_put(struct esr_history *history, double *slot, const double *vector);
+void esr_ring_put(struct esr_ring *ring, double *slot, const double *vector);
 
 /* Commits the state, if it is one that is kept. Its vectors have been written. */
-int esr_history_keep(struct esr_history *history, struct esr_mark mark);
+int esr_ring_keep(struct esr_ring *ring, struct esr_record record);
 
-/* Commits a change to the note. */
-int esr_history_commit(struct esr_history *history);
+/* Commits a change to the header. */
+int esr_ring_commit(struct esr_ring *ring);
 
 #endif
