@@ -6,4 +6,4 @@ libinternal_la_SOURCES += \
 EXPORTS += src/state/exports.sym
 
 check_PROGRAMS += examples/state_heat tests/state/script
-mpipmem_bench_SOURCES += bench/state.c bench/tracked.c
+mpipmem_bench_SOURCES += bench/restart.c bench/state.c bench/tracked.c

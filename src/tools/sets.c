@@ -158,6 +158,25 @@ struct verification {
     int damaged;
 };
 
+static void print_sound(const struct store_index *index)
+{
+    printf("ok, at version %" PRId64, store_index_newest(index));
+    const struct store_entry *unchecked = NULL;
+    bool more = false;
+    for (const struct store_entry *e = index->entries; e < index->entries + index->head.entries;
+         e++) {
+        if (e->bytes && !(e->flags & STORE_ENTRY_SUMMED)) {
+            more |= unchecked && memcmp(unchecked->key, e->key, sizeof e->key) != 0;
+            unchecked = e;
+        }
+    }
+    if (!unchecked)
+        return;
+    printf(", but could not check \"");
+    core_print_name(stdout, unchecked->label);
+    printf("\"%s: what a program writes in place has no checksum", more ? " and others" : "");
+}
+
 static int verify_shard(const struct store *directory, int rank, void *context)
 {
     struct verification *verification = context;
@@ -171,7 +190,7 @@ static int verify_shard(const struct store *directory, int rank, void *context)
     if (fault)
         core_print_name(stdout, core_message());
     else
-        printf("ok, at version %" PRId64, store_index_newest(&shard->index));
+        print_sound(&shard->index);
     putchar('\n');
     verification->damaged += fault != 0;
     store_shard_close(shard);

@@ -159,6 +159,17 @@ static int commit_scribbles(mpipmem_state *scribbled)
     return mpipmem_state_commit_begin(scribbled);
 }
 
+/* Writes each pair's ghost cells, or changes one page in 128 of each tracked object. */
+static int touch(char kind)
+{
+    for (struct object *object = objects; object < objects + object_count; object++) {
+        size_t end = kind == 'p' ? GHOST_BYTES : object->bytes, step = kind == 'p' ? 1 : 128 * 4096;
+        for (size_t at = 0; object->kind == kind && at < end && at < object->bytes; at += step)
+            object->data[at]++;
+    }
+    return MPI_SUCCESS;
+}
+
 /* To this process the store is now full: no file may grow past `bytes`. */
 static int limit_files(rlim_t bytes)
 {
@@ -185,6 +196,8 @@ static int run_call(const char *verb, const char *const word[3])
         return advance(number(word[0]), mpipmem_state_commit_begin, false);
     if (!strcmp(verb, "scribble"))
         return commit_scribbles(state);
+    if (!strcmp(verb, "ghosts") || !strcmp(verb, "poke"))
+        return touch(verb[0] == 'g' ? 'p' : 't');
     if (!strcmp(verb, "hold"))
         return mpipmem_state_hold_pair(state, word[0]);
     if (!strcmp(verb, "commit")) /* the objects as they are */

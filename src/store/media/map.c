@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
 #endif
 
@@ -91,6 +92,13 @@ int64_t store_map_length(const struct store_map *map)
     return fstat(map->fd, &status) ? 0 : status.st_size;
 }
 
+static int fail_to_grow(const struct store_map *map, int number, size_t bytes)
+{
+    return core_fail_errno(number, "%scannot give %s %zu more bytes",
+                           number == ENOSPC || number == EDQUOT ? "the store is full: " : "",
+                           map->path, bytes);
+}
+
 int store_map_allocate(const struct store_map *map, size_t offset, size_t bytes)
 {
     int number = 0;
@@ -100,10 +108,7 @@ int store_map_allocate(const struct store_map *map, size_t offset, size_t bytes)
     /* msync covers a file's metadata by itself, and with MAP_SYNC the first write fault does. */
     if (!number && map->on_dax && fdatasync(map->fd))
         number = errno;
-    if (number == ENOSPC || number == EDQUOT)
-        return core_fail_errno(number, "the store is full: cannot give %s %zu more bytes",
-                               map->path, bytes);
-    return number ? core_fail_errno(number, "cannot give %s %zu more bytes", map->path, bytes) : 0;
+    return number ? fail_to_grow(map, number, bytes) : 0;
 }
 
 void store_map_populate(const struct store_map *map, size_t offset, size_t bytes)
@@ -112,6 +117,33 @@ void store_map_populate(const struct store_map *map, size_t offset, size_t bytes
     /* On a disk this would dirty the pages, and the next msync would write them all. */
     if (map->flush != CORE_FLUSH_MSYNC)
         madvise(map->base + offset - skew, bytes + skew, MADV_POPULATE_WRITE);
+}
+
+void store_map_prefetch(const struct store_map *map)
+{
+    madvise(map->base, map->size, MADV_POPULATE_READ);
+}
+
+void store_map_use_small_pages(const struct store_map *map)
+{
+    /* A fault would read ahead into folios of up to 2 MiB. Reading on request makes single pages,
+     * but no more of them in a call than the device's read-ahead allows. */
+    const size_t step = 128 * CORE_KIB;
+    madvise(map->base, map->size, MADV_RANDOM);
+    for (size_t at = 0; at < map->size; at += step)
+        madvise(map->base + at, CORE_MIN(step, map->size - at), MADV_WILLNEED);
+}
+
+int store_map_write(const struct store_map *map, size_t offset, const void *from, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = pwrite(map->fd, (const char *)from + done, bytes - done,
+                               (off_t)(map->offset + offset + done));
+        if (count < 0 && errno != EINTR)
+            return fail_to_grow(map, errno, bytes - done);
+        done += CORE_MAX(count, 0);
+    }
+    return 0;
 }
 
 void store_map_close(struct store_map *map)

@@ -58,6 +58,21 @@ int store_map_allocate(const struct store_map *map, size_t offset, size_t bytes)
 /* Maps the pages of an allocated range ahead of use, which is cheaper than faults. A hint. */
 void store_map_populate(const struct store_map *map, size_t offset, size_t bytes);
 
+/* The same for a whole file that has been written, at a third of the cost. A hint. */
+void store_map_prefetch(const struct store_map *map);
+
+/*
+ * For a file on a disk: starts to read it into the page cache in single pages. A store makes its
+ * whole folio dirty, so with large ones a few scattered changes write most of the file. A hint.
+ */
+void store_map_use_small_pages(const struct store_map *map);
+
+/*
+ * Allocates a range and fills it, by a system call, and flushes nothing. On tmpfs that takes half
+ * as long as allocating, populating and copying, since no page is zeroed or mapped.
+ */
+int store_map_write(const struct store_map *map, size_t offset, const void *from, size_t bytes);
+
 /* Accepts a zeroed map, and leaves one. Not with flushes that await a fence. */
 void store_map_close(struct store_map *map);
 

@@ -33,6 +33,7 @@ static int freeze(struct store_set *set)
     set->stage = STORE_SET_FROZEN;
     if (set->discarded)
         return core_fail(MPI_ERR_NO_SUCH_FILE, "it has been deleted");
+    store_shard_unload(set->shard);
     return store_objects_freeze(set);
 }
 

@@ -9,14 +9,14 @@
 
 #include <stdlib.h>
 
-enum condition { UNREADABLE, DAMAGED, SOUND };
+enum condition { UNREADABLE, UNCHECKED, DAMAGED, SOUND };
 
 /* One shard in one store. */
 struct replica {
     int rank, ranks;
     int found_by;
     int condition;
-    int64_t checked; /* the oldest version that was checked */
+    int64_t checked; /* the oldest version that a check covers */
     bool has_bytes;
     struct store_index_head head;
 };
@@ -26,7 +26,7 @@ struct discovery {
     struct replica *all;
     int count;
     struct store_index_head latest; /* of the shard that was confirmed last */
-    const struct replica **best;    /* for each rank, or NULL */
+    struct replica **best;          /* for each rank, or NULL */
 };
 
 /* ---- Scanning ---- */
@@ -51,7 +51,7 @@ static void describe(const struct store_shard *shard, struct replica *replica)
     const struct store_index *index = &shard->index;
     uint32_t versions = index->head.versions;
     replica->checked = versions > 2 ? index->versions[versions - 2].number : 0;
-    replica->condition = store_shard_check(shard, replica->checked, INT64_MAX) ? DAMAGED : SOUND;
+    replica->condition = UNCHECKED;
     replica->ranks = (int)shard->id.ranks;
     replica->head = index->head;
     replica->has_bytes = store_index_has_bytes(index);
@@ -101,7 +101,7 @@ static int scan(struct discovery *discovery)
     const struct store_topology *topo = discovery->topo;
     size_t ranks = topo->stores.ranks;
     int *sizes = calloc(2 * ranks, sizeof *sizes);
-    discovery->best = calloc(ranks, sizeof(const struct replica *));
+    discovery->best = calloc(ranks, sizeof(struct replica *));
     int error = sizes && discovery->best
                     ? store_dir_each_shard(topo->dir.directory, scan_shard, discovery)
                     : core_fail_memory();
@@ -122,8 +122,8 @@ static bool is_current(const struct discovery *discovery, const struct replica *
 
 static bool is_better(const struct replica *a, const struct replica *b)
 {
-    if (a->condition != b->condition)
-        return a->condition > b->condition;
+    if ((a->condition == DAMAGED) != (b->condition == DAMAGED))
+        return b->condition == DAMAGED;
     if (a->head.generation != b->head.generation)
         return a->head.generation > b->head.generation;
     return a->found_by == a->rank;
@@ -145,7 +145,9 @@ static int64_t find_latest(struct discovery *discovery)
 static int elect(struct discovery *discovery)
 {
     int ranks = discovery->topo->stores.ranks;
-    for (const struct replica *s = discovery->all; s < discovery->all + discovery->count; s++) {
+    for (int rank = 0; rank < ranks; rank++)
+        discovery->best[rank] = NULL;
+    for (struct replica *s = discovery->all; s < discovery->all + discovery->count; s++) {
         if (!is_current(discovery, s))
             continue;
         if (s->ranks != ranks)
@@ -157,6 +159,46 @@ static int elect(struct discovery *discovery)
             discovery->best[s->rank] = s;
     }
     return 0;
+}
+
+/* A rank's own shard stays open if it is sound, with what the check has mapped. */
+static enum condition check_replica(struct store_set *set, const struct replica *replica)
+{
+    bool own = replica->rank == set->topo.rank;
+    struct store_shard *shard;
+    int error = store_shard_open(set->topo.dir.directory, replica->rank, &shard);
+    if (!error)
+        error = own ? store_shard_load(shard, replica->checked, INT64_MAX)
+                    : store_shard_check(shard, replica->checked, INT64_MAX);
+    if (!error && own)
+        set->shard = shard;
+    else
+        store_shard_close(shard);
+    return error ? DAMAGED : SOUND;
+}
+
+/* Collective. A check reads all the data, so a replica gets one only when it is the best left. */
+static int elect_and_check(struct store_set *set, struct discovery *discovery)
+{
+    const struct store_topology *topo = &set->topo;
+    int64_t *found = calloc(topo->stores.ranks, sizeof *found);
+    int error = core_agree(topo->comm, found ? 0 : core_fail_memory());
+    for (bool again = true; again && !error && !(error = elect(discovery));) {
+        for (int rank = 0; rank < topo->stores.ranks; rank++) {
+            const struct replica *best = discovery->best[rank];
+            bool mine = best && best->condition == UNCHECKED && best->found_by == topo->rank;
+            found[rank] = mine ? check_replica(set, best) : UNCHECKED;
+        }
+        error = core_allreduce_max(topo->comm, found, topo->stores.ranks);
+        again = false;
+        for (int rank = 0; rank < topo->stores.ranks && !error; rank++) {
+            if (found[rank] != UNCHECKED)
+                discovery->best[rank]->condition = (int)found[rank];
+            again |= found[rank] == DAMAGED;
+        }
+    }
+    free(found);
+    return error;
 }
 
 /* Fails on the rank that saw an unreadable shard, of a rank that has no other, and says why. */
@@ -218,7 +260,7 @@ static int fetch_shard(struct store_set *set, struct discovery *discovery, bool 
                        uint32_t *nonempty, int64_t *checked)
 {
     struct store_topology *topo = &set->topo;
-    int error = set->is_new ? 0 : elect(discovery);
+    int error = set->is_new ? 0 : elect_and_check(set, discovery);
     const struct replica *best = discovery->best[topo->rank];
     *nonempty = !empty || (best && best->has_bytes);
     *checked = best && best->condition == SOUND ? best->checked : INT64_MAX;
@@ -231,7 +273,7 @@ static int fetch_shard(struct store_set *set, struct discovery *discovery, bool 
     /* Every shard is in its rank's store before that rank opens it. */
     error = core_agree(topo->comm, send_to_owners(set, discovery));
     store_copies_close(set);
-    if (!error && best)
+    if (!error && best && !set->shard)
         error = store_shard_open(topo->dir.directory, topo->rank, &set->shard);
     return core_agree(topo->comm, error);
 }

@@ -15,6 +15,8 @@ struct store_slot {
     struct store_slot *older;
     uint32_t number;
     struct store_map map;
+    bool empty;    /* it has no bytes yet, and the mapping must not be touched */
+    bool unmapped; /* it was filled by store_map_write, and its pages are not mapped yet */
     struct store_pages stale;  /* where it differs from the object's current slot */
     struct store_pages unsent; /* where the ring copies may differ from it */
 };
@@ -36,8 +38,13 @@ struct store_object {
     struct store_slot *before; /* what was current, until the commit is over */
     struct store_entry entry_before;
 
+    /* A pair that other stores protect, which the program has in memory */
+    char *back;   /* where it writes the next version; `memory` holds the last */
+    bool swapped; /* until the commit is over */
+
     /* The caller's memory */
     char *memory;
+    bool allocates_late; /* its slots are made when a commit needs them, and start empty */
     struct store_tracker *tracker;
     struct store_pages changed;
     uint64_t *sums; /* of each page of the current slot */

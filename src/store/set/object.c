@@ -8,6 +8,9 @@
 /* With more versions kept than this, an object does not hold on to their slots for reuse. */
 enum { MANY_VERSIONS = 64, RECENT_SLOTS = 3 };
 
+/* From this size on, an object in a store with room to spare gets its slots late. */
+#define LARGE (4 * CORE_MIB)
+
 /* ---- Slot numbers ---- */
 
 static int cover(struct store_set *set, size_t number)
@@ -47,6 +50,41 @@ static void free_slot(struct store_set *set, struct store_slot *slot)
     free(slot);
 }
 
+static struct store_loaded *find_loaded(const struct store_set *set,
+                                        const struct store_object *object)
+{
+    struct store_loaded *loaded = set->shard->loaded;
+    while (loaded && !store_entry_same(&loaded->entry, &object->entry))
+        loaded = loaded->next;
+    return loaded;
+}
+
+static int map_kept(const struct store_set *set, const struct store_object *object,
+                    struct store_map *map)
+{
+    struct store_loaded *loaded = find_loaded(set, object);
+    if (loaded && loaded->map.base) {
+        *map = loaded->map;
+        loaded->map = (struct store_map){0};
+        return 0;
+    }
+    int error = store_shard_map(set->shard, &object->entry, map);
+    if (!error && set->topo.store->medium == STORE_DAX)
+        store_map_populate(map, 0, map->size);
+    else if (!error)
+        store_map_prefetch(map);
+    return error;
+}
+
+static int make_slot(const struct store_set *set, const struct store_object *object,
+                     struct store_slot *slot)
+{
+    size_t bytes = object->entry.bytes;
+    slot->empty = object->allocates_late;
+    return slot->empty ? store_shard_make_empty_slot(set->shard, slot->number, bytes, &slot->map)
+                       : store_shard_make_slot(set->shard, slot->number, bytes, &slot->map);
+}
+
 /* Gives the object the slot of its entry or, if `fresh`, a new and zeroed one. */
 static int own_slot(struct store_set *set, struct store_object *object, bool fresh,
                     struct store_slot **owned)
@@ -63,8 +101,7 @@ static int own_slot(struct store_set *set, struct store_object *object, bool fre
     if (!error && set->partner_count)
         error = store_pages_make(&slot->unsent, bytes);
     if (!error && bytes)
-        error = fresh ? store_shard_make_slot(set->shard, slot->number, bytes, &slot->map)
-                      : store_shard_map(set->shard, &object->entry, &slot->map);
+        error = fresh ? make_slot(set, object, slot) : map_kept(set, object, &slot->map);
     if (error) {
         free_slot(set, slot);
         return error;
@@ -72,8 +109,6 @@ static int own_slot(struct store_set *set, struct store_object *object, bool fre
     if (fresh) {
         store_pages_add_all(&slot->stale);
         store_pages_add_all(&slot->unsent);
-    } else if (bytes) {
-        store_map_populate(&slot->map, 0, bytes);
     }
     set->uses[number] |= STORE_SLOT_EXISTS | STORE_SLOT_OWNED;
     slot->older = object->slots;
@@ -142,6 +177,10 @@ static void unclaim(struct store_set *set, struct store_object *object)
     store_tracker_close(object->tracker);
     store_pages_free(&object->changed);
     free(object->sums);
+    if (object->back) {
+        store_tracker_free(object->memory, object->entry.bytes);
+        store_tracker_free(object->back, object->entry.bytes);
+    }
     if (object->unfenced)
         store_fence(&object->current->map); /* a map is not closed with flushes pending */
     for (struct store_slot *slot = object->slots, *older; slot; slot = older) {
@@ -211,54 +250,86 @@ const char *store_set_unclaimed(const struct store_set *set)
 
 /* ---- Adding ---- */
 
-static void restore(struct store_object *object)
+static void restore(const struct store_set *set, struct store_object *object)
 {
     size_t bytes = object->entry.bytes;
     const char *kept = object->current->map.base;
-    object->entry.checksum = 0;
-    for (size_t page = 0; page < store_page_count(bytes); page++) {
-        size_t at = page * STORE_PAGE, size = store_page_size(bytes, page);
-        memcpy(object->memory + at, kept + at, size);
-        object->entry.checksum += object->sums[page] = store_page_sum(kept + at, size, page);
-    }
+    const struct store_loaded *loaded = find_loaded(set, object);
+    if (loaded)
+        memcpy(object->sums, loaded->sums, store_page_count(bytes) * sizeof *object->sums);
+    else
+        object->entry.checksum = store_pages_checksum(kept, bytes, object->sums);
+    if (bytes)
+        memcpy(object->memory, kept, bytes);
 }
 
 /* Fills both slots now, so that even the first commits copy only what has changed. */
-static int start_tracking(struct store_set *set, struct store_object *object,
-                          struct store_slot *spare, const struct store_track_options *options)
+static int fill_slots(struct store_set *set, struct store_object *object, struct store_slot *spare)
 {
-    size_t bytes = object->entry.bytes;
-    int error = store_tracker_open(object->memory, bytes, options, &object->tracker);
-    if (!error && !object->restored) {
-        store_pages_add_all(&object->changed);
-        error = store_object_write(set, object, object->current);
-    }
-    if (error || !bytes || !spare)
+    int error = object->restored ? 0 : store_object_write(set, object, object->current);
+    if (error || !object->entry.bytes || !spare)
         return error;
-    store_copy(&spare->map, spare->map.base, object->current->map.base, bytes);
+    store_copy(&spare->map, spare->map.base, object->current->map.base, object->entry.bytes);
     store_pages_clear(&spare->stale);
     /* A later commit counts on these bytes, and may fence on another thread. */
     return store_fence(&spare->map);
 }
 
+/* Reserving room on tmpfs takes longer than writing to it. It is worth that only where the store
+ * might fill up: then the program learns of it now, and not at its first commit. */
+static bool may_allocate_late(const struct store_set *set, const struct store_object *object)
+{
+    const struct store_topology *topo = &set->topo;
+    /* A commit that starts a copy to level 3 must find its slots ready. */
+    if (object->entry.bytes < LARGE || !store_shard_prefers_writes(set->shard) ||
+        topo->hints.failsafe & CORE_LEVEL_CHECKPOINT)
+        return false;
+    uint64_t bytes = 0, ranks = topo->stores.store[topo->stores.of_rank[topo->rank]].members;
+    const struct store_object *other;
+    TAILQ_FOREACH(other, &set->objects, link)
+    bytes += other->entry.bytes;
+    return bytes <= (uint64_t)store_medium_free(topo->store->fd) / (8 * ranks);
+}
+
 static int start_copied(struct store_set *set, struct store_object *object,
                         const struct store_object_options *options)
 {
-    object->memory = options->memory;
-    object->sums = calloc(store_page_count(options->bytes) + 1, sizeof *object->sums);
-    int error =
-        object->sums ? store_pages_make(&object->changed, options->bytes) : core_fail_memory();
+    size_t bytes = options->bytes;
+    object->sums = calloc(store_page_count(bytes) + 1, sizeof *object->sums);
+    int error = object->sums ? store_pages_make(&object->changed, bytes) : core_fail_memory();
     if (error)
         return error;
     struct store_slot *spare = NULL;
-    error = store_object_spare(set, object, STORE_SLOT_LISTED, &spare);
+    if (!object->allocates_late)
+        error = store_object_spare(set, object, STORE_SLOT_LISTED, &spare);
     if (object->restored && (error == MPI_ERR_NO_SPACE || error == MPI_ERR_QUOTA))
         error = 0; /* a full store still gives back what it holds */
-    if (!error && object->restored)
-        restore(object);
-    if (!error && object->kind == STORE_OBJECT_TRACKED)
-        error = start_tracking(set, object, spare, &options->track);
-    return error;
+    if (error)
+        return error;
+    if (object->restored)
+        restore(set, object);
+    else
+        store_pages_add_all(&object->changed);
+    if (object->kind != STORE_OBJECT_TRACKED)
+        return 0;
+    error = store_tracker_open(object->memory, bytes, &options->track, &object->tracker);
+    return error || object->allocates_late ? error : fill_slots(set, object, spare);
+}
+
+/* The program may write ghost cells into a pair's last version. That would spoil a checksum, and
+ * the parity that other ranks depend on. So a pair that other stores protect has two buffers in
+ * memory, and its slots hold only what was committed. */
+static int allocate_buffers(const struct store_set *set, struct store_object *object)
+{
+    size_t bytes = object->entry.bytes;
+    char *front = store_tracker_alloc(bytes, set->topo.hints.huge_pages);
+    if (!front || !(object->back = store_tracker_alloc(bytes, set->topo.hints.huge_pages))) {
+        store_tracker_free(front, bytes);
+        return core_fail(MPI_ERR_NO_MEM, "no memory for the two buffers of \"%s\", of %zu bytes",
+                         object->entry.label, bytes);
+    }
+    object->memory = front;
+    return 0;
 }
 
 /* Moves the object to a new slot with the same bytes. */
@@ -318,6 +389,23 @@ static int find_or_make(struct store_set *set, const struct store_object_options
     return 0;
 }
 
+static int start_object(struct store_set *set, struct store_object *object,
+                        const struct store_object_options *options)
+{
+    bool buffered = object->kind == STORE_OBJECT_PAIR && set->topo.hints.failsafe & CORE_LEVEL_LOG;
+    bool copied =
+        buffered || object->kind == STORE_OBJECT_COPIED || object->kind == STORE_OBJECT_TRACKED;
+    if (copied) {
+        object->memory = options->memory;
+        object->allocates_late = may_allocate_late(set, object);
+    }
+    int error = buffered ? allocate_buffers(set, object) : 0;
+    if (error || (error = own_slot(set, object, !object->restored, &object->current)))
+        return error;
+    object->entry.slot = object->current->number;
+    return copied ? start_copied(set, object, options) : start_in_place(set, object);
+}
+
 int store_set_add(struct store_set *set, const struct store_object_options *options,
                   struct store_object **object)
 {
@@ -331,12 +419,7 @@ int store_set_add(struct store_set *set, const struct store_object_options *opti
 
     added->claimed = true;
     added->kind = options->kind;
-    error = own_slot(set, added, !added->restored, &added->current);
-    if (!error) {
-        bool in_place = added->kind == STORE_OBJECT_PAIR || added->kind == STORE_OBJECT_FIXED;
-        added->entry.slot = added->current->number;
-        error = in_place ? start_in_place(set, added) : start_copied(set, added, options);
-    }
+    error = start_object(set, added, options);
     if (!error) {
         *object = added;
         return 0;
@@ -362,12 +445,12 @@ bool store_object_restored(const struct store_object *object)
 
 void *store_object_last(const struct store_object *object)
 {
-    return address_of(object->current);
+    return object->back ? object->memory : address_of(object->current);
 }
 
 void *store_object_next(const struct store_object *object)
 {
-    return address_of(object->next);
+    return object->back ? object->back : address_of(object->next);
 }
 
 struct store_tracker *store_object_tracker(const struct store_object *object)

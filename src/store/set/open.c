@@ -221,7 +221,7 @@ static int start(struct store_set *set, const struct store_set_options *options)
     if (!error) {
         bool unchecked = set->shard && set->version < checked;
         error = core_agree(
-            comm, unchecked ? store_shard_check(set->shard, set->version, set->version) : 0);
+            comm, unchecked ? store_shard_load(set->shard, set->version, set->version) : 0);
     }
     index.head.nonempty = nonempty;
     if (!set->shard)

@@ -5,12 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-uint64_t store_pages_checksum(const char *data, size_t bytes)
+uint64_t store_pages_checksum(const char *data, size_t bytes, uint64_t *sums)
 {
-    uint64_t sum = 0;
-    for (size_t page = 0; page < store_page_count(bytes); page++)
-        sum += store_page_sum(data + page * STORE_PAGE, store_page_size(bytes, page), page);
-    return sum;
+    uint64_t total = 0;
+    for (size_t page = 0; page < store_page_count(bytes); page++) {
+        uint64_t sum = store_page_sum(data + page * STORE_PAGE, store_page_size(bytes, page), page);
+        total += sum;
+        if (sums)
+            sums[page] = sum;
+    }
+    return total;
 }
 
 static size_t word_count(const struct store_pages *pages)

@@ -23,7 +23,8 @@ static inline uint64_t store_page_sum(const void *data, size_t size, size_t page
     return core_hash(data, size, page);
 }
 
-uint64_t store_pages_checksum(const char *data, size_t bytes);
+/* Also gives the sum of each page, unless `sums` is NULL. */
+uint64_t store_pages_checksum(const char *data, size_t bytes, uint64_t *sums);
 
 /* A set of pages. A zeroed one holds none, and ignores additions. */
 struct store_pages {

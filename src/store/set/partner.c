@@ -118,11 +118,15 @@ static int map_slot(struct store_hosted *hosted, const struct message *message,
     store_map_close(*map);
     if (!store_shard_map(hosted->shard,
                          &(struct store_entry){.slot = message->slot, .bytes = message->bytes},
-                         *map))
+                         *map)) {
+        store_map_prefetch(*map);
         return 0;
+    }
     /* A slot that is not there yet is sent whole, from its start. */
     if (message->extents[0].offset > 0)
         return MPI_ERR_IO;
+    if (store_shard_prefers_writes(hosted->shard))
+        return store_shard_make_empty_slot(hosted->shard, message->slot, message->bytes, *map);
     return store_shard_make_slot(hosted->shard, message->slot, message->bytes, *map);
 }
 
@@ -133,10 +137,19 @@ static int write_extents(struct store_hosted *hosted, const struct message *mess
     int error = map_slot(hosted, message, &map);
     if (error)
         return error;
+    bool growing = (uint64_t)store_map_length(map) < message->bytes;
     for (const struct extent *extent = message->extents;
          extent < message->extents + message->extent_count; extent++) {
-        store_copy(map, map->base + extent->offset, data, extent->bytes);
+        if (!growing)
+            store_copy(map, map->base + extent->offset, data, extent->bytes);
+        else if ((error = store_map_write(map, extent->offset, data, extent->bytes)))
+            return error;
         data += extent->bytes;
+    }
+    /* Next time it is mapped anew, and all at once. */
+    if (growing && (uint64_t)store_map_length(map) == message->bytes) {
+        store_map_close(map);
+        return 0;
     }
     /* Durable before the index that lists it, which another thread may publish. */
     error = store_fence(map);
@@ -224,11 +237,17 @@ struct route {
     int count;
     int64_t set;
     uint32_t rank;
+    bool in_place; /* from tmpfs: a network adapter cannot pin the pages of DAX or of a disk */
 };
+
+static struct route make_route(const struct store_set *set, const int *ranks, int count, int rank)
+{
+    return (struct route){ranks, count, set->opened, rank, set->topo.store->medium == STORE_MEMORY};
+}
 
 static struct route ring_route(const struct store_set *set)
 {
-    return (struct route){set->partners, set->partner_count, set->opened, set->topo.rank};
+    return make_route(set, set->partners, set->partner_count, set->topo.rank);
 }
 
 static int send_message(const struct route *route, struct message *message,
@@ -281,7 +300,7 @@ static int send_pages(const struct route *route, uint32_t slot, const struct sto
     int error = 0;
     for (size_t page = 0, total; !error && (total = next_batch(pages, &page, &message));) {
         char *packed = NULL;
-        if (message.extent_count > 1 && !(packed = malloc(total)))
+        if ((message.extent_count > 1 || !route->in_place) && !(packed = malloc(total)))
             return core_fail_memory();
         for (size_t i = 0, at = 0; packed && i < message.extent_count;
              at += message.extents[i++].bytes)
@@ -316,7 +335,7 @@ static int send_entry(const struct route *route, const struct store_shard *shard
 
 int store_copies_push(const struct store_set *set, const struct store_shard *shard, int world)
 {
-    const struct route route = {&world, 1, set->opened, shard->id.rank};
+    const struct route route = make_route(set, &world, 1, (int)shard->id.rank);
     const struct store_index *index = &shard->index;
     bool *wanted = calloc((size_t)index->head.entries + 1, sizeof *wanted);
     int error = wanted ? send_index(&route, index, wanted) : core_fail_memory();

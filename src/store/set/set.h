@@ -118,6 +118,8 @@ const char *store_set_unclaimed(const struct store_set *set);
 /* Whether store_set_add found the object in the current version. */
 bool store_object_restored(const struct store_object *object);
 
+/* With `log` a pair lies in memory, and a commit copies it to the store. */
+
 /* PAIR: the last frozen version, and where to write the next. Both change with each freeze and each
  * commit that succeeds. FIXED: store_object_last is its one place. Both are page-aligned. */
 void *store_object_last(const struct store_object *object);

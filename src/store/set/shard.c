@@ -1,6 +1,7 @@
 #include "store/set/shard.h"
 
 #include "core/error.h"
+#include "store/media/power_loss.h"
 #include "store/media/record.h"
 #include "store/set/pages.h"
 
@@ -60,12 +61,17 @@ static int map_file(const struct store_shard *shard, const char *name, struct st
     return error;
 }
 
+static int make_empty_file(const struct store *directory, const char *name, size_t bytes,
+                           struct store_map *map)
+{
+    int error = store_has(directory, name) ? store_remove(directory, name) : 0;
+    return error ? error : store_map_create(directory, name, bytes, map);
+}
+
 static int make_file(const struct store *directory, const char *name, size_t bytes,
                      struct store_map *map)
 {
-    int error = store_has(directory, name) ? store_remove(directory, name) : 0;
-    if (!error)
-        error = store_map_create(directory, name, bytes, map);
+    int error = make_empty_file(directory, name, bytes, map);
     if (!error && (error = store_map_allocate(map, 0, bytes))) {
         store_map_close(map);
         store_remove(directory, name);
@@ -157,6 +163,7 @@ void store_shard_close(struct store_shard *shard)
 {
     if (!shard)
         return;
+    store_shard_unload(shard);
     store_map_close(&shard->head);
     store_map_close(&shard->indexes[0]);
     store_map_close(&shard->indexes[1]);
@@ -307,6 +314,8 @@ int store_shard_map(const struct store_shard *shard, const struct store_entry *e
                           entry->last, map->path, store_map_length(map), entry->bytes);
         store_map_close(map);
     }
+    if (!error && shard->directory->medium == STORE_DISK)
+        store_map_use_small_pages(map);
     return error;
 }
 
@@ -315,9 +324,24 @@ int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t
 {
     char name[NAME_SIZE];
     int error = make_file(shard->directory, name_slot(slot, name), bytes, map);
-    if (!error)
+    if (!error && shard->directory->medium == STORE_DISK)
+        store_map_use_small_pages(map);
+    else if (!error)
         store_map_populate(map, 0, bytes);
     return error;
+}
+
+bool store_shard_prefers_writes(const struct store_shard *shard)
+{
+    return shard->directory->medium == STORE_MEMORY && shard->directory->flush == CORE_FLUSH_NONE &&
+           !store_power_loss_is_on();
+}
+
+int store_shard_make_empty_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
+                                struct store_map *map)
+{
+    char name[NAME_SIZE];
+    return make_empty_file(shard->directory, name_slot(slot, name), bytes, map);
 }
 
 int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot)
@@ -349,14 +373,26 @@ int store_shard_sweep(const struct store_shard *shard)
     return error;
 }
 
+/* ---- Checking ---- */
+
+/* Leaves `map` for the caller to close. */
+static int map_and_check(const struct store_shard *shard, const struct store_entry *entry,
+                         struct store_map *map, uint64_t *sums)
+{
+    int error = entry->bytes ? store_shard_map(shard, entry, map) : 0;
+    if (error || !entry->bytes || !(entry->flags & STORE_ENTRY_SUMMED))
+        return error;
+    store_map_prefetch(map);
+    if (store_pages_checksum(map->base, entry->bytes, sums) == entry->checksum)
+        return 0;
+    return core_fail(MPI_ERR_IO, "version %" PRId64 " is damaged: %s fails its checksum",
+                     entry->last, map->path);
+}
+
 int store_shard_check_entry(const struct store_shard *shard, const struct store_entry *entry)
 {
     struct store_map map = {0};
-    int error = entry->bytes ? store_shard_map(shard, entry, &map) : 0;
-    if (!error && map.base && entry->flags & STORE_ENTRY_SUMMED &&
-        store_pages_checksum(map.base, entry->bytes) != entry->checksum)
-        error = core_fail(MPI_ERR_IO, "version %" PRId64 " is damaged: %s fails its checksum",
-                          entry->last, map.path);
+    int error = map_and_check(shard, entry, &map, NULL);
     store_map_close(&map);
     return error;
 }
@@ -370,6 +406,51 @@ int store_shard_check(const struct store_shard *shard, int64_t first, int64_t la
             error = store_shard_check_entry(shard, entry);
     }
     return error;
+}
+
+static void free_loaded(struct store_loaded *loaded)
+{
+    store_map_close(&loaded->map);
+    free(loaded->sums);
+    free(loaded);
+}
+
+static int load_entry(struct store_shard *shard, const struct store_entry *entry)
+{
+    if (entry->bytes < CORE_MIB || !(entry->flags & STORE_ENTRY_SUMMED))
+        return store_shard_check_entry(shard, entry);
+    struct store_loaded *loaded = calloc(1, sizeof *loaded);
+    if (!loaded)
+        return store_shard_check_entry(shard, entry);
+    loaded->entry = *entry;
+    loaded->sums = calloc(store_page_count(entry->bytes), sizeof *loaded->sums);
+    int error = map_and_check(shard, entry, &loaded->map, loaded->sums);
+    if (error || !loaded->sums) {
+        free_loaded(loaded);
+        return error;
+    }
+    loaded->next = shard->loaded;
+    shard->loaded = loaded;
+    return 0;
+}
+
+int store_shard_load(struct store_shard *shard, int64_t first, int64_t last)
+{
+    int error = 0;
+    for (size_t i = 0; i < shard->index.head.entries && !error; i++) {
+        const struct store_entry *entry = &shard->index.entries[i];
+        if (entry->first <= last && entry->last >= first)
+            error = load_entry(shard, entry);
+    }
+    return error;
+}
+
+void store_shard_unload(struct store_shard *shard)
+{
+    for (struct store_loaded *loaded; (loaded = shard->loaded);) {
+        shard->loaded = loaded->next;
+        free_loaded(loaded);
+    }
 }
 
 static int add_size(const struct store *directory, const char *name, void *total)

@@ -17,12 +17,21 @@ struct store_shard_id {
     char namespace_[4096];
 };
 
+/* A large slot that has passed its check, and stays mapped for the restore that follows. */
+struct store_loaded {
+    struct store_loaded *next;
+    struct store_entry entry;
+    struct store_map map;
+    uint64_t *sums; /* of its pages */
+};
+
 struct store_shard {
     struct store *directory;
     struct store_shard_id id;
     struct store_index index; /* the one that a crash would leave */
     struct store_map head;
     struct store_map indexes[2];
+    struct store_loaded *loaded;
     int broken; /* the error of a flush, after which nothing is known to be durable */
 };
 
@@ -60,6 +69,13 @@ int store_shard_map(const struct store_shard *shard, const struct store_entry *e
 int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
                           struct store_map *map);
 
+/* Whether new slots are best filled by store_map_write: on tmpfs, with nothing to flush. */
+bool store_shard_prefers_writes(const struct store_shard *shard);
+
+/* For such a shard: makes and maps a slot that has no bytes until store_map_write gives it some. */
+int store_shard_make_empty_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
+                                struct store_map *map);
+
 int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot);
 
 /* Removes the slots that the index does not list. */
@@ -70,6 +86,12 @@ int store_shard_check_entry(const struct store_shard *shard, const struct store_
 
 /* The same for all entries of the versions from `first` to `last`. */
 int store_shard_check(const struct store_shard *shard, int64_t first, int64_t last);
+
+/* store_shard_check that adds the large slots with checksums to shard->loaded. */
+int store_shard_load(struct store_shard *shard, int64_t first, int64_t last);
+
+/* Closes what is left of those. */
+void store_shard_unload(struct store_shard *shard);
 
 /* The bytes that its files take. */
 uint64_t store_shard_footprint(const struct store_shard *shard);

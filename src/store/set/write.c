@@ -4,6 +4,8 @@
 #include "store/set/stable_copy.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* ---- Sharing out pages ---- */
 
@@ -70,6 +72,32 @@ static void copy_pages(struct work *work, size_t first, size_t end)
     work->sum_change += sum_change;
 }
 
+/* Writes a whole empty slot, through a buffer that stays in the CPU's cache. */
+static int fill_empty(struct store_object *object, struct store_slot *slot)
+{
+    enum { BATCH = 64 * STORE_PAGE };
+    size_t bytes = object->entry.bytes;
+    char *buffer = aligned_alloc(STORE_PAGE, BATCH);
+    int error = buffer ? 0 : core_fail_memory();
+    for (size_t start = 0, end; start < bytes && !error; start = end) {
+        end = CORE_MIN(start + BATCH, bytes);
+        for (size_t at = start; at < end; at += STORE_PAGE) {
+            size_t page = at / STORE_PAGE, size = store_page_size(bytes, page);
+            bool changed = store_pages_has(&object->changed, page);
+            char *copy = buffer + (at - start);
+            memcpy(copy, (changed ? object->memory : object->current->map.base) + at, size);
+            uint64_t sum = changed ? store_page_sum(copy, size, page) : object->sums[page];
+            object->entry.checksum += sum - object->sums[page];
+            object->sums[page] = sum;
+        }
+        error = store_map_write(&slot->map, start, buffer, end - start);
+    }
+    free(buffer);
+    slot->empty = error;
+    slot->unmapped = true;
+    return error;
+}
+
 static void make_current(struct store_object *object, struct store_slot *slot)
 {
     object->current = slot;
@@ -82,7 +110,12 @@ int store_object_write(struct store_set *set, struct store_object *object, struc
     for (struct store_slot *other = object->slots; other; other = other->older)
         store_pages_merge(&other->stale, &object->changed);
     struct work work = {.object = object, .slot = slot, .on_pages = copy_pages};
-    int error = run_parallel(set, &work);
+    if (slot->unmapped && !slot->empty)
+        store_map_prefetch(&slot->map);
+    slot->unmapped = false;
+    int error = slot->empty ? fill_empty(object, slot) : run_parallel(set, &work);
+    if (slot->empty) /* the store is full, and the changes wait for another attempt */
+        return error;
     store_pages_merge(&slot->unsent, &slot->stale);
     store_pages_clear(&slot->stale);
     store_pages_clear(&object->changed);
@@ -99,10 +132,10 @@ static void add_change(void *changed, size_t offset, size_t bytes)
 
 static int copy_object(struct store_set *set, struct store_object *object)
 {
+    const char *last = object->current->empty ? NULL : object->current->map.base;
     if (object->tracker)
-        store_tracker_collect(object->tracker, object->current->map.base, add_change,
-                              &object->changed);
-    else
+        store_tracker_collect(object->tracker, last, add_change, &object->changed);
+    else if (object->kind == STORE_OBJECT_COPIED)
         store_pages_add_all(&object->changed);
     /* Versions share the slot of an object that has not changed. */
     if (store_pages_next(&object->changed, 0) == object->changed.count)
@@ -115,11 +148,6 @@ static int copy_object(struct store_set *set, struct store_object *object)
 }
 
 /* ---- Pairs ---- */
-
-static bool is_pair(const struct store_object *object)
-{
-    return object->claimed && object->kind == STORE_OBJECT_PAIR;
-}
 
 void store_object_hold(struct store_object *object)
 {
@@ -141,12 +169,31 @@ static void swap_pair(struct store_object *object)
     object->next = NULL;
 }
 
+static void swap_buffers(struct store_object *object)
+{
+    char *last = object->memory;
+    object->memory = object->back;
+    object->back = last;
+    object->swapped = !object->swapped;
+    store_pages_add_all(&object->changed);
+}
+
+static int copy_pair(struct store_set *set, struct store_object *object)
+{
+    if (!object->held)
+        swap_buffers(object);
+    object->held = false;
+    return copy_object(set, object);
+}
+
 void store_objects_thaw(struct store_set *set)
 {
     struct store_object *object;
     TAILQ_FOREACH(object, &set->objects, link)
     {
-        if (is_pair(object) && object->before) {
+        if (object->swapped)
+            swap_buffers(object);
+        if (object->before) {
             object->next = object->current;
             object->current = object->before;
             object->entry = object->entry_before;
@@ -160,7 +207,7 @@ int store_objects_reserve(struct store_set *set, enum store_slot_use avoid)
     struct store_object *object;
     int error = 0;
     TAILQ_FOREACH(object, &set->objects, link)
-    if (!error && is_pair(object) && object->before)
+    if (!error && object->before)
         error = store_object_spare(set, object, avoid, &object->next);
     return error;
 }
@@ -169,7 +216,10 @@ void store_objects_keep_swapped(struct store_set *set)
 {
     struct store_object *object;
     TAILQ_FOREACH(object, &set->objects, link)
-    object->before = NULL;
+    {
+        object->before = NULL;
+        object->swapped = false;
+    }
 }
 
 int store_objects_freeze(struct store_set *set)
@@ -180,7 +230,9 @@ int store_objects_freeze(struct store_set *set)
     {
         if (error || !object->claimed || object->kind == STORE_OBJECT_FIXED)
             continue;
-        if (is_pair(object))
+        if (object->back)
+            error = copy_pair(set, object);
+        else if (object->kind == STORE_OBJECT_PAIR)
             swap_pair(object);
         else
             error = copy_object(set, object);
@@ -215,6 +267,10 @@ int store_objects_flush(struct store_set *set)
 
 void store_object_flush(struct store_object *object, size_t offset, size_t bytes)
 {
+    if (object->back) {
+        store_pages_add(&object->changed, offset, bytes);
+        return;
+    }
     store_flush(&object->current->map, (char *)store_object_last(object) + offset, bytes);
     store_pages_add(&object->current->unsent, offset, bytes);
     object->unfenced |= bytes > 0;
