@@ -74,7 +74,7 @@ tests_mpiio_libuserrep_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhe
 
 LINT_FLAGS += $(patsubst -I%,-isystem%,$(shell pkg-config --cflags-only-I hdf5-mpich 2>/dev/null))
 
-check_PROGRAMS += tests/cache/scribe tests/cache/script examples/records
+check_PROGRAMS += tests/cache/racer tests/cache/scribe tests/cache/script examples/records
 check_LTLIBRARIES += tests/cache/libcoarse.la tests/cache/liblosing.la
 tests_cache_libcoarse_la_SOURCES = tests/cache/coarse.c
 tests_cache_libcoarse_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
