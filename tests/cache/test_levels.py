@@ -121,9 +121,12 @@ def check_row(cluster, levels, failure, recoverer):
     exact = (cluster.dir / "data").read_bytes() == LAST
     if any(has(levels, level) for level in saviours):
         assert exact and result.returncode == 0 and result.stderr == "", result
-    elif not exact:
+    elif not exact or result.returncode != 0:
         named = re.search("is lost or out of reach|is damaged|no fail-safe level", result.stderr)
         assert result.returncode == 1 and named, result
+    else:
+        # No level was there to save the writes, so the sync must have got them all out.
+        assert failure == "kill during sync" and result.stderr == "", result
     if has(levels, "checkpoint"):
         check_versions(cluster, failure)
 

@@ -35,11 +35,13 @@ RUNS = {
         "(bytes_written=8 .*){5}", f"{APP}; export MPIPMEM_VERBOSE=1", "mpiexec -n 1 ./a.out"
     ),
     ("docs/performance.md", "plot.py"): Run(r"cache-walk\.png", after="ls plots"),
-    ("docs/performance/", "mpipmem-bench"): Run(r"\d"),
+    ("docs/performance/", "mpipmem-bench"): Run(r" \([\d.]+ to [\d.]+\)  x\d+\.\d{3}\n"),
     ("docs/recovery.md", "mpipmem ls"): Run("crashed.*recovered 9 bytes", f"! {CRASH}"),
     ("docs/solver.md", "A.mtx"): Run("(converged.*){3}", MATRIX),
     ("docs/solver.md", "--spares"): Run("converged"),
-    ("docs/state.md", "app.f90"): Run(r"\d", "cp examples/state_rod.f90 app.f90", "./a.out 9"),
+    ("docs/state.md", "app.f90"): Run(
+        r"heat +\d\.\d{17}E", "cp examples/state_rod.f90 app.f90", "./a.out 9"
+    ),
     ("docs/versions.md", "./app"): Run("7777$", f"{APP} {RELINK}", "cat before.dat"),
 }
 CANNOT_RUN = {
