@@ -19,6 +19,8 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from disk import Disk
+
 SOURCE = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("MPIPMEM_TEST_BUILD", SOURCE / "build")).resolve()
 SHARED = SOURCE.parent / "shared"
@@ -83,6 +85,7 @@ class Job:
         self.command = [str(word) for word in command]
         self.deadline = time.monotonic() + timeout
         self.tag = uuid.uuid4().hex
+        self.on_end = lambda: None
         self.seen = {}  # a descriptor for each process that was ever found
         self.logs = [tempfile.TemporaryFile("a+b") for _ in range(2)]
         self.process = subprocess.Popen(
@@ -171,6 +174,8 @@ class Job:
         while self.seen:
             with open(self.seen.popitem()[1], "rb", buffering=0) as process:
                 assert select.select([process], [], [], TIMEOUT)[0], "a killed process stays"
+        on_end, self.on_end = self.on_end, lambda: None
+        on_end()
         return Result(self.process.returncode, self.stdout, self.stderr)
 
     def wait(self):
@@ -186,12 +191,15 @@ class Cluster:
     """A working directory on disk (`dir`), and a directory for stores on tmpfs (`shm`).
 
     All ranks share the store `shm/store` unless spread() gives each its own. `env` holds the
-    environment of every command.
+    environment of every command. The end of a job with test_power_loss is a power cut for `dir`
+    too, and a reboot, unless the stores hold what a job without it has left.
     """
 
     def __init__(self):
         self.dir = Path(tempfile.mkdtemp(prefix="mpipmem-test-")).resolve()
         self.shm = Path(tempfile.mkdtemp(prefix="mpipmem-test-", dir="/dev/shm"))
+        self.disk = Disk(self.dir)
+        self.was_nvram = True
         self.jobs = []
         self.mpiexec = [configured("MPIEXEC")]
         self.env = {
@@ -217,8 +225,8 @@ class Cluster:
         for job in self.jobs:
             if job.process.returncode is None:
                 job.end()
-        shutil.rmtree(self.dir, ignore_errors=True)
-        shutil.rmtree(self.shm, ignore_errors=True)
+        for directory in (self.dir, self.disk.notes, self.shm):
+            shutil.rmtree(directory, ignore_errors=True)
 
     def hint(self, **hints):
         """Gives every later command these hints, as the keywords of start() do for one."""
@@ -255,6 +263,13 @@ class Cluster:
         """Every file in every store."""
         return sorted(path for path in self.shm.rglob("*") if not path.is_dir())
 
+    def _stands_for_nvram(self):
+        """What a job left in tmpfs without test_power_loss would not outlast a reboot."""
+        names = [name for _, _, names in os.walk(self.shm) for name in names]
+        shadowed = any(name.startswith("~medium-") for name in names)
+        self.was_nvram = not names or (shadowed and self.was_nvram)
+        return self.was_nvram
+
     def start(self, ranks, program, *args, env=None, launcher=(), timeout=TIMEOUT, **hints):
         """Starts `program`, a path in the build tree, on `ranks` ranks, or alone if that is None.
 
@@ -265,7 +280,14 @@ class Cluster:
         command = [path if path.exists() else program, *args]
         if ranks is not None:
             command = [*self.mpiexec, *launcher, "-n", ranks, *command]
-        job = Job(command, {**self.env, **variables(hints), **(env or {})}, self.dir, timeout)
+        env = {**self.env, **variables(hints), **(env or {})}
+        seed = re.match(r"\d+", env.get("MPIPMEM_TEST_POWER_LOSS", ""))
+        cuts = bool(seed) and self._stands_for_nvram()
+        if cuts or self.disk.notes.exists():
+            self.disk.watch(env, BUILD / "tests/.libs/libdisk.so", cuts)
+        job = Job(command, env, self.dir, timeout)
+        if cuts:
+            job.on_end = lambda: self.disk.cut(int(seed[0]))
         self.jobs = [*(j for j in self.jobs if j.process.returncode is None), job]
         return job
 

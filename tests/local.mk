@@ -1,15 +1,21 @@
 check_PROGRAMS += tests/unit/test_hints tests/unit/test_stores tests/unit/test_store \
-	tests/core/calls tests/core/power tests/core/vectors
+	tests/core/calls tests/core/power tests/core/vectors tests/core/files
 tests_unit_test_hints_LDADD = $(UNIT_LDADD)
 tests_unit_test_stores_LDADD = $(UNIT_LDADD)
 tests_unit_test_store_LDADD = $(UNIT_LDADD)
 tests_core_calls_LDADD = libinternal.la
+tests_core_files_LDADD = libinternal.la
 tests_core_power_LDADD = libinternal.la
 
 # Preloaded into every test, so that more ranks than cores stay fast.
 check_LTLIBRARIES += tests/libyield.la
 tests_libyield_la_SOURCES = tests/yield.c
 tests_libyield_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhere -Wl,--as-needed
+
+# Preloaded under MPIPMEM_TEST_POWER_LOSS, so that a cut reaches the real files too.
+check_LTLIBRARIES += tests/libdisk.la
+tests_libdisk_la_SOURCES = tests/disk.c
+tests_libdisk_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
 
 check_LTLIBRARIES += tests/project/libhaste.la
 tests_project_libhaste_la_SOURCES = tests/project/haste.c

@@ -39,6 +39,12 @@ def flip(path, offset):
         os.pwrite(file.fileno(), bytes([byte[0] ^ 0x55]), offset)
 
 
+def let_minutes_pass(cluster):
+    """As they do in a reboot. A marker that a cut has emptied counts as a live job's while new."""
+    for marker in cluster.dir.glob(".*.mpipmem/*"):
+        os.utime(marker, (time.time() - 300,) * 2)
+
+
 class Scribe:
     """One run of tests/cache/scribe on the file `data`, from a clean slate."""
 
@@ -79,6 +85,7 @@ class Scribe:
         """Returns whether the run had that many persist points."""
         result = self.start(rounds, test_power_loss=f"{self.seed + point}:{point}").wait()
         assert "failed:" not in result.stderr, result
+        let_minutes_pass(self.cluster)
         return result.returncode != 0
 
     def check(self, in_flight="whole", check=True):

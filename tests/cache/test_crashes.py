@@ -43,6 +43,7 @@ def test_the_judge_notices_a_loss(cluster):
 
 def test_without_flushes_a_power_cut_loses_data(cluster):
     for flush, survives in [("cpu", True), ("none", False)]:
+        (cluster.dir / "data").write_bytes(b"old")
         crash(cluster, None, OPEN, "resize,0,0", "write,0,0,9,1", flush=flush, test_power_loss=1)
         assert cluster.tool("recover", "data", check=False).returncode == (0 if survives else 1)
         assert ((cluster.dir / "data").read_bytes() == b"\1" * 9) == survives
@@ -75,6 +76,8 @@ def test_power_cuts_at_every_persist_point_of_a_recovery(cluster, ranks, stride,
         first = cluster.tool("recover", "data", check=False, test_power_loss=f"{point}:{point}")
         recover(cluster)
         scribe.check()
+        # The cut may have brought back the markers' directory, which only a close removes.
+        script(cluster, None, OPEN, "close,0")
         assert_no_litter(cluster)
         if first.returncode != -signal.SIGKILL:
             break

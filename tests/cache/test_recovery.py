@@ -8,7 +8,17 @@ import shutil
 import signal
 
 import pytest
-from cache.crashes import MIB, OPEN, Scribe, assert_no_litter, crash, flip, script, start_script
+from cache.crashes import (
+    MIB,
+    OPEN,
+    Scribe,
+    assert_no_litter,
+    crash,
+    flip,
+    let_minutes_pass,
+    script,
+    start_script,
+)
 
 from harness import BUILD, sample
 
@@ -77,7 +87,8 @@ def test_a_changed_file_wins(cluster, change):
 def test_a_file_rewritten_after_a_kill_at_any_point_wins(cluster):
     for point in range(10, 130, sample(9, 1)):
         scribe = Scribe(cluster, None, 3, 200_000)
-        assert scribe.cut_power(8, point)
+        with cluster.disk.stays_on():
+            assert scribe.cut_power(8, point)
         data = cluster.dir / "data"
         wanted = b"\xff" * data.stat().st_size
         overwrite(data, wanted)
@@ -188,9 +199,10 @@ def test_a_sweep_after_a_cut_in_the_first_write_leaves_nothing_missing(cluster):
         Scribe(cluster, None, 0)
         steps = (OPEN, "write,0,0,9,1", "die")
         script(cluster, None, *steps, check=False, test_power_loss=f"1:{point}")
+        let_minutes_pass(cluster)
         cluster.tool("prune")
         assert cluster.tool("recover", "data", check=False).stderr == "", point
-        if (cluster.dir / "data").read_bytes() == b"\1" * 9:
+        if (cluster.dir / "data").exists() and (cluster.dir / "data").read_bytes() == b"\1" * 9:
             break
 
 

@@ -36,3 +36,28 @@ def test_calls_leave_the_vector_registers_clean(cluster, hints):
     if result.returncode == 77:
         pytest.skip("this CPU does not tell which registers are in use")
     assert result.returncode == 0, result
+
+
+def files_after(cluster, seed, steps):
+    """The first letter of each page of each file, after steps that begin with `old` as "abc"."""
+    for path in cluster.dir.iterdir():
+        path.unlink()
+    (cluster.dir / "old").write_bytes(b"a" * 4096 + b"b" * 4096 + b"c" * 4096)
+    cluster.run(None, "tests/core/files", *steps.split(), test_power_loss=seed)
+    return {path.name: path.read_text()[::4096] for path in cluster.dir.iterdir()}
+
+
+def test_a_power_cut_keeps_only_what_was_flushed_to_real_files(cluster):
+    for steps, files in {
+        "write,old,0,x flush,old write,old,1,y write,old,4,z": {"old": "xbc"},
+        "resize,old,1 write,old,2,x": {"old": "abc"},
+        "resize,old,1 flush,old write,old,2,x": {"old": "a"},
+        "write,new,0,x flush,new remove,old": {"old": "abc"},
+        "write,new,0,x flush-names": {"old": "abc", "new": ""},
+        "write,new,0,x flush,new flush-names rename,new,old": {"old": "abc", "new": "x"},
+        "write,new,0,x rename,new,old flush-names": {"old": ""},
+        "write,old,0,x remove,old": {"old": "abc"},
+    }.items():
+        assert files_after(cluster, 1, steps) == files, steps
+    mixed = {files_after(cluster, 2 * n, "write,old,0,x write,old,1,y")["old"] for n in range(16)}
+    assert mixed == {"abc", "xbc", "ayc", "xyc"}
