@@ -1,5 +1,6 @@
 libinternal_la_SOURCES += \
 	src/core/collective.c src/core/collective.h \
+	src/core/ending.c src/core/ending.h \
 	src/core/error.c src/core/error.h \
 	src/core/fan_out.c src/core/fan_out.h \
 	src/core/handles.c src/core/handles.h \
@@ -13,6 +14,7 @@ libinternal_la_SOURCES += \
 	src/core/mpi_next.c src/core/mpi_next.h \
 	src/core/preload.c src/core/preload.h \
 	src/core/rpc.c src/core/rpc.h \
+	src/core/signals.c src/core/signals.h \
 	src/core/stores.c src/core/stores.h \
 	src/core/util.c src/core/util.h \
 	src/core/workers.c src/core/workers.h

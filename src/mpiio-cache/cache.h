@@ -93,7 +93,4 @@ void cache_report(const struct cache *cache, MPI_Info info);
 /* Not collective: drops what dead jobs left of a file that the program has deleted. */
 int cache_forget(const char *name, const struct core_hints *hints);
 
-/* For MPI_Abort: writes back what the job has cached, as far as its ranks still answer. */
-void cache_save_job(void);
-
 #endif

@@ -3,7 +3,6 @@ libinternal_la_SOURCES += \
 libinternal_la_SOURCES += \
 	src/mpiio-cache/client/attach.c \
 	src/mpiio-cache/client/create.c \
-	src/mpiio-cache/client/emergency_flush.c src/mpiio-cache/client/emergency_flush.h \
 	src/mpiio-cache/client/flusher.c src/mpiio-cache/client/flusher.h \
 	src/mpiio-cache/client/handle.c src/mpiio-cache/client/handle.h \
 	src/mpiio-cache/client/io.c \

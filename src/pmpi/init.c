@@ -1,5 +1,6 @@
 #include "pmpi/init.h"
 
+#include "core/ending.h"
 #include "core/init.h"
 #include "core/job.h"
 #include "core/mpi_next.h"
@@ -16,8 +17,10 @@ int pmpi_init(int *argc, char ***argv, int required, int *provided)
     pmpi_require_one_mpi();
     cache_start();
     int error = core_job_start(argc, argv, required, provided);
-    if (!error)
+    if (!error) {
         store_power_loss_join_job();
+        core_ending_start();
+    }
     return error;
 }
 
@@ -71,6 +74,7 @@ int pmpi_finalize(void)
         MPI_NEXT(Comm_delete_attr)(MPI_COMM_SELF, key);
     }
     int code = ft_finalize_alone() ? MPI_SUCCESS : core_job_finish();
+    core_ending_stop();
     cache_stop();
     return code;
 }

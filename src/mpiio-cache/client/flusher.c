@@ -1,8 +1,8 @@
 #include "mpiio-cache/client/flusher.h"
 
+#include "core/ending.h"
 #include "core/error.h"
 #include "core/job.h"
-#include "mpiio-cache/client/emergency_flush.h"
 #include "mpiio-cache/rpc/protocol.h"
 #include "mpiio-cache/shard/block_table.h"
 
@@ -55,10 +55,25 @@ static void *work(void *unused)
         int64_t end = core_now() + TICK;
         sem_clockwait(&background.wake, CLOCK_MONOTONIC,
                       &(struct timespec){end / CORE_SECOND, end % CORE_SECOND});
-        cache_shutdown_attend();
         cache_held_each(NULL, tend, NULL);
     }
     return unused;
+}
+
+static int save_part(struct cache_held *held, void *unused)
+{
+    uint64_t epoch;
+    (void)unused;
+    if (cache_piece_get(&held->part.piece.status->phase) == CACHE_UNSYNCED &&
+        cache_part_write_back(&held->part, CACHE_PASS_FLUSH | CACHE_PASS_SETTLE, &epoch))
+        core_warn("%s", core_message());
+    return 0;
+}
+
+static void save_job(int64_t deadline)
+{
+    (void)deadline;
+    cache_held_each(NULL, save_part, NULL);
 }
 
 void cache_start(void)
@@ -67,7 +82,7 @@ void cache_start(void)
     core_rpc_register(CORE_SERVICE_CACHE, cache_serve);
     int number = core_thread_start(&background.thread, work, NULL);
     if ((background.running = !number))
-        cache_shutdown_watch();
+        core_at_ending(save_job);
     else
         core_warn("cannot start a thread: nothing is written back in the background or on SIGTERM");
 }
@@ -81,5 +96,4 @@ void cache_stop(void)
     pthread_join(background.thread, NULL);
     background.running = false;
     cache_held_each(NULL, tend, NULL);
-    cache_shutdown_unwatch();
 }

@@ -1,6 +1,6 @@
 /* Reads and writes: cutting a request by owner, and sending few messages for it. */
+#include "core/ending.h"
 #include "core/error.h"
-#include "mpiio-cache/client/emergency_flush.h"
 #include "mpiio-cache/client/handle.h"
 #include "mpiio-cache/format/extent.h"
 #include "mpiio-cache/log/redo.h"
@@ -375,12 +375,12 @@ int cache_write(struct cache *cache, const struct cache_run *runs, size_t count,
     }
     if (!bytes)
         return 0;
-    cache_shutdown_enter();
+    core_ending_enter();
     bool whole = count == 1 && cache_run_is_contiguous(runs) && bytes <= CACHE_ATOMIC_MAX &&
                  cache->part->levels & CORE_LEVEL_NODE;
     int error = whole ? write_whole(cache, (struct cache_run){runs->offset, bytes, 0, 1}, data)
                       : move(cache, true, runs, count, (char *)data, bytes);
-    cache_shutdown_leave();
+    core_ending_leave();
     if (error)
         return error;
     cache_raise(&cache->part->control->size, end);
