@@ -2,7 +2,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src -I$(builddir)/src \
-	$(PMEM_CFLAGS) $(PMEMOBJ_CFLAGS) $(XXHASH_CFLAGS) $(ZLIB_CFLAGS) $(CMOCKA_CFLAGS)
+	$(PMEM_CFLAGS) $(PMEMOBJ_CFLAGS) $(XXHASH_CFLAGS) $(ISAL_CFLAGS) $(ZLIB_CFLAGS) $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fno-semantic-interposition $(WARNINGS)
 AM_DEFAULT_SOURCE_EXT = .c
 
@@ -36,7 +36,7 @@ noinst_LTLIBRARIES = libinternal.la
 libinternal_la_SOURCES =
 libinternal_la_LIBTOOLFLAGS = --tag=disable-static
 libinternal_la_LDFLAGS =
-libinternal_la_LIBADD = $(PMEM_LIBS) $(PMEMOBJ_LIBS) $(XXHASH_LIBS) $(ZLIB_LIBS)
+libinternal_la_LIBADD = $(PMEM_LIBS) $(PMEMOBJ_LIBS) $(XXHASH_LIBS) $(ZLIB_LIBS) $(ISAL_LIBS)
 
 lib_LTLIBRARIES = libmpipmem.la
 libmpipmem_la_SOURCES =

@@ -1,4 +1,6 @@
 /* What a state costs at the start of a job and after a crash, and what each level adds. */
+#include "config.h"
+
 #include "bench.h"
 
 #include <fcntl.h>
@@ -9,6 +11,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#ifdef HAVE_ISAL
+static const bool has_parity = true;
+#else
+static const bool has_parity = false;
+#endif
 
 enum { MIB = 1 << 20, PAGE = 4096, WARM_UP = 3 };
 enum kind { COPIED, TRACKED, PAIR, KINDS };
@@ -52,6 +60,7 @@ static double open_state(struct run *run)
         MPI_Info_set(info, "pmem_path", run->stores);
     if (run->redundancy) {
         MPI_Info_set(info, "pmem_failsafe", "log");
+        MPI_Info_set(info, "pmem_redundancy", run->redundancy);
     }
     double start = bench_start();
     BENCH_MPI(mpipmem_state_open(MPI_COMM_WORLD, "restart", info, &run->state));
@@ -170,8 +179,12 @@ BENCH_SUITE(redundancy, "redundancy", "commits and restarts with ring copies and
         bench_skip("it needs two ranks");
         return;
     }
+    if (!has_parity)
+        bench_skip("parity needs a build with ISA-L");
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
         measure_redundancy(bench, "copy");
+        if (has_parity)
+            measure_redundancy(bench, "parity");
         measure_redundancy(bench, NULL);
     }
 }

@@ -135,6 +135,7 @@ int core_hints_read(enum core_kind kind, const char *name, MPI_Info info, bool w
         .cache = true,
         .failsafe = CORE_LEVEL_NODE,
         .copies = 1,
+        .group = 8,
         .checkpoint_every = 1,
         .version = kind == CORE_FILE ? CORE_VERSION_AS_IS : CORE_VERSION_LATEST,
         .threads = true,

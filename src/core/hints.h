@@ -19,6 +19,7 @@ enum core_prefetch { CORE_PREFETCH_LAZY, CORE_PREFETCH_EAGER };
 enum core_writeback { CORE_WRITEBACK_BACKGROUND, CORE_WRITEBACK_SYNC };
 enum core_format { CORE_FORMAT_FULL, CORE_FORMAT_DELTA };
 enum core_recover { CORE_RECOVER_STRICT, CORE_RECOVER_PARTIAL, CORE_RECOVER_DISCARD };
+enum core_redundancy { CORE_REDUNDANCY_COPY, CORE_REDUNDANCY_PARITY };
 enum core_track {
     CORE_TRACK_AUTO,
     CORE_TRACK_UFFD,
@@ -51,6 +52,8 @@ struct core_hints {
     int64_t writeback;   /* enum core_writeback */
     int64_t failsafe;    /* a set of enum core_level */
     int64_t copies;
+    int64_t redundancy; /* enum core_redundancy */
+    int64_t group;
     int64_t log_size;              /* 0: a share of the store */
     char checkpoint_dir[PATH_MAX]; /* "": beside the file */
     int64_t checkpoint_every;

@@ -25,6 +25,14 @@ libinternal_la_SOURCES += \
 	src/store/set/topology.c \
 	src/store/set/write.c
 libinternal_la_SOURCES += \
+	src/store/set/parity/encode.c \
+	src/store/set/parity/exchange.c src/store/set/parity/exchange.h \
+	src/store/set/parity/galois.c src/store/set/parity/galois.h \
+	src/store/set/parity/groups.c src/store/set/parity/groups.h \
+	src/store/set/parity/header.c src/store/set/parity/header.h \
+	src/store/set/parity/parity.h \
+	src/store/set/parity/rebuild.c
+libinternal_la_SOURCES += \
 	src/store/track/memory.c \
 	src/store/track/mprotect.c \
 	src/store/track/tracker.c src/store/track/tracker.h \

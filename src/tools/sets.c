@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/job.h"
 #include "store/set/dir.h"
+#include "store/set/parity/header.h"
 #include "tools/tool.h"
 
 #include <inttypes.h>
@@ -139,18 +140,63 @@ static struct seen {
     uint32_t rank, ranks;
     bool has_bytes;
     struct store_index_head head;
+    /* If `needed` is not 0, this is no shard but a share of its parity, in that of rank `holder`.
+     */
+    uint32_t needed, holder;
+    int64_t stamp;
 } * seen;
 static int seen_count;
 
-static int remember(const struct store_shard *shard)
+static struct seen describe(const struct store_shard *shard)
+{
+    return (struct seen){.key = store_dir_key(&shard->id),
+                         .rank = shard->id.rank,
+                         .ranks = shard->id.ranks,
+                         .has_bytes = store_index_has_bytes(&shard->index),
+                         .head = shard->index.head};
+}
+
+static int remember(struct seen found)
 {
     struct seen *more = core_grow(seen, (size_t)seen_count, sizeof *more);
     if (!more)
         return core_fail_memory();
     seen = more;
-    seen[seen_count++] = (struct seen){store_dir_key(&shard->id), shard->id.rank, shard->id.ranks,
-                                       store_index_has_bytes(&shard->index), shard->index.head};
+    seen[seen_count++] = found;
     return 0;
+}
+
+static int remember_shares(const struct store_shard *shard,
+                           const struct store_parity_header *header)
+{
+    struct seen share = describe(shard);
+    share.needed = header->members - header->parities;
+    share.holder = shard->id.rank;
+    share.stamp = header->stamp;
+    int error = 0;
+    for (uint32_t i = 0; i < header->members && !error; i++) {
+        share.rank = header->member[i].rank;
+        share.has_bytes = header->member[i].pages > 0;
+        share.head.declared = header->member[i].declared;
+        if (header->member[i].is_owner && share.rank != share.holder)
+            error = remember(share);
+    }
+    return error;
+}
+
+static int remember_parity(const struct store_shard *shard)
+{
+    int64_t newest = store_index_newest_with_parity(&shard->index);
+    int error = 0;
+    for (uint32_t i = 0; i < shard->index.head.entries && !error; i++) {
+        const struct store_entry *entry = &shard->index.entries[i];
+        struct store_parity_header *header = NULL;
+        if (!store_entry_is_object(entry) && entry->last >= newest &&
+            !store_parity_header_read(shard, entry, &header))
+            error = remember_shares(shard, header);
+        free(header);
+    }
+    return error;
 }
 
 struct verification {
@@ -182,9 +228,11 @@ static int verify_shard(const struct store *directory, int rank, void *context)
     struct verification *verification = context;
     struct store_shard *shard;
     int fault = store_shard_open(directory, rank, &shard);
-    int error = fault ? 0 : remember(shard);
+    int error = fault ? 0 : remember(describe(shard));
     if (!fault)
         fault = store_shard_check(shard, 0, INT64_MAX);
+    if (!fault && !error)
+        error = remember_parity(shard);
     print_prefix(verification->set);
     printf(", rank %d: ", rank);
     if (fault)
@@ -239,7 +287,23 @@ static int gather_seen(void)
 static int compare_seen(const void *left, const void *right)
 {
     const struct seen *a = left, *b = right;
-    return a->key != b->key ? (a->key < b->key ? -1 : 1) : (int)a->rank - (int)b->rank;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    if (a->rank != b->rank)
+        return (int)a->rank - (int)b->rank;
+    if (a->stamp != b->stamp)
+        return a->stamp < b->stamp ? -1 : 1;
+    return (int)a->holder - (int)b->holder;
+}
+
+/* Whether there are enough shares like this one, from different ranks, to rebuild their shard. */
+static bool can_rebuild(const struct seen *share, const struct seen *end)
+{
+    uint32_t count = 1;
+    for (const struct seen *other = share + 1;
+         other < end && other->rank == share->rank && other->stamp == share->stamp; other++)
+        count += other->holder != other[-1].holder;
+    return count >= share->needed;
 }
 
 /* The first rank of a set whose bytes are in none of its shards, which are sorted; or -1. */
@@ -251,8 +315,12 @@ static int64_t first_missing(const struct seen *shards, const struct seen *end)
     int64_t next = 0, missing = -1;
     uint32_t nonempty = 0;
     for (const struct seen *shard = shards; shard < end; shard++) {
-        if (shard->head.opened < latest->head.confirmed || shard->rank < next)
+        if (shard->head.opened < latest->head.confirmed || shard->rank < next ||
+            (shard->needed && !can_rebuild(shard, end)))
             continue;
+        if (shard->needed && core_job.rank == 0)
+            printf("rank %" PRIu32 ": in none of these stores, but parity can rebuild it\n",
+                   shard->rank);
         missing = missing < 0 && shard->rank > next ? next : missing;
         nonempty += shard->has_bytes || shard->head.declared > 0;
         next = shard->rank + 1;

@@ -12,11 +12,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 enum { MAX_OBJECTS = 16, GHOST_BYTES = 8 };
 
 struct object {
-    char kind; /* c: copied, t: tracked, p: pair, d: direct */
+    char kind; /* c: copied, t: tracked, s: tracked, with sparse changes, p: pair, d: direct */
     const char *key;
     size_t bytes;
     int64_t born; /* the version at which it was all zeros */
@@ -35,6 +36,8 @@ static int64_t written; /* the version that the objects hold */
 static int64_t last_writer(const struct object *object, size_t at, int64_t version)
 {
     size_t page = at / 4096;
+    if (object->kind == 's')
+        return version - (version + (int64_t)((page * 7 + (size_t)rank * 3) % 11)) % 11;
     if (object->kind != 't' || at < object->bytes / 4)
         return version;
     size_t turn = at < object->bytes / 2 ? page / 4 : page * 5;
@@ -119,7 +122,7 @@ static int add(char kind, const char *key, size_t bytes, int64_t born)
         unsigned char *room = calloc(bytes + 1, 1);
         object->data = room + 1; /* misaligned on purpose */
         code = mpipmem_state_add(state, key, object->data, bytes);
-    } else if (kind == 't') {
+    } else if (kind == 't' || kind == 's') {
         code = mpipmem_state_alloc(state, key, bytes, (void *)&object->data);
     } else if (kind == 'd') {
         code = mpipmem_state_alloc_direct(state, key, bytes, (void *)&object->data);
@@ -170,6 +173,14 @@ static int touch(char kind)
     return MPI_SUCCESS;
 }
 
+static int wait_for_file(const char *path)
+{
+    printf("rank %d: waiting\n", rank);
+    while (access(path, F_OK) != 0)
+        usleep(1000);
+    return MPI_SUCCESS;
+}
+
 /* To this process the store is now full: no file may grow past `bytes`. */
 static int limit_files(rlim_t bytes)
 {
@@ -188,7 +199,7 @@ static int64_t number(const char *text)
 static int run_call(const char *verb, const char *const word[3])
 {
     if (!strcmp(verb, "copied") || !strcmp(verb, "tracked") || !strcmp(verb, "pair") ||
-        !strcmp(verb, "direct"))
+        !strcmp(verb, "direct") || !strcmp(verb, "sparse"))
         return add(verb[0], word[0], (size_t)number(word[1]), number(word[2]));
     if (!strcmp(verb, "run") || !strcmp(verb, "receive"))
         return advance(number(word[0]), mpipmem_state_commit, !strcmp(verb, "receive"));
@@ -198,6 +209,8 @@ static int run_call(const char *verb, const char *const word[3])
         return commit_scribbles(state);
     if (!strcmp(verb, "ghosts") || !strcmp(verb, "poke"))
         return touch(verb[0] == 'g' ? 'p' : 't');
+    if (!strcmp(verb, "wait"))
+        return wait_for_file(word[0]);
     if (!strcmp(verb, "hold"))
         return mpipmem_state_hold_pair(state, word[0]);
     if (!strcmp(verb, "commit")) /* the objects as they are */

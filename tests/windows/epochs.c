@@ -5,6 +5,7 @@
  * Each rank checks its memory against that model after creating the window, and prints
  * "restored RANK VERSION", then "persisted RANK VERSION" whenever a persist has returned.
  * An MPI error prints "error RANK CLASS TEXT" and ends the run with status 3.
+ * With `alone`, rank 0 then persists its own memory that many times.
  * `size` may be a list with one entry for each rank. */
 #include <fcntl.h>
 #include <mpi.h>
@@ -185,6 +186,10 @@ static bool run_epochs(void)
             window.version[i]++;
         int persisted = passive ? target : rank;
         report("persisted", persisted, window.version[persisted]);
+    }
+    for (long step = number("alone", "0"); step > 0 && rank == 0 && code == MPI_SUCCESS; step--) {
+        code = passive_epoch(0, scratch);
+        window.version[0]++;
     }
     free(scratch);
     return !failed(code);

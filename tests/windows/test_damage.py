@@ -10,8 +10,9 @@ PAIR = "pair:grid:20000"
 LARGE = "copied:a:4200001 tracked:b:4200001"
 
 
-def flip(cluster, store, rank):
-    (path,) = cluster.shm.glob(f"{store}/sets/*/{rank}/data.*")
+def flip(cluster, store, rank, size=20000):
+    slots = cluster.shm.glob(f"{store}/sets/*/{rank}/data.*")
+    (path,) = (path for path in slots if path.stat().st_size == size)
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 16
     path.write_bytes(data)

@@ -46,6 +46,12 @@ uint64_t store_identity(const struct store *store);
 /* Whether what is flushed here outlasts a power cut. In the tests' power-loss mode, `cpu` does. */
 bool store_survives_power_loss(const struct store *store);
 
+/* Whether MPI may send from a mapping: a network adapter cannot pin the pages of DAX or a disk. */
+static inline bool store_can_send_from(const struct store *store)
+{
+    return store->medium == STORE_MEMORY;
+}
+
 /* Calls `visit` on every store of this host that a pmem_path matches, until one gives an error. */
 typedef int store_visitor(const struct store *store, void *context);
 int store_each(const char *pattern, enum core_flush flush, store_visitor *visit, void *context);

@@ -6,6 +6,7 @@
 #include "store/set/internal.h"
 
 #include "core/collective.h"
+#include "store/set/parity/parity.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +93,7 @@ struct commit {
     struct store_index staged, final;
 };
 
-static int prepare(struct store_set *set, struct commit *commit)
+static int stage(struct store_set *set, struct commit *commit)
 {
     struct store_index *staged = &commit->staged;
     int error = store_index_copy(staged, &set->shard->index, set->object_count);
@@ -110,7 +111,14 @@ static int prepare(struct store_set *set, struct commit *commit)
     if ((error = list_objects(set, staged, commit->version.number)))
         return error;
     staged->versions[staged->head.versions++] = commit->version;
-    if ((error = store_index_copy(&commit->final, staged, 0)))
+    return 0;
+}
+
+static int apply_keep(struct store_set *set, struct commit *commit)
+{
+    struct store_index *staged = &commit->staged;
+    int error = store_index_copy(&commit->final, staged, 0);
+    if (error)
         return error;
     staged->versions[staged->head.versions - 1].flags = STORE_VERSION_PENDING;
     store_index_retain(&commit->final, set->topo.hints.keep);
@@ -119,6 +127,22 @@ static int prepare(struct store_set *set, struct commit *commit)
 }
 
 /* ---- Publishing ---- */
+
+/* Starts ring copies for a commit that parity cannot cover. If that fails halfway, a partner may
+ * have a copy that would soon be out of date; so every later commit must try again. */
+static int copy_instead(struct store_set *set, const struct commit *commit, bool together)
+{
+    set->needs_copies |= !together || store_index_has_fixed(&commit->staged);
+    if (!set->needs_copies || set->partner_count)
+        return 0;
+    store_parity_warn_of_copies(set);
+    int error = 0;
+    for (int i = 0; i < set->topo.hints.copies && !error; i++)
+        error = store_copies_push(set, set->shard, set->partners[i]);
+    if (!error)
+        store_copies_enable(set);
+    return error;
+}
 
 static int send_objects(struct store_set *set)
 {
@@ -145,8 +169,9 @@ static int forget(struct store_set *set, int64_t first, int64_t last)
 
 int store_set_forget(struct store_set *set, int64_t version)
 {
-    return store_topology_error(&set->topo,
-                                version == set->version ? 0 : forget(set, version, version));
+    bool stays =
+        version == set->version || version == store_index_newest_with_parity(&set->shard->index);
+    return store_topology_error(&set->topo, stays ? 0 : forget(set, version, version));
 }
 
 /* Collective. Were a crash to find the new version on one rank and the abandoned ones on another,
@@ -169,7 +194,7 @@ static int publish(struct store_set *set, struct commit *commit, bool together, 
         error = core_agree(set->topo.comm, error);
     defer_error(set, error);
 
-    /* The outcome is confirmed: should either of these fail, the next commit reports it. */
+    /* The outcome is settled: should either of these fail, the next commit reports it. */
     if (error && set->shard->index.head.generation != generation)
         store_set_publish(set, first); /* now the old index */
     else if (!error && together)
@@ -193,9 +218,15 @@ int store_set_commit(struct store_set *set, enum store_commit_scope scope)
     if (together && set->rolled_back)
         error = finish_rollback(set, error);
     if (!error)
-        error = prepare(set, &commit);
+        error = stage(set, &commit);
+    if (!error && set->parity)
+        error = copy_instead(set, &commit, together);
     if (!error)
         error = send_objects(set);
+    if (together && set->parity)
+        error = store_parity_encode(set, &commit.version, &commit.staged, error);
+    if (!error)
+        error = apply_keep(set, &commit);
     error = publish(set, &commit, together, error);
     store_index_free(&commit.staged);
     store_index_free(&commit.final);

@@ -6,6 +6,7 @@
 #include "store/set/internal.h"
 
 #include "core/collective.h"
+#include "store/set/parity/parity.h"
 
 #include <stdlib.h>
 
@@ -17,7 +18,6 @@ struct replica {
     int found_by;
     int condition;
     int64_t checked; /* the oldest version that a check covers */
-    bool has_bytes;
     struct store_index_head head;
 };
 
@@ -54,7 +54,6 @@ static void describe(const struct store_shard *shard, struct replica *replica)
     replica->condition = UNCHECKED;
     replica->ranks = (int)shard->id.ranks;
     replica->head = index->head;
-    replica->has_bytes = store_index_has_bytes(index);
 }
 
 static int scan_shard(const struct store *directory, int rank, void *context)
@@ -75,41 +74,16 @@ static int scan_shard(const struct store *directory, int rank, void *context)
     return 0;
 }
 
-static int gather(struct discovery *discovery, int *sizes, int *starts)
-{
-    MPI_Comm comm = discovery->topo->comm;
-    int mine = discovery->count * (int)sizeof *discovery->all, total = 0;
-    int error = core_from_mpi(PMPI_Allgather(&mine, 1, MPI_INT, sizes, 1, MPI_INT, comm));
-    for (int rank = 0; rank < discovery->topo->stores.ranks; rank++) {
-        starts[rank] = total;
-        total += sizes[rank];
-    }
-    struct replica *all = calloc(total / sizeof *all + 1, sizeof *all);
-    if (!error)
-        error = core_agree(comm, all ? 0 : core_fail_memory());
-    if (!error)
-        error = core_from_mpi(
-            PMPI_Allgatherv(discovery->all, mine, MPI_BYTE, all, sizes, starts, MPI_BYTE, comm));
-    free(discovery->all);
-    discovery->all = all;
-    discovery->count = total / (int)sizeof *all;
-    return error;
-}
-
 static int scan(struct discovery *discovery)
 {
     const struct store_topology *topo = discovery->topo;
-    size_t ranks = topo->stores.ranks;
-    int *sizes = calloc(2 * ranks, sizeof *sizes);
-    discovery->best = calloc(ranks, sizeof(struct replica *));
-    int error = sizes && discovery->best
-                    ? store_dir_each_shard(topo->dir.directory, scan_shard, discovery)
-                    : core_fail_memory();
+    discovery->best = calloc(topo->stores.ranks, sizeof(struct replica *));
+    int error = discovery->best ? store_dir_each_shard(topo->dir.directory, scan_shard, discovery)
+                                : core_fail_memory();
     error = core_agree(topo->comm, error);
-    if (!error)
-        error = gather(discovery, sizes, sizes + ranks);
-    free(sizes);
-    return error;
+    return error ? error
+                 : store_topology_gather(topo, (void **)&discovery->all, &discovery->count,
+                                         sizeof *discovery->all);
 }
 
 /* ---- Choosing ---- */
@@ -219,10 +193,11 @@ static int report_unreadable(const struct discovery *discovery)
 }
 
 /* Collective. A shard may be missing only if its rank holds no bytes, and held none. */
-static int check_complete(const struct discovery *discovery, bool empty, uint32_t nonempty)
+static int check_complete(const struct discovery *discovery, bool has_shard, bool empty,
+                          uint32_t nonempty)
 {
     const struct store_topology *topo = discovery->topo;
-    bool lost = !discovery->best[topo->rank] && (!empty || nonempty != discovery->latest.nonempty);
+    bool lost = !has_shard && (!empty || nonempty != discovery->latest.nonempty);
     int64_t fine = !lost;
     int error = store_topology_min(topo, &fine, 1);
     if (error || fine || (error = report_unreadable(discovery)))
@@ -256,26 +231,52 @@ static int send_to_owners(struct store_set *set, const struct discovery *discove
     return error;
 }
 
-static int fetch_shard(struct store_set *set, struct discovery *discovery, bool empty,
-                       uint32_t *nonempty, int64_t *checked)
+/* Collective: asks the parity, if there is any, for what no store has in sound condition. */
+static int rebuild(struct store_set *set, const struct discovery *discovery, int64_t checked)
+{
+    const struct store_topology *topo = &set->topo;
+    bool any = false;
+    for (int rank = 0; rank < topo->stores.ranks; rank++)
+        any |= !discovery->best[rank] || discovery->best[rank]->condition == DAMAGED;
+    if (!any)
+        return 0;
+    unsigned char *needs = calloc(topo->stores.ranks, 1);
+    int error = core_agree(topo->comm, needs ? 0 : core_fail_memory());
+    for (int rank = 0; rank < topo->stores.ranks && !error; rank++) {
+        const struct replica *best = discovery->best[rank];
+        if (!best || best->condition == DAMAGED)
+            needs[rank] = best ? STORE_PARITY_REPAIR : STORE_PARITY_SHARD;
+    }
+    /* A ring copy that cannot be read may have held later versions than the parity does. */
+    for (int i = 0; i < discovery->count && !error; i++) {
+        const struct replica *replica = &discovery->all[i];
+        if (replica->condition == UNREADABLE && replica->found_by != replica->rank &&
+            replica->rank < topo->stores.ranks && !discovery->best[replica->rank])
+            needs[replica->rank] = STORE_PARITY_NOTHING;
+    }
+    if (!error)
+        error = store_parity_rebuild(set, needs, checked, &discovery->latest);
+    free(needs);
+    return error;
+}
+
+static int fetch_shard(struct store_set *set, struct discovery *discovery, int64_t *checked)
 {
     struct store_topology *topo = &set->topo;
-    int error = set->is_new ? 0 : elect_and_check(set, discovery);
-    const struct replica *best = discovery->best[topo->rank];
-    *nonempty = !empty || (best && best->has_bytes);
-    *checked = best && best->condition == SOUND ? best->checked : INT64_MAX;
-    if (!error)
-        error = core_from_mpi(
-            PMPI_Allreduce(MPI_IN_PLACE, nonempty, 1, MPI_UINT32_T, MPI_SUM, topo->comm));
-    if (error || set->is_new || (error = check_complete(discovery, empty, *nonempty)))
+    int error = elect_and_check(set, discovery);
+    if (error)
         return error;
+    const struct replica *best = discovery->best[topo->rank];
+    if (best && best->condition == SOUND)
+        *checked = best->checked;
 
     /* Every shard is in its rank's store before that rank opens it. */
     error = core_agree(topo->comm, send_to_owners(set, discovery));
     store_copies_close(set);
     if (!error && best && !set->shard)
         error = store_shard_open(topo->dir.directory, topo->rank, &set->shard);
-    return core_agree(topo->comm, error);
+    error = core_agree(topo->comm, error);
+    return error ? error : rebuild(set, discovery, *checked);
 }
 
 /* Collective: decides whether there is a set to go on with. */
@@ -309,8 +310,15 @@ int store_discover(struct store_set *set, const struct store_set_options *option
         store_copies_start_hosting(set);
         error = decide(set, &discovery, options->existing);
     }
+    *checked = INT64_MAX;
+    if (!error && !set->is_new)
+        error = fetch_shard(set, &discovery, checked);
+    *nonempty = !options->empty || (set->shard && store_index_has_bytes(&set->shard->index));
     if (!error)
-        error = fetch_shard(set, &discovery, options->empty, nonempty, checked);
+        error = core_from_mpi(
+            PMPI_Allreduce(MPI_IN_PLACE, nonempty, 1, MPI_UINT32_T, MPI_SUM, set->topo.comm));
+    if (!error && !set->is_new)
+        error = check_complete(&discovery, set->shard != NULL, options->empty, *nonempty);
     free(discovery.all);
     free((void *)discovery.best);
     return error;

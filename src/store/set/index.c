@@ -47,6 +47,34 @@ int store_index_copy(struct store_index *to, const struct store_index *from, siz
     return fill(to, &from->head, from->versions, from->entries, extra);
 }
 
+int store_index_add(struct store_index *index, const struct store_entry *entry)
+{
+    if (index->head.entries >= STORE_INDEX_MAX_ENTRIES)
+        return core_fail(MPI_ERR_NO_SPACE,
+                         "a rank can keep no more than %d copies of objects: lower pmem_keep",
+                         STORE_INDEX_MAX_ENTRIES);
+    struct store_entry *more = realloc(index->entries, entry_bytes(&index->head) + sizeof *more);
+    if (!more)
+        return core_fail_memory();
+    index->entries = more;
+    more[index->head.entries++] = *entry;
+    return 0;
+}
+
+int store_index_insert_version(struct store_index *index, const struct store_version *version)
+{
+    struct store_version *more =
+        realloc(index->versions, version_bytes(&index->head) + sizeof *more);
+    if (!more)
+        return core_fail_memory();
+    index->versions = more;
+    size_t at = index->head.versions++;
+    for (; at > 0 && more[at - 1].number > version->number; at--)
+        more[at] = more[at - 1];
+    more[at] = *version;
+    return 0;
+}
+
 size_t store_index_size(const struct store_index *index)
 {
     return sizeof index->head + version_bytes(&index->head) + entry_bytes(&index->head);
@@ -133,6 +161,29 @@ const struct store_version *store_index_find(const struct store_index *index, in
     return version && version->number == number ? version : NULL;
 }
 
+struct store_entry *store_index_find_contents(const struct store_index *index,
+                                              const struct store_entry *entry)
+{
+    struct store_entry moved = *entry;
+    for (size_t i = 0; i < index->head.entries; i++) {
+        moved.slot = index->entries[i].slot;
+        if (store_entry_same(&index->entries[i], &moved))
+            return &index->entries[i];
+    }
+    return NULL;
+}
+
+int64_t store_index_newest_with_parity(const struct store_index *index)
+{
+    int64_t newest = -1;
+    for (size_t i = 0; i < index->head.entries; i++) {
+        const struct store_entry *entry = &index->entries[i];
+        if (entry->flags & STORE_ENTRY_PARITY && !store_index_find(index, entry->last)->flags)
+            newest = CORE_MAX(newest, entry->last);
+    }
+    return newest;
+}
+
 void store_index_forget(struct store_index *index, int64_t first, int64_t last)
 {
     uint32_t kept = 0;
@@ -158,15 +209,20 @@ void store_index_retain(struct store_index *index, int64_t keep)
     size_t oldest = index->head.versions;
     while (oldest > 0 && keep > 0)
         keep -= index->versions[--oldest].flags == 0;
-    if (oldest > 0)
-        store_index_forget(index, 0, index->versions[oldest - 1].number);
+    if (oldest == 0)
+        return;
+    int64_t last = index->versions[oldest - 1].number;
+    int64_t spared = store_index_newest_with_parity(index);
+    store_index_forget(index, spared + 1, last);
+    store_index_forget(index, 0, CORE_MIN(spared - 1, last));
 }
 
 uint64_t store_index_bytes(const struct store_index *index, int64_t version)
 {
     uint64_t bytes = version > 0 ? 0 : index->head.declared;
     for (size_t i = 0; i < index->head.entries; i++)
-        if (store_entry_in(&index->entries[i], version))
+        if (store_entry_in(&index->entries[i], version) &&
+            store_entry_is_object(&index->entries[i]))
             bytes += index->entries[i].bytes;
     return bytes;
 }
@@ -174,7 +230,15 @@ uint64_t store_index_bytes(const struct store_index *index, int64_t version)
 bool store_index_has_bytes(const struct store_index *index)
 {
     for (size_t i = 0; i < index->head.entries; i++)
-        if (index->entries[i].bytes > 0)
+        if (index->entries[i].bytes > 0 && store_entry_is_object(&index->entries[i]))
+            return true;
+    return false;
+}
+
+bool store_index_has_fixed(const struct store_index *index)
+{
+    for (size_t i = 0; i < index->head.entries; i++)
+        if (index->entries[i].flags & STORE_ENTRY_FIXED)
             return true;
     return false;
 }

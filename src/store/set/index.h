@@ -46,7 +46,12 @@ struct store_version {
     uint64_t flags;
 };
 
-enum store_entry_flags { STORE_ENTRY_SUMMED = 1, STORE_ENTRY_FIXED = 2 };
+enum store_entry_flags {
+    STORE_ENTRY_SUMMED = 1,
+    STORE_ENTRY_FIXED = 2,
+    STORE_ENTRY_PARITY = 4,      /* no object's: its key is the parity's stamp and layer */
+    STORE_ENTRY_UNCONFIRMED = 8, /* parity from an open that other ranks may not have got through */
+};
 
 /* The contents that one object has in the versions from `first` to `last`. */
 struct store_entry {
@@ -74,6 +79,10 @@ void store_index_free(struct store_index *index);
  * Like store_index_decode, it returns an MPI error class. */
 int store_index_copy(struct store_index *to, const struct store_index *from, size_t extra);
 
+/* These make room as they need it. */
+int store_index_add(struct store_index *index, const struct store_entry *entry);
+int store_index_insert_version(struct store_index *index, const struct store_version *version);
+
 /* The stored form: the head, the versions, then the entries. */
 size_t store_index_size(const struct store_index *index);
 void store_index_encode(const struct store_index *index, void *bytes);
@@ -88,10 +97,18 @@ const struct store_version *store_index_at_most(const struct store_index *index,
 /* The version with this number, or NULL. */
 const struct store_version *store_index_find(const struct store_index *index, int64_t number);
 
+/* The entry with the same key and contents, in whatever slot; or NULL. */
+struct store_entry *store_index_find_contents(const struct store_index *index,
+                                              const struct store_entry *entry);
+
+/* The number of the newest version that has parity, or -1. */
+int64_t store_index_newest_with_parity(const struct store_index *index);
+
 /* Forgets the versions from `first` to `last`, and the entries that only they had. */
 void store_index_forget(struct store_index *index, int64_t first, int64_t last);
 
-/* Forgets what is older than the `keep` newest versions, not counting those that have flags. */
+/* Forgets what is older than the `keep` newest versions, not counting those that have flags. The
+ * newest version with parity stays in any case, since other ranks depend on it. */
 void store_index_retain(struct store_index *index, int64_t keep);
 
 /* The bytes of all objects in a version; for version 0, the declared size. */
@@ -100,9 +117,16 @@ uint64_t store_index_bytes(const struct store_index *index, int64_t version);
 /* Whether any version has any. */
 bool store_index_has_bytes(const struct store_index *index);
 
+bool store_index_has_fixed(const struct store_index *index);
+
 static inline int64_t store_index_newest(const struct store_index *index)
 {
     return index->head.versions ? index->versions[index->head.versions - 1].number : 0;
+}
+
+static inline bool store_entry_is_object(const struct store_entry *entry)
+{
+    return !(entry->flags & STORE_ENTRY_PARITY);
 }
 
 static inline bool store_entry_in(const struct store_entry *entry, int64_t version)

@@ -102,10 +102,12 @@ struct store_set {
     int partner_count;
     bool partners_behind; /* one of them may have another index */
     struct store_hosted *hosted;
+    struct store_parity *parity; /* NULL without it */
+    bool needs_copies;           /* parity no longer covers all of this rank's commits */
     LIST_ENTRY(store_set) link;
 };
 
-/* ---- topology.c: all collective, but the last two ---- */
+/* ---- topology.c: all collective, but the last three ---- */
 
 /* Opens the stores and locks the set's directory in each. Without `create`, one may have none. */
 int store_topology_open(MPI_Comm comm, const struct store_set_options *options, bool create,
@@ -116,6 +118,12 @@ int store_topology_clear(struct store_topology *topo);
 
 /* Replaces each value by the least that any rank has. */
 int store_topology_min(const struct store_topology *topo, int64_t *values, int count);
+
+/* Replaces an allocated array of `count` items by those of all ranks, in their order. */
+int store_topology_gather(const struct store_topology *topo, void **items, int *count, size_t each);
+
+/* A store's rank with this local rank, counting round if it has fewer. */
+int store_topology_rank(const struct store_topology *topo, int store, int local_rank);
 
 void store_topology_close(struct store_topology *topo);
 
@@ -137,6 +145,15 @@ int store_discover(struct store_set *set, const struct store_set_options *option
 int store_objects_load(struct store_set *set);
 void store_objects_free(struct store_set *set);
 
+/* Maps the slot of the object's entry, as its current one. */
+int store_object_map_kept(struct store_set *set, struct store_object *object);
+
+/* Leaves an object that is only its entry. */
+void store_object_unclaim(struct store_set *set, struct store_object *object);
+
+/* With many versions kept, lets go of the object's slots that will not be written soon. */
+void store_object_unmap_old_slots(struct store_set *set, struct store_object *object);
+
 /* A slot of the object, other than its current one, that has no use in `avoid`; maybe a new one. */
 int store_object_spare(struct store_set *set, struct store_object *object,
                        enum store_slot_use avoid, struct store_slot **slot);
@@ -149,6 +166,11 @@ void store_slots_mark(struct store_set *set, const struct store_index *index,
 void store_slots_collect(struct store_set *set);
 
 /* ---- write.c ---- */
+
+/* The steps before and after writing a slot: object->changed makes all slots stale, and then the
+ * written one becomes current. */
+void store_object_mark_changes(struct store_object *object);
+void store_object_make_current(struct store_object *object, struct store_slot *slot);
 
 /* Brings `slot` up to date, with object->changed from the caller's memory; makes it current. */
 int store_object_write(struct store_set *set, struct store_object *object, struct store_slot *slot);
@@ -180,6 +202,9 @@ void store_copies_close(struct store_set *set);
 
 /* Makes the store of the rank `world` of MPI_COMM_WORLD hold what `shard` does. */
 int store_copies_push(const struct store_set *set, const struct store_shard *shard, int world);
+
+/* From now on, set->partners get each change. Closing the set ends that. */
+void store_copies_enable(struct store_set *set);
 
 /* These act on all ring copies of this rank's shard. */
 int store_copies_write(struct store_set *set, struct store_slot *slot);

@@ -98,7 +98,7 @@ static int own_slot(struct store_set *set, struct store_object *object, bool fre
         return error ? error : core_fail_memory();
     slot->number = number;
     error = store_pages_make(&slot->stale, bytes);
-    if (!error && set->partner_count)
+    if (!error && (set->partner_count || set->parity))
         error = store_pages_make(&slot->unsent, bytes);
     if (!error && bytes)
         error = fresh ? make_slot(set, object, slot) : map_kept(set, object, &slot->map);
@@ -106,14 +106,20 @@ static int own_slot(struct store_set *set, struct store_object *object, bool fre
         free_slot(set, slot);
         return error;
     }
-    if (fresh) {
+    if (fresh)
         store_pages_add_all(&slot->stale);
+    /* With parity, copies may start at any time, and lack a slot that is no longer listed then. */
+    if (fresh || set->parity)
         store_pages_add_all(&slot->unsent);
-    }
     set->uses[number] |= STORE_SLOT_EXISTS | STORE_SLOT_OWNED;
     slot->older = object->slots;
     *owned = object->slots = slot;
     return 0;
+}
+
+int store_object_map_kept(struct store_set *set, struct store_object *object)
+{
+    return own_slot(set, object, false, &object->current);
 }
 
 int store_object_spare(struct store_set *set, struct store_object *object,
@@ -125,8 +131,10 @@ int store_object_spare(struct store_set *set, struct store_object *object,
     return own_slot(set, object, true, slot);
 }
 
-static void unmap_old_slots(struct store_set *set, struct store_object *object)
+void store_object_unmap_old_slots(struct store_set *set, struct store_object *object)
 {
+    if (set->topo.hints.keep <= MANY_VERSIONS)
+        return;
     int count = 0;
     for (struct store_slot **link = &object->slots, *slot; (slot = *link);) {
         if (++count > RECENT_SLOTS && slot != object->current &&
@@ -144,9 +152,8 @@ void store_slots_collect(struct store_set *set)
 {
     struct store_object *object;
     store_slots_mark(set, &set->shard->index, STORE_SLOT_LISTED);
-    if (set->topo.hints.keep > MANY_VERSIONS)
-        TAILQ_FOREACH(object, &set->objects, link)
-    unmap_old_slots(set, object);
+    TAILQ_FOREACH(object, &set->objects, link)
+    store_object_unmap_old_slots(set, object);
     if (set->shard->broken || set->partners_behind) /* another index may still list them */
         return;
     for (uint32_t number = 0; number < set->use_count; number++) {
@@ -171,8 +178,7 @@ static struct store_object *new_object(struct store_set *set, const struct store
     return object;
 }
 
-/* Leaves an object that is only its entry. */
-static void unclaim(struct store_set *set, struct store_object *object)
+void store_object_unclaim(struct store_set *set, struct store_object *object)
 {
     store_tracker_close(object->tracker);
     store_pages_free(&object->changed);
@@ -192,7 +198,7 @@ static void unclaim(struct store_set *set, struct store_object *object)
 
 void store_set_remove(struct store_set *set, struct store_object *object)
 {
-    unclaim(set, object);
+    store_object_unclaim(set, object);
     TAILQ_REMOVE(&set->objects, object, link);
     set->object_count--;
     free(object);
@@ -205,7 +211,7 @@ void store_set_release(struct store_set *set, struct store_object *object)
          p++) {
         if (object->restored && store_entry_in(p, set->version) &&
             memcmp(p->key, object->entry.key, sizeof p->key) == 0) {
-            unclaim(set, object);
+            store_object_unclaim(set, object);
             object->entry = *p;
             return;
         }
@@ -220,7 +226,7 @@ int store_objects_load(struct store_set *set)
     for (size_t i = 0; i < index->head.entries && !error; i++) {
         error = cover(set, index->entries[i].slot);
         if (!error && store_entry_in(&index->entries[i], set->version) &&
-            !new_object(set, &index->entries[i]))
+            store_entry_is_object(&index->entries[i]) && !new_object(set, &index->entries[i]))
             error = core_fail_memory();
     }
     if (!error)

@@ -3,48 +3,76 @@
 
 #include "core/collective.h"
 #include "core/manager.h"
+#include "store/set/parity/parity.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* ---- The ring ---- */
+/* ---- Redundancy ---- */
 
-static int rank_at(const struct core_stores *stores, int store, int local_rank)
-{
-    int rank = 0;
-    for (local_rank %= stores->store[store].members;
-         stores->of_rank[rank] != store || local_rank-- > 0;)
-        rank++;
-    return rank;
-}
-
-static int find_partners(struct store_set *set)
+/* Names the partners by their ranks in the set. */
+static int find_ring_partners(struct store_set *set)
 {
     const struct store_topology *topo = &set->topo;
-    if (!(topo->hints.failsafe & CORE_LEVEL_LOG))
-        return 0;
+    int copies = (int)topo->hints.copies, stores[CORE_COPIES_MAX];
     if (!topo->one_name)
         return core_fail(MPI_ERR_INFO_VALUE, "pmem_failsafe=log needs the same name on all ranks");
-    int copies = (int)topo->hints.copies, stores[CORE_COPIES_MAX], *world = NULL;
     int error =
         core_stores_neighbours(&topo->stores, topo->stores.of_rank[topo->rank], copies, stores);
-    if (!error && !core_rpc_is_open())
+    if (!error && !core_rpc_is_open() && topo->hints.redundancy == CORE_REDUNDANCY_COPY)
         error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                           "pmem_failsafe=log needs the manager thread (pmem_threads)");
-    if (!error)
-        error = core_world_ranks(topo->comm, &world);
-    for (int i = 0; i < copies && !error; i++) {
-        set->partners[i] = world[rank_at(&topo->stores, stores[i], topo->local_rank)];
+    for (int i = 0; i < copies && !error; i++)
+        set->partners[i] = store_topology_rank(topo, stores[i], topo->local_rank);
+    return error;
+}
+
+static int translate_partners(struct store_set *set)
+{
+    int *world, error = core_world_ranks(set->topo.comm, &world);
+    for (int i = 0; i < set->topo.hints.copies && !error; i++) {
+        set->partners[i] = world[set->partners[i]];
         if (set->partners[i] == MPI_UNDEFINED)
             error = core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                               "pmem_failsafe=log needs all ranks in one MPI_COMM_WORLD");
     }
     free(world);
-    set->partner_count = error ? 0 : copies;
-    if (set->partner_count)
-        core_manager_expect(+1);
     return error;
+}
+
+/* Collective. */
+static int start_redundancy(struct store_set *set)
+{
+    const struct store_topology *topo = &set->topo;
+    bool parity = topo->hints.redundancy == CORE_REDUNDANCY_PARITY;
+    if (!(topo->hints.failsafe & CORE_LEVEL_LOG)) {
+        if (parity && topo->rank == 0)
+            core_warn_once("pmem_redundancy=parity protects nothing without pmem_failsafe=log");
+        return 0;
+    }
+    int error = core_agree(topo->comm, find_ring_partners(set));
+    if (!error && parity)
+        error = store_parity_open(set);
+    if (!error)
+        error = core_agree(topo->comm, translate_partners(set));
+    if (!error && !parity)
+        store_copies_enable(set);
+    return error;
+}
+
+/* Collective. Parity cannot cover what the program changes in place, so such a set gets copies. */
+static int give_up_parity_if_fixed(struct store_set *set, const struct store_index *index)
+{
+    int64_t none = !store_index_has_fixed(index);
+    int error = store_topology_min(&set->topo, &none, 1);
+    if (error || none)
+        return error;
+    if (set->topo.rank == 0)
+        store_parity_warn_of_copies(set);
+    store_parity_close(set);
+    set->topo.hints.redundancy = CORE_REDUNDANCY_COPY;
+    return start_redundancy(set);
 }
 
 /* Removes a shard that is neither in its rank's store nor a ring copy: after a move, or with fewer
@@ -161,7 +189,7 @@ static int check_request(struct store_set *set)
     if (!error && ways[0] != -ways[1])
         error = core_fail(MPI_ERR_INFO_VALUE,
                           "pmem_version must be the same word on all ranks, or a number on all");
-    return error ? error : core_agree(topo->comm, find_partners(set));
+    return error ? error : start_redundancy(set);
 }
 
 static int load_index(struct store_set *set, struct store_index *index)
@@ -185,7 +213,7 @@ static int stamp_shard(struct store_set *set, struct store_index *index)
         error = store_shard_publish(set->shard, index);
     for (int i = 0; i < set->partner_count && !error; i++)
         error = store_copies_push(set, set->shard, set->partners[i]);
-    return error;
+    return error ? error : store_objects_load(set);
 }
 
 /* From now on, a shard without this open's stamp is known to be out of date. */
@@ -193,11 +221,14 @@ static int confirm_open(struct store_set *set, struct store_index *index)
 {
     int error = store_index_copy(index, &set->shard->index, 0);
     index->head.confirmed = set->opened;
+    store_parity_confirm(set, index);
     if (!error)
         error = store_set_publish(set, index);
     if (!error && set->topo.local_rank == 0)
         error = store_dir_each_shard(set->topo.dir.directory, remove_stray, set);
-    return error ? error : store_objects_load(set);
+    if (!error)
+        store_slots_collect(set);
+    return error;
 }
 
 static int start(struct store_set *set, const struct store_set_options *options)
@@ -223,12 +254,16 @@ static int start(struct store_set *set, const struct store_set_options *options)
         error = core_agree(
             comm, unchecked ? store_shard_load(set->shard, set->version, set->version) : 0);
     }
+    if (!error && set->parity)
+        error = give_up_parity_if_fixed(set, &index);
     index.head.nonempty = nonempty;
     if (!set->shard)
         index.head.declared = options->declared;
     /* Every shard and copy has the stamp before any says so. */
     if (!error)
         error = core_agree(comm, stamp_shard(set, &index));
+    if (!error && set->parity)
+        error = store_parity_cover(set);
     if (!error)
         error = core_agree(comm, confirm_open(set, &index));
     store_index_free(&index);
@@ -262,6 +297,7 @@ int store_set_open(MPI_Comm comm, const struct store_set_options *options, struc
 static void close_shards(struct store_set *set)
 {
     store_copies_stop_hosting(set);
+    store_parity_close(set);
     store_objects_free(set);
     if (set->shard && !set->discarded)
         store_shard_sweep(set->shard);

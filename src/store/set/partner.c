@@ -6,6 +6,7 @@
 #include "store/set/internal.h"
 
 #include "core/fan_out.h"
+#include "core/manager.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -237,12 +238,12 @@ struct route {
     int count;
     int64_t set;
     uint32_t rank;
-    bool in_place; /* from tmpfs: a network adapter cannot pin the pages of DAX or of a disk */
+    bool in_place; /* whether slots may be sent from where they are mapped */
 };
 
 static struct route make_route(const struct store_set *set, const int *ranks, int count, int rank)
 {
-    return (struct route){ranks, count, set->opened, rank, set->topo.store->medium == STORE_MEMORY};
+    return (struct route){ranks, count, set->opened, rank, store_can_send_from(set->topo.store)};
 }
 
 static struct route ring_route(const struct store_set *set)
@@ -344,6 +345,12 @@ int store_copies_push(const struct store_set *set, const struct store_shard *sha
             error = send_entry(&route, shard, &index->entries[i]);
     free(wanted);
     return error ? error : send_index(&route, index, NULL);
+}
+
+void store_copies_enable(struct store_set *set)
+{
+    set->partner_count = (int)set->topo.hints.copies;
+    core_manager_expect(+1);
 }
 
 int store_copies_write(struct store_set *set, struct store_slot *slot)

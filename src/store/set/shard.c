@@ -15,7 +15,7 @@
 #define HEAD_MAGIC "MPMSETHD"
 #define INDEX_MAGIC "MPMSETIX"
 #define LEFTOVER ".tmp"
-enum { FORMAT = 1, NAME_SIZE = 32 };
+enum { FORMAT = 1, FORMAT_WITH_PARITY = 2, NAME_SIZE = 32 };
 
 struct head_record {
     struct store_record record;
@@ -110,7 +110,7 @@ static int read_index(struct store_shard *shard, uint64_t current)
     const struct store_record *record = (const struct store_record *)map->base;
     size_t length = CORE_MIN((size_t)store_map_length(map), map->size);
     enum store_record_status status =
-        store_record_check(record, INDEX_MAGIC, FORMAT, sizeof *record, length);
+        store_record_check(record, INDEX_MAGIC, FORMAT_WITH_PARITY, sizeof *record, length);
     if (status == STORE_RECORD_GOOD && (record->checksum | 1) != (current | 1))
         status = STORE_RECORD_DAMAGED;
     if (status != STORE_RECORD_GOOD)
@@ -189,6 +189,15 @@ static int make_room(struct store_shard *shard, int side, size_t bytes)
     return error ? error : store_map_resize(map, room);
 }
 
+/* An index without parity stays one that the first release can read. */
+static uint32_t format_of(const struct store_index *index)
+{
+    for (size_t i = 0; i < index->head.entries; i++)
+        if (!store_entry_is_object(&index->entries[i]))
+            return FORMAT_WITH_PARITY;
+    return FORMAT;
+}
+
 int store_shard_publish(struct store_shard *shard, struct store_index *index)
 {
     if (shard->broken)
@@ -204,7 +213,7 @@ int store_shard_publish(struct store_shard *shard, struct store_index *index)
 
     struct store_record *record = (struct store_record *)shard->indexes[side].base;
     store_index_encode(index, record + 1);
-    store_record_seal(record, INDEX_MAGIC, FORMAT, bytes);
+    store_record_seal(record, INDEX_MAGIC, format_of(index), bytes);
     /* The index is whole before the head points to it. */
     if ((error = store_persist(&shard->indexes[side], record, bytes)))
         return shard->broken = error;
@@ -439,7 +448,7 @@ int store_shard_load(struct store_shard *shard, int64_t first, int64_t last)
     int error = 0;
     for (size_t i = 0; i < shard->index.head.entries && !error; i++) {
         const struct store_entry *entry = &shard->index.entries[i];
-        if (entry->first <= last && entry->last >= first)
+        if (entry->first <= last && entry->last >= first && store_entry_is_object(entry))
             error = load_entry(shard, entry);
     }
     return error;

@@ -87,7 +87,7 @@ int store_shard_check_entry(const struct store_shard *shard, const struct store_
 /* The same for all entries of the versions from `first` to `last`. */
 int store_shard_check(const struct store_shard *shard, int64_t first, int64_t last);
 
-/* store_shard_check that adds the large slots with checksums to shard->loaded. */
+/* store_shard_check of the objects alone. Adds large slots with checksums to shard->loaded. */
 int store_shard_load(struct store_shard *shard, int64_t first, int64_t last);
 
 /* Closes what is left of those. */

@@ -98,17 +98,30 @@ static int fill_empty(struct store_object *object, struct store_slot *slot)
     return error;
 }
 
-static void make_current(struct store_object *object, struct store_slot *slot)
+static void point_at(struct store_object *object, struct store_slot *slot)
 {
     object->current = slot;
     object->entry.slot = slot->number;
     object->entry.written = 0;
 }
 
+void store_object_mark_changes(struct store_object *object)
+{
+    for (struct store_slot *slot = object->slots; slot; slot = slot->older)
+        store_pages_merge(&slot->stale, &object->changed);
+}
+
+void store_object_make_current(struct store_object *object, struct store_slot *slot)
+{
+    store_pages_merge(&slot->unsent, &slot->stale);
+    store_pages_clear(&slot->stale);
+    store_pages_clear(&object->changed);
+    point_at(object, slot);
+}
+
 int store_object_write(struct store_set *set, struct store_object *object, struct store_slot *slot)
 {
-    for (struct store_slot *other = object->slots; other; other = other->older)
-        store_pages_merge(&other->stale, &object->changed);
+    store_object_mark_changes(object);
     struct work work = {.object = object, .slot = slot, .on_pages = copy_pages};
     if (slot->unmapped && !slot->empty)
         store_map_prefetch(&slot->map);
@@ -116,10 +129,7 @@ int store_object_write(struct store_set *set, struct store_object *object, struc
     int error = slot->empty ? fill_empty(object, slot) : run_parallel(set, &work);
     if (slot->empty) /* the store is full, and the changes wait for another attempt */
         return error;
-    store_pages_merge(&slot->unsent, &slot->stale);
-    store_pages_clear(&slot->stale);
-    store_pages_clear(&object->changed);
-    make_current(object, slot);
+    store_object_make_current(object, slot);
     object->entry.checksum += work.sum_change;
     object->entry.flags = STORE_ENTRY_SUMMED;
     return error;
@@ -164,7 +174,7 @@ static void swap_pair(struct store_object *object)
     }
     object->before = object->current;
     object->entry_before = object->entry;
-    make_current(object, object->next);
+    point_at(object, object->next);
     store_pages_add_all(&object->current->unsent);
     object->next = NULL;
 }

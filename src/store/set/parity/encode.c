@@ -1,0 +1,525 @@
+/*
+ * Computing parity. Where little has changed since the last parity, the members send the difference
+ * of each changed page from its last version, and add that to the last parity.
+ */
+#include "store/set/parity/parity.h"
+
+#include "core/collective.h"
+#include "core/rpc.h"
+#include "store/set/parity/exchange.h"
+#include "store/set/parity/groups.h"
+#include "store/set/stable_copy.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* This rank's part in one layer of its group. */
+struct layer {
+    int number;
+    bool is_owner; /* its data is in this layer */
+    int ranks[STORE_PARITY_MEMBERS_MAX];
+    MPI_Comm comm;
+    struct store_object parity;         /* in no list of objects; it owns the slots */
+    struct store_parity_header *header; /* of parity.current; NULL if that is worthless */
+};
+
+struct store_parity {
+    int members, parities, self;
+    struct store_parity_sum *sums;
+    struct store_parity_exchange exchange;
+    int layer_count;
+    struct layer layers[];
+};
+
+/* ---- Opening and closing ---- */
+
+static int make_parity(struct store_set *set)
+{
+    const struct store_topology *topo = &set->topo;
+    int here = topo->stores.of_rank[topo->rank], step = topo->stores.store[here].members;
+    struct store_parity_group group;
+    int error = store_parity_check_support();
+    if (error || (error = store_parity_find_group(&topo->stores, here, (int)topo->hints.group,
+                                                  (int)topo->hints.copies, &group)))
+        return error;
+    int count = (group.layers - topo->local_rank + step - 1) / step;
+    struct store_parity *parity = calloc(1, sizeof *parity + count * sizeof *parity->layers);
+    if (!(set->parity = parity))
+        return core_fail_memory();
+    parity->members = group.count;
+    parity->parities = (int)topo->hints.copies;
+    while (group.stores[parity->self] != here)
+        parity->self++;
+    for (; parity->layer_count < count; parity->layer_count++) {
+        struct layer *layer = &parity->layers[parity->layer_count];
+        layer->number = topo->local_rank + parity->layer_count * step;
+        layer->is_owner = parity->layer_count == 0;
+        layer->comm = MPI_COMM_NULL;
+        for (int i = 0; i < group.count; i++)
+            layer->ranks[i] = store_topology_rank(topo, group.stores[i], layer->number);
+    }
+
+    if (!(parity->sums = calloc((size_t)group.count * parity->parities, sizeof *parity->sums)))
+        return core_fail_memory();
+    for (int i = 0; i < group.count * parity->parities; i++) {
+        parity->sums[i].stripe = i / parity->parities;
+        parity->sums[i].target = (parity->sums[i].stripe + i % parity->parities) % group.count;
+        store_parity_weigh(group.count, parity->parities, &parity->sums[i]);
+    }
+    /* Within the group, a rank cannot lose all its copies while its parity still seems to serve. */
+    for (int i = 0; i < parity->parities; i++)
+        set->partners[i] = parity->layers[0].ranks[(parity->self + 1 + i) % group.count];
+    return 0;
+}
+
+int store_parity_open(struct store_set *set)
+{
+    int error = core_agree(set->topo.comm, make_parity(set));
+    if (error)
+        return error;
+    struct store_parity *parity = set->parity;
+    /* All ranks take their layers in ascending order, so none waits for one that waits for it. */
+    for (struct layer *layer = parity->layers; layer < parity->layers + parity->layer_count;
+         layer++) {
+        int failed =
+            store_parity_connect(set->topo.comm, layer->ranks, parity->members, &layer->comm);
+        error = error ? error : failed;
+    }
+    set->topo.hints.group = CORE_MIN(set->topo.hints.group, set->topo.stores.count);
+    return core_agree(set->topo.comm, error);
+}
+
+void store_parity_warn_of_copies(const struct store_set *set)
+{
+    core_warn_once("%s \"%s\": parity covers neither a persist by one rank nor direct memory, so "
+                   "it gets ring copies; pmem_redundancy=copy takes the least room for those",
+                   store_dir_kind(&set->topo.id), set->topo.id.name);
+}
+
+static void forget_header(struct layer *layer)
+{
+    free(layer->header);
+    layer->header = NULL;
+}
+
+void store_parity_close(struct store_set *set)
+{
+    struct store_parity *parity = set->parity;
+    if (!parity)
+        return;
+    for (int i = 0; i < parity->layer_count; i++) {
+        struct layer *layer = &parity->layers[i];
+        store_object_unclaim(set, &layer->parity);
+        forget_header(layer);
+        if (layer->comm != MPI_COMM_NULL)
+            PMPI_Comm_free(&layer->comm);
+    }
+    store_parity_exchange_free(&parity->exchange);
+    free(parity->sums);
+    free(parity);
+    set->parity = NULL;
+}
+
+/* ---- What a member brings ---- */
+
+struct offer {
+    struct store_parity_member member;
+    uint64_t changed; /* pages since the last parity; more than it has if that cannot be used */
+};
+
+/* One object, and the slot that the last parity covers, if it has changed since. */
+struct source {
+    const struct store_object *object;
+    const struct store_slot *old;
+};
+
+struct encoding {
+    struct store_set *set;
+    struct layer *layer;
+    struct source *sources; /* by key, so that their order outlasts the run */
+    size_t count;
+    struct store_parity_header *header;
+    bool by_difference;
+    struct store_slot *slot; /* of the new parity */
+};
+
+static int compare_sources(const void *left, const void *right)
+{
+    const struct source *a = left, *b = right;
+    return memcmp(a->object->entry.key, b->object->entry.key, sizeof a->object->entry.key);
+}
+
+static int list_sources(struct encoding *encoding, struct store_parity_member *member)
+{
+    const struct store_set *set = encoding->set;
+    if (!(encoding->sources = calloc(set->object_count + 1, sizeof *encoding->sources)))
+        return core_fail_memory();
+    const struct store_object *object;
+    TAILQ_FOREACH(object, &set->objects, link)
+    {
+        if (member->is_owner && !(object->entry.flags & STORE_ENTRY_FIXED)) {
+            encoding->sources[encoding->count++].object = object;
+            member->pages += store_page_count(object->entry.bytes);
+        }
+    }
+    member->entries = encoding->count;
+    qsort(encoding->sources, encoding->count, sizeof *encoding->sources, compare_sources);
+    return 0;
+}
+
+/* The object's slot that holds `covered`, or NULL. */
+static const struct store_slot *find_old_slot(const struct store_set *set,
+                                              const struct store_object *object,
+                                              const struct store_entry *covered)
+{
+    const struct store_entry *kept = store_index_find_contents(&set->shard->index, covered);
+    const struct store_slot *slot = kept ? object->slots : NULL;
+    while (slot && slot->number != kept->slot)
+        slot = slot->older;
+    return slot;
+}
+
+static uint64_t count_changes(struct encoding *encoding)
+{
+    const struct layer *layer = encoding->layer;
+    int self = encoding->set->parity->self;
+    /* The index lacks the parity of a commit that failed. */
+    if (!layer->header || layer->header->member[self].entries != encoding->count ||
+        !store_index_find_contents(&encoding->set->shard->index, &layer->parity.entry))
+        return UINT64_MAX;
+    const struct store_entry *covered = store_parity_header_entries(layer->header, self);
+    uint64_t changed = 0;
+    for (size_t i = 0; i < encoding->count; i++) {
+        struct source *source = &encoding->sources[i];
+        const struct store_entry *entry = &source->object->entry;
+        if (memcmp(entry->key, covered[i].key, sizeof entry->key) != 0 ||
+            entry->bytes != covered[i].bytes)
+            return UINT64_MAX;
+        if (entry->written == covered[i].written)
+            continue;
+        if (!(source->old = find_old_slot(encoding->set, source->object, &covered[i])))
+            return UINT64_MAX;
+        changed += store_bits_count(source->old->stale.words, 0, source->old->stale.count);
+    }
+    return changed;
+}
+
+/* A difference takes two reads at each end, so it pays only for less than half of the pages. */
+static bool differences_pay(const struct offer offers[], int count)
+{
+    uint64_t changed = 0, pages = 0;
+    for (int i = 0; i < count; i++) {
+        if (offers[i].changed > offers[i].member.pages)
+            return false;
+        changed += offers[i].changed;
+        pages += offers[i].member.pages;
+    }
+    return 2 * changed <= pages;
+}
+
+static int lay_out_spans(struct encoding *encoding, struct store_parity_exchange *exchange)
+{
+    const struct store_parity_header *header = encoding->header;
+    int self = encoding->set->parity->self, error = 0;
+    if (!(exchange->spans = calloc(encoding->count + 1, sizeof *exchange->spans)))
+        return core_fail_memory();
+    exchange->span_count = 1;
+    struct store_entry *entries = store_parity_header_entries(header, self);
+    uint64_t *counted = exchange->counted + self * exchange->words;
+    size_t first = header->parities * header->rows;
+    for (size_t i = 0; i < encoding->count && !error; i++) {
+        const struct store_object *object = encoding->sources[i].object;
+        const struct store_slot *old = encoding->by_difference ? encoding->sources[i].old : NULL;
+        entries[i] = object->entry;
+        struct store_parity_span *span = &exchange->spans[exchange->span_count++];
+        *span = (struct store_parity_span){first, object->entry.bytes,
+                                           .old = old ? old->map.base : NULL};
+        if (!object->current && span->bytes && !encoding->by_difference)
+            error = store_shard_map(encoding->set->shard, &object->entry, &span->map);
+        span->data = object->current ? object->current->map.base : span->map.base;
+        for (size_t page = 0; old && (page = store_pages_next(&old->stale, page)) < old->stale.count;
+             page++)
+            store_bits_set(counted, first + page, first + page + 1);
+        first += store_page_count(span->bytes);
+    }
+    return error;
+}
+
+/* ---- The parity's slot ---- */
+
+/* Lets go of the object's slots, and readies it for those of `entry`. */
+static int reset_object(struct store_set *set, struct store_object *parity,
+                        const struct store_entry *entry)
+{
+    store_object_unclaim(set, parity);
+    parity->entry = *entry;
+    parity->sums = calloc(store_page_count(entry->bytes), sizeof *parity->sums);
+    int error = parity->sums ? store_pages_make(&parity->changed, entry->bytes) : core_fail_memory();
+    if (error)
+        parity->entry.bytes = 0;
+    return error;
+}
+
+static int choose_slot(struct encoding *encoding)
+{
+    struct store_set *set = encoding->set;
+    struct store_object *parity = &encoding->layer->parity;
+    struct store_entry entry = store_parity_header_entry(encoding->header, set->parity->self);
+    int error = entry.bytes == parity->entry.bytes ? 0 : reset_object(set, parity, &entry);
+    encoding->slot = parity->current;
+    if (error || (parity->current && !(set->uses[parity->current->number] & STORE_SLOT_LISTED)))
+        return error;
+    return store_object_spare(set, parity, STORE_SLOT_LISTED, &encoding->slot);
+}
+
+static void write_page(const struct encoding *encoding, size_t page, const char *data)
+{
+    struct store_object *parity = &encoding->layer->parity;
+    parity->sums[page] = store_stable_copy(&encoding->slot->map, page, data, STORE_PAGE);
+    store_pages_add(&parity->changed, page * STORE_PAGE, 1);
+}
+
+static void take_parity(void *context, size_t page, const char *data)
+{
+    const struct encoding *encoding = context;
+    write_page(encoding, store_parity_header_size(encoding->header) / STORE_PAGE + page, data);
+}
+
+/* Adds the header, and what earlier commits changed in other slots, and makes the slot current. */
+static int finish_slot(struct encoding *encoding)
+{
+    struct store_set *set = encoding->set;
+    struct store_object *parity = &encoding->layer->parity;
+    struct store_slot *slot = encoding->slot;
+    store_parity_header_seal(encoding->header);
+    for (size_t at = 0; at < store_parity_header_size(encoding->header); at += STORE_PAGE)
+        write_page(encoding, at / STORE_PAGE, (const char *)encoding->header + at);
+    store_stable_copy_end();
+    for (size_t page = 0; (page = store_pages_next(&slot->stale, page)) < slot->stale.count; page++)
+        if (!store_pages_has(&parity->changed, page))
+            store_copy(&slot->map, slot->map.base + page * STORE_PAGE,
+                       parity->current->map.base + page * STORE_PAGE, STORE_PAGE);
+
+    parity->entry = store_parity_header_entry(encoding->header, set->parity->self);
+    store_object_mark_changes(parity);
+    store_object_make_current(parity, slot);
+    parity->entry.written = set->generation + 1;
+    for (size_t page = 0; page < slot->stale.count; page++)
+        parity->entry.checksum += parity->sums[page];
+    /* The parity is durable before an index lists it. */
+    int error = store_fence(&slot->map);
+    return error ? set->shard->broken = error : 0;
+}
+
+/* ---- Encoding ---- */
+
+static int wait_for(int code, MPI_Request *request)
+{
+    return core_from_mpi(code ? code : core_wait(request, MPI_STATUS_IGNORE));
+}
+
+static int gather(MPI_Comm comm, void *all, size_t each)
+{
+    MPI_Request request;
+    return wait_for(PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)each, MPI_BYTE, comm, &request),
+                    &request);
+}
+
+static int gather_entries(MPI_Comm comm, struct store_parity_header *header)
+{
+    int sizes[STORE_PARITY_MEMBERS_MAX], starts[STORE_PARITY_MEMBERS_MAX];
+    for (int i = 0, start = 0; i < (int)header->members; start += sizes[i++]) {
+        starts[i] = start;
+        sizes[i] = (int)(header->member[i].entries * sizeof(struct store_entry));
+    }
+    MPI_Request request;
+    return wait_for(PMPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_BYTE,
+                                     store_parity_header_entries(header, 0), sizes, starts,
+                                     MPI_BYTE, comm, &request),
+                    &request);
+}
+
+/* Local: all that can fail before the members depend on each other. */
+static int prepare(struct encoding *encoding, int64_t stamp, const struct offer offers[])
+{
+    struct store_set *set = encoding->set;
+    struct store_parity *parity = set->parity;
+    struct store_parity_exchange *exchange = &parity->exchange;
+    struct store_parity_member members[STORE_PARITY_MEMBERS_MAX];
+    for (int i = 0; i < parity->members; i++)
+        members[i] = offers[i].member;
+    const struct store_parity_header shape = {.stamp = stamp,
+                                              .layer = encoding->layer->number,
+                                              .members = parity->members,
+                                              .parities = parity->parities};
+    encoding->by_difference = differences_pay(offers, parity->members);
+    int error = store_parity_header_make(&shape, members, &encoding->header);
+    if (!error)
+        error = store_parity_exchange_prepare(exchange, encoding->header, encoding->by_difference);
+    if (error || (error = lay_out_spans(encoding, exchange)) || (error = choose_slot(encoding)))
+        return error;
+    exchange->comm = encoding->layer->comm;
+    exchange->in_place = store_can_send_from(set->topo.store);
+    exchange->take = take_parity;
+    exchange->context = encoding;
+    if (encoding->by_difference)
+        exchange->base =
+            encoding->layer->parity.current->map.base + store_parity_header_size(encoding->header);
+    return 0;
+}
+
+static int exchange_pages(struct encoding *encoding)
+{
+    struct store_parity *parity = encoding->set->parity;
+    struct store_parity_exchange *exchange = &parity->exchange;
+    int error = gather_entries(exchange->comm, encoding->header);
+    if (!error && encoding->by_difference)
+        error = gather(exchange->comm, exchange->counted, exchange->words * sizeof(uint64_t));
+    if (!error)
+        error = store_parity_exchange_run(exchange, parity->sums,
+                                          parity->members * parity->parities);
+    return error ? error : finish_slot(encoding);
+}
+
+/* Collective over the layer. */
+static int encode_layer(struct store_set *set, struct layer *layer,
+                        const struct store_version *version, int64_t stamp, int error)
+{
+    struct encoding encoding = {.set = set, .layer = layer};
+    struct offer offers[STORE_PARITY_MEMBERS_MAX], *own = &offers[set->parity->self];
+    *own = (struct offer){.member = {.rank = set->topo.rank,
+                                     .is_owner = layer->is_owner,
+                                     .declared = set->shard->index.head.declared,
+                                     .version = *version}};
+    if (!error && !(error = list_sources(&encoding, &own->member)))
+        own->changed = count_changes(&encoding);
+    if (!(error = core_agree(layer->comm, error)))
+        error = gather(layer->comm, offers, sizeof *offers);
+    if (!error)
+        error = core_agree(layer->comm, prepare(&encoding, stamp, offers));
+    if (!error)
+        error = exchange_pages(&encoding);
+    store_parity_exchange_finish(&set->parity->exchange);
+    free(encoding.sources);
+    forget_header(layer);
+    if (error)
+        free(encoding.header);
+    else
+        layer->header = encoding.header;
+    return error;
+}
+
+static int encode(struct store_set *set, const struct store_version *version, int64_t stamp,
+                  uint32_t flags, struct store_index *index, int error)
+{
+    struct store_parity *parity = set->parity;
+    for (int i = 0; i < parity->layer_count; i++) {
+        struct store_object *object = &parity->layers[i].parity;
+        store_object_unmap_old_slots(set, object);
+        if ((error = encode_layer(set, &parity->layers[i], version, stamp, error)))
+            continue;
+        object->entry.flags |= flags;
+        if (!(error = store_index_add(index, &object->entry)))
+            error = store_copies_write(set, object->current);
+    }
+    return error;
+}
+
+int store_parity_encode(struct store_set *set, const struct store_version *version,
+                        struct store_index *index, int error)
+{
+    return encode(set, version, version->stamp, 0, index, error);
+}
+
+/* ---- The version that is opened ---- */
+
+static bool fits_layer(const struct store_parity *parity, const struct layer *layer)
+{
+    const struct store_parity_header *header = layer->header;
+    bool fits = (int)header->members == parity->members &&
+                (int)header->parities == parity->parities &&
+                header->member[parity->self].is_owner == layer->is_owner;
+    for (int i = 0; i < parity->members && fits; i++)
+        fits = (int)header->member[i].rank == layer->ranks[i];
+    return fits;
+}
+
+/* Takes up a kept slot as the layer's last parity, if it is sound and of the same members. */
+static bool adopt(struct store_set *set, struct layer *layer, const struct store_entry *entry)
+{
+    struct store_object *parity = &layer->parity;
+    forget_header(layer);
+    if (entry->flags & STORE_ENTRY_UNCONFIRMED ||
+        store_parity_header_read(set->shard, entry, &layer->header) ||
+        !fits_layer(set->parity, layer) || reset_object(set, parity, entry) ||
+        store_object_map_kept(set, parity))
+        return false;
+    return store_pages_checksum(parity->current->map.base, entry->bytes, parity->sums) ==
+           entry->checksum;
+}
+
+/* The stamp of the opened version's parity, if that serves for all layers; otherwise 0. */
+static int64_t adopt_all(struct store_set *set)
+{
+    const struct store_index *index = &set->shard->index;
+    struct store_parity *parity = set->parity;
+    int64_t stamp = 0;
+    int adopted = 0;
+    for (const struct store_entry *entry = index->entries;
+         entry < index->entries + index->head.entries; entry++) {
+        if (!(entry->flags & STORE_ENTRY_PARITY) || !store_entry_in(entry, set->version))
+            continue;
+        int i = 0;
+        while (i < parity->layer_count && (uint64_t)parity->layers[i].number != entry->key[1])
+            i++;
+        if (i == parity->layer_count || (stamp && stamp != (int64_t)entry->key[0]) ||
+            !adopt(set, &parity->layers[i], entry))
+            return 0;
+        stamp = (int64_t)entry->key[0];
+        adopted++;
+    }
+    return adopted == parity->layer_count ? stamp : 0;
+}
+
+int store_parity_cover(struct store_set *set)
+{
+    int64_t stamp = adopt_all(set), range[] = {stamp, -stamp};
+    int error = store_topology_min(&set->topo, range, 2);
+    if (error || (range[0] && range[0] == -range[1]))
+        return error;
+    for (int i = 0; i < set->parity->layer_count; i++)
+        forget_header(&set->parity->layers[i]);
+
+    /* The old parity stays until all ranks have the new, or a crash would leave neither whole. */
+    struct store_index index = {0};
+    error = store_index_copy(&index, &set->shard->index, 0);
+    error = encode(set, store_index_find(&set->shard->index, set->version), set->opened,
+                   STORE_ENTRY_UNCONFIRMED, &index, error);
+    index.head.generation = ++set->generation;
+    if (!error)
+        error = store_shard_publish(set->shard, &index);
+    store_index_free(&index);
+    return core_agree(set->topo.comm, error);
+}
+
+static bool still_counts(const struct store_set *set, const struct store_entry *entry)
+{
+    if (!set->parity)
+        return false;
+    if (store_entry_in(entry, set->version))
+        return (int64_t)entry->key[0] == set->parity->layers[0].header->stamp;
+    return !(entry->flags & STORE_ENTRY_UNCONFIRMED);
+}
+
+void store_parity_confirm(const struct store_set *set, struct store_index *index)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < index->head.entries; i++) {
+        struct store_entry entry = index->entries[i];
+        if (entry.flags & STORE_ENTRY_PARITY && !still_counts(set, &entry))
+            continue;
+        entry.flags &= ~STORE_ENTRY_UNCONFIRMED;
+        index->entries[kept++] = entry;
+    }
+    index->head.entries = kept;
+}
