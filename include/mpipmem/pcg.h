@@ -32,17 +32,46 @@ int mpipmem_pcg_part(const mpipmem_pcg *pcg, int *part, int *parts);
 /*
  * Gives this rank's part: `rows` rows from `first_row`, in CSR form, with global columns and both
  * triangles. Indices start at 0, and the parts follow each other in the order of their numbers.
- * Everything is copied. `x0` may be NULL for zero. A fault in the data is reported on all ranks, by
- * mpipmem_pcg_solve.
+ * Everything is copied. `x0` may be NULL for zero, and `b` if mpipmem_pcg_set_rhs follows. A fault
+ * in the data of this call or of the next three is reported on all ranks, by mpipmem_pcg_solve.
  */
 int mpipmem_pcg_set_rows(mpipmem_pcg *pcg, int64_t first_row, int64_t rows,
                          const int64_t *row_start, const int64_t *columns, const double *values,
                          const double *b, const double *x0);
 
 /*
+ * Local, before any solve on the handle: this rank's rows of another b and x0, or other values in
+ * the pattern that mpipmem_pcg_set_rows was given. Everything is copied, so the last solution may
+ * be passed. `x0` may be NULL for zero. On a rank without a part, these and the next do nothing.
+ */
+int mpipmem_pcg_set_rhs(mpipmem_pcg *pcg, const double *b, const double *x0);
+int mpipmem_pcg_set_values(mpipmem_pcg *pcg, const double *values);
+
+/*
+ * out = A in, or out = M^-1 in, on this rank's rows. It is called on all compute ranks together,
+ * which may communicate over `comm`, in which they are numbered as their parts. The map must be
+ * linear, symmetric and positive definite, and the same throughout a solve. `in` and `out` do not
+ * overlap, and change from call to call. It returns MPI_SUCCESS, or an error class that fails the
+ * solve on all ranks; it may be called a few more times before that.
+ */
+typedef int mpipmem_pcg_apply(MPI_Comm comm, const double *in, double *out, void *context);
+
+/*
+ * Local, on all compute ranks: A is a callback, in place of mpipmem_pcg_set_rows. b comes from
+ * mpipmem_pcg_set_rhs, after this call. There is no preconditioner unless one is set. With either
+ * callback, spares stay idle, and a death ends the job.
+ */
+int mpipmem_pcg_set_operator(mpipmem_pcg *pcg, int64_t first_row, int64_t rows,
+                             mpipmem_pcg_apply *apply, void *context);
+
+/* Local, on all compute ranks: M^-1 is a callback, in place of the option "precond". NULL undoes
+ * it. */
+int mpipmem_pcg_set_preconditioner(mpipmem_pcg *pcg, mpipmem_pcg_apply *apply, void *context);
+
+/*
  * Called during the solve on a rank that holds a part and has no rows for it, such as a spare that
- * replaces a dead rank. It calls mpipmem_pcg_set_rows, with the same data each time, and must not
- * communicate. It returns MPI_SUCCESS, or an error class that fails the solve.
+ * replaces a dead rank. It calls mpipmem_pcg_set_rows, with the data of the solve under way, and
+ * must not communicate. It returns MPI_SUCCESS, or an error class that fails the solve.
  */
 typedef int mpipmem_pcg_loader(mpipmem_pcg *pcg, int part, int parts, void *context);
 int mpipmem_pcg_set_loader(mpipmem_pcg *pcg, mpipmem_pcg_loader *loader, void *context);
@@ -65,26 +94,27 @@ int mpipmem_pcg_set_monitor(mpipmem_pcg *pcg, mpipmem_pcg_monitor *monitor, void
 int mpipmem_pcg_set_output(mpipmem_pcg *pcg, const char *path);
 
 /*
- * Collective, once for each handle. Resumes if the stores hold a state of this very problem. Not
+ * Collective, any number of times. Resumes if the stores hold a state of this very problem. Not
  * converging is no error: see mpipmem_pcg_outcome.
  */
 int mpipmem_pcg_solve(mpipmem_pcg *pcg);
 
 /*
- * Why the solve stopped: "converged", "max-iter", "indefinite", "stagnated" (rounding keeps the
- * residual above rtol) or "overflow".
+ * Why the solve stopped: "converged", "max-iter", "indefinite" (A is), "indefinite-preconditioner",
+ * "stagnated" (rounding keeps the residual above rtol) or "overflow".
  */
 int mpipmem_pcg_outcome(const mpipmem_pcg *pcg, int *converged, const char **reason);
 
-/* This rank's rows of the last x, until the handle is freed. A rank without a part has 0 rows. */
+/* This rank's rows of the last x, until the next solve begins or the handle is freed. A rank
+ * without a part has 0 rows. */
 int mpipmem_pcg_solution(const mpipmem_pcg *pcg, int64_t *first_row, int64_t *rows,
                          const double **x);
 
 /*
- * A figure of the solve, the same on all ranks: "iterations", "residual", "seconds_per_iteration",
- * "resumed_at" (or -1), "recoveries", "ram_bytes" and "persistent_bytes" (what protection took on
- * all ranks together), "dead_ranks", and "first_rank" (the lowest that is alive). If ranks are
- * dead, make no more collective calls but mpipmem_pcg_free and MPI_Finalize.
+ * A figure of the last solve, the same on all ranks: "iterations", "residual",
+ * "seconds_per_iteration", "resumed_at" (or -1), "recoveries", "ram_bytes" and "persistent_bytes"
+ * (what protection took on all ranks together), "dead_ranks", and "first_rank" (the lowest that is
+ * alive). If ranks are dead, make no more collective calls but mpipmem_pcg_free and MPI_Finalize.
  */
 int mpipmem_pcg_get(const mpipmem_pcg *pcg, const char *figure, double *value);
 

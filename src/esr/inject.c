@@ -37,20 +37,21 @@ static bool kills_everybody(const struct esr_protection *protection)
 void esr_die(const struct esr_protection *protection, int64_t iteration)
 {
     bool last = protection->comm->part == 0 && kills_everybody(protection);
-    if (last || !esr_comm_survives(protection->comm)) /* nobody else will say it */
+    if (last || !protection->comm->armed) /* nobody else will say it */
         core_warn("rank %d is killed in iteration %" PRId64 ", which ends this job; %s",
                   protection->comm->rank, iteration, esr_restart_advice(protection->options));
     /* Under ULFM, the launcher takes a job whose ranks were all killed for a success. */
-    if (last && esr_comm_survives(protection->comm))
+    if (last && protection->comm->armed)
         _exit(1);
     (void)raise(SIGKILL);
 }
 
-/* Copies x, r, z and p. NULL if there is no memory for that. */
+/* Copies x, r, z and p. NULL if there is no memory for that. The user's preconditioner
+ * cannot be called on one rank, so with that r stands for z. */
 static double *snapshot(const struct esr_protection *protection)
 {
     const struct esr_cg *cg = protection->cg;
-    size_t rows = protection->system->matrix.rows;
+    size_t rows = protection->system->rows;
     double *copy = esr_alloc(VECTORS * rows, sizeof *copy);
     if (!copy)
         return NULL;
@@ -59,7 +60,7 @@ static double *snapshot(const struct esr_protection *protection)
     memcpy(copy + P * rows, cg->p, rows * sizeof *copy);
     for (size_t i = 0; i < rows; i++)
         copy[Z * rows + i] = cg->scale ? cg->scale[i] * cg->r[i] : cg->r[i];
-    if (protection->system->matrix.precond.kind == ESR_PRECOND_IC0)
+    if (cg->precond == ESR_P && !protection->system->preconditioner.apply)
         esr_precond_solve(&protection->system->matrix.precond, cg->r, copy + Z * rows);
     return copy;
 }
@@ -72,15 +73,18 @@ static void destroy_state(struct esr_injector *injector, struct esr_protection *
     double *const vectors[] = {protection->ring.x, protection->cg->p, protection->cg->r,
                                protection->cg->q};
     for (size_t v = 0; v < CORE_COUNT(vectors); v++)
-        for (size_t i = 0; i < protection->system->matrix.rows; i++)
+        for (size_t i = 0; i < protection->system->rows; i++)
             vectors[v][i] = NAN;
     protection->cg->rr = protection->cg->rz = protection->cg->beta = NAN;
-    esr_ring_close(&protection->ring, false);
+    esr_storage_close(&protection->ring.storage, false);
     protection->ready = false;
 }
 
 int esr_inject(struct esr_injector *injector, struct esr_protection *protection, int error)
 {
+    if (protection->reached <= injector->passed)
+        return error;
+    injector->passed = protection->reached;
     /* Ranks that are to die together do so even if one hears of the other's death first. */
     const struct esr_faults *kills = &protection->options->kills;
     for (int i = 0; i < kills->count; i++)
@@ -129,8 +133,7 @@ int esr_measure_deviation(struct esr_injector *injector, struct esr_protection *
                           ? snapshot(protection)
                           : NULL;
     if (rebuilt)
-        compare(injector->destroyed, rebuilt, protection->system->matrix.rows, most.difference,
-                most.size);
+        compare(injector->destroyed, rebuilt, protection->system->rows, most.difference, most.size);
     most.compared = rebuilt != NULL;
     free(rebuilt);
     free(injector->destroyed);

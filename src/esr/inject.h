@@ -5,6 +5,7 @@
 #include "esr/protect/protection.h"
 
 struct esr_injector {
+    int64_t passed;    /* no failure of this iteration or an earlier one comes again */
     double *destroyed; /* by a simulated failure: x, r, z and p */
 };
 

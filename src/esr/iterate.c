@@ -4,7 +4,6 @@
 #include "esr/protect/recover.h"
 
 #include <math.h>
-#include <string.h>
 
 /* Below this share of b . b, r . r says nothing more about b - A x. */
 static const double NEGLIGIBLE = 1e-40;
@@ -13,7 +12,7 @@ static const double PROGRESS = 0.9;
 
 static double relative(const esr_solver *solver, double squared)
 {
-    return solver->system.total.bb > 0 ? sqrt(squared / solver->system.total.bb) : sqrt(squared);
+    return solver->system.bb > 0 ? sqrt(squared / solver->system.bb) : sqrt(squared);
 }
 
 /* x += alpha p and p = z + beta p, and both into the slots of state `iteration`. */
@@ -22,6 +21,14 @@ static void advance(esr_solver *solver, double alpha)
     struct esr_step step = esr_cg_step(&solver->cg, alpha);
     esr_ring_advance(&solver->protection.ring, solver->protection.iteration, &step);
     solver->cg.x = step.x_next;
+}
+
+/* Takes `r` as the residual, and goes on along its z. */
+static int restart(esr_solver *solver, const double *r)
+{
+    ESR_TRY(esr_cg_start(&solver->cg, r, 0));
+    advance(solver, 0);
+    return MPI_SUCCESS;
 }
 
 /* Rounding lets r drift from b - A x, so only the latter can end the solve. If that is still too
@@ -40,22 +47,29 @@ static int check_convergence(esr_solver *solver, bool may_restart)
         solver->report.reason = ESR_STAGNATED;
     } else if (may_restart) {
         solver->closest = squared;
-        memcpy(cg->r, cg->q, solver->system.matrix.rows * sizeof *cg->r);
-        ESR_TRY(esr_cg_restart(cg));
-        advance(solver, 0);
+        ESR_TRY(restart(solver, cg->q));
     }
     return MPI_SUCCESS;
 }
 
 static int test_stop(esr_solver *solver, bool may_restart)
 {
-    if (!isfinite(solver->cg.rr) || !isfinite(solver->cg.rz))
-        solver->report.reason = ESR_OVERFLOW;
+    struct esr_cg *cg = &solver->cg;
+    int64_t *reason = &solver->report.reason;
+    int64_t iteration = solver->protection.iteration;
+    if (solver->user.test) {
+        if (solver->user.test(cg, iteration, solver->user.test_context))
+            *reason = ESR_CONVERGED;
+        return *reason == ESR_UNDECIDED && cg->lacks_z ? restart(solver, cg->r) : MPI_SUCCESS;
+    }
+    if (!isfinite(cg->rr) || !isfinite(cg->rz))
+        *reason = ESR_OVERFLOW;
     else
         ESR_TRY(check_convergence(solver, may_restart));
-    if (solver->report.reason == ESR_UNDECIDED &&
-        solver->protection.iteration >= solver->options.max_iter)
-        solver->report.reason = ESR_MAX_ITER;
+    if (*reason == ESR_UNDECIDED && cg->rz <= 0 && solver->system.preconditioner.apply)
+        *reason = ESR_INDEFINITE_PRECONDITIONER;
+    if (*reason == ESR_UNDECIDED && iteration >= solver->options.max_iter)
+        *reason = ESR_MAX_ITER;
     return MPI_SUCCESS;
 }
 
@@ -76,31 +90,30 @@ static int curvature(esr_solver *solver, double *pq, bool *halt)
 static int iterate_once(esr_solver *solver, bool *halt)
 {
     struct esr_cg *cg = &solver->cg;
-    bool replayed = solver->protection.iteration < solver->protection.reached;
-    solver->protection.reached =
-        CORE_MAX(solver->protection.reached, solver->protection.iteration + 1);
+    struct esr_protection *protection = &solver->protection;
+    protection->reached = CORE_MAX(protection->reached, protection->iteration + 1);
 
     double pq = 0;
-    int error = curvature(solver, &pq, halt); /* q = A p */
-    ESR_TRY(replayed || solver->protection.resumed_at != ESR_NO_STATE
-                ? error
-                : esr_inject(&solver->injector, &solver->protection, error));
-    if (!isfinite(pq) || pq <= 0)
+    ESR_TRY(esr_inject(&solver->injector, protection, curvature(solver, &pq, halt))); /* q = A p */
+    if (!isfinite(pq) || pq == 0 || pq * solver->curvature < 0)
         solver->report.reason = isfinite(pq) ? ESR_INDEFINITE : ESR_OVERFLOW;
     if (*halt || solver->report.reason != ESR_UNDECIDED)
         return MPI_SUCCESS;
+    solver->curvature = copysign(1, pq);
 
     double alpha = cg->rz / pq;         /* alpha = r . z / p . A p */
     ESR_TRY(esr_cg_descend(cg, alpha)); /* r -= alpha q, z = P r, beta = r . z / (the last r . z) */
-    solver->protection.iteration++;
+    protection->iteration++;
     advance(solver, alpha); /* x += alpha p, p = z + beta p */
 
     ESR_TRY(test_stop(solver, true));
-    esr_defer(&solver->comm,
-              esr_ring_keep(&solver->protection.ring,
-                            (struct esr_record){solver->protection.iteration, cg->beta}));
+    /* A callback that has failed may have left anything, so that must not become a state. */
+    if (!cg->lacks_z && cg->beta >= 0 && !solver->comm.deferred)
+        esr_defer(
+            &solver->comm,
+            esr_ring_keep(&protection->ring, (struct esr_record){protection->iteration, cg->beta}));
     if (solver->user.monitor && solver->comm.part == 0)
-        solver->user.monitor(solver->protection.iteration, relative(solver, cg->rr),
+        solver->user.monitor(protection->iteration, relative(solver, cg->rr),
                              solver->user.monitor_context);
     return MPI_SUCCESS;
 }
@@ -109,7 +122,8 @@ int esr_iterate(esr_solver *solver)
 {
     struct esr_report *report = &solver->report;
     solver->closest = INFINITY;
-    report->reason = solver->system.total.indefinite ? ESR_INDEFINITE : ESR_UNDECIDED;
+    solver->curvature = solver->user.test ? 0 : 1;
+    report->reason = solver->system.total.flags & ESR_NOT_DEFINITE ? ESR_INDEFINITE : ESR_UNDECIDED;
     if (report->reason == ESR_UNDECIDED)
         ESR_TRY(test_stop(solver, false));
 
@@ -122,7 +136,7 @@ int esr_iterate(esr_solver *solver)
         before = now;
     }
     report->iterations = solver->protection.iteration;
-    if (report->reason == ESR_CONVERGED)
+    if (report->reason == ESR_CONVERGED || solver->user.test)
         return MPI_SUCCESS;
     double squared = 0;
     ESR_TRY(esr_cg_residual(&solver->cg, &squared));

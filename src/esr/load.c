@@ -14,11 +14,11 @@ static int load_block(esr_solver *solver, const struct esr_block *block)
         for (int64_t e = block->start[i]; e < block->start[i + 1]; e++)
             b[i] += block->value[e];
     if (error == MPI_SUCCESS)
-        error = esr_matrix_create(&solver->system.matrix,
-                                  &(struct esr_rows){block->first, block->count, block->start,
-                                                     block->column, block->value},
-                                  b, NULL, solver->options.precond);
-    solver->system.loaded = true;
+        error = esr_system_set_rows(&solver->system,
+                                    &(struct esr_rows){block->first, block->count, block->start,
+                                                       block->column, block->value},
+                                    b, NULL, solver->options.precond);
+    esr_pattern_free(&solver->system.pattern); /* the user does not know it */
     free(b);
     return error;
 }

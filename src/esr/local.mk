@@ -14,7 +14,7 @@ libinternal_la_SOURCES += \
 	src/esr/backend/pmemobj.c \
 	src/esr/backend/pool.c src/esr/backend/pool.h \
 	src/esr/backend/slot_window.c src/esr/backend/slot_window.h \
-	src/esr/backend/storage.h \
+	src/esr/backend/storage.c src/esr/backend/storage.h \
 	src/esr/backend/window.c
 libinternal_la_SOURCES += \
 	src/esr/base/esr.c src/esr/base/esr.h \
@@ -32,12 +32,14 @@ libinternal_la_SOURCES += \
 	src/esr/linalg/cg.c src/esr/linalg/cg.h \
 	src/esr/linalg/halo.c src/esr/linalg/halo.h \
 	src/esr/linalg/local_matrix.c src/esr/linalg/local_matrix.h \
+	src/esr/linalg/pattern.c src/esr/linalg/pattern.h \
 	src/esr/linalg/precond.c src/esr/linalg/precond.h \
 	src/esr/linalg/sell.c src/esr/linalg/sell.h \
 	src/esr/linalg/simd.h \
 	src/esr/linalg/system.c src/esr/linalg/system.h \
 	src/esr/linalg/vector.c src/esr/linalg/vector.h
 libinternal_la_SOURCES += \
+	src/esr/protect/banks.c src/esr/protect/banks.h \
 	src/esr/protect/control.c src/esr/protect/control.h \
 	src/esr/protect/open.c src/esr/protect/open.h \
 	src/esr/protect/prd.c src/esr/protect/prd.h \
@@ -56,7 +58,7 @@ mpipmem_pcg_SOURCES = src/tools/pcg.c
 mpipmem_pcg_LDFLAGS = $(INTERPOSE)
 dist_man_MANS += man/mpipmem-pcg.1
 
-check_PROGRAMS += examples/pcg tests/solver/library tests/unit/test_mtx tests/unit/test_sell
+check_PROGRAMS += examples/pcg tests/solver/library tests/solver/steps tests/unit/test_mtx tests/unit/test_sell
 tests_unit_test_mtx_LDADD = $(UNIT_LDADD)
 tests_unit_test_sell_LDADD = $(UNIT_LDADD)
 

@@ -3,6 +3,7 @@
 
 #include "core/collective.h"
 #include "core/stores.h"
+#include "esr/protect/open.h"
 #include "ft/finalize.h"
 
 #include <stdlib.h>
@@ -36,6 +37,10 @@ static int read_options(mpipmem_pcg *pcg, MPI_Comm comm, MPI_Info info)
     ESR_TRY(core_hints_refuse(comm, esr_options_read(&pcg->options, info, size, rank == 0)));
     ESR_TRY(core_hints_load(comm, CORE_STATE, pcg->options.name, info, &pcg->protection.hints));
 
+    char value[MPI_MAX_INFO_VAL + 1];
+    pcg->user.chose_precond =
+        pcg->options.precond != ESR_PRECOND_NONE && core_info_get(info, "precond", value);
+
     int error = MPI_SUCCESS;
     if (!core_all_equal(comm, core_hash(&pcg->options, sizeof pcg->options, 0)))
         error = core_fail(MPI_ERR_INFO_VALUE, "the solver's options differ between ranks");
@@ -61,6 +66,8 @@ static int create(mpipmem_pcg *pcg, MPI_Comm comm, MPI_Info info)
     ranks->broken = error == ESR_BROKEN;
     if (ranks->broken)
         return core_fail(MPI_ERR_INTERN, "a rank failed before the solve began");
+    if (error == MPI_SUCCESS)
+        error = core_hints_refuse(comm, esr_protection_configure(&pcg->protection));
     if (error == MPI_SUCCESS && ranks->spares > 0 && !esr_comm_survives(ranks) && ranks->rank == 0)
         core_warn("the spares will stay idle: launch with `mpipmem run --survive` on MPICH, or "
                   "`--with-ft ulfm` on Open MPI. As it is, a death ends the job; %s",
@@ -70,6 +77,7 @@ static int create(mpipmem_pcg *pcg, MPI_Comm comm, MPI_Info info)
 
 static void destroy(mpipmem_pcg *pcg)
 {
+    esr_protection_close(&pcg->protection);
     esr_comm_free(&pcg->comm);
     esr_system_free(&pcg->system);
     esr_report_clear(&pcg->report);
@@ -103,6 +111,7 @@ int mpipmem_pcg_create(MPI_Comm comm, MPI_Info info, mpipmem_pcg **pcg)
         core_agree(comm, pcg ? error : core_fail(MPI_ERR_ARG, "%s: %s", __func__, NULL_ARGUMENT));
     if (made) {
         made->errors = made->comm.mpi = MPI_COMM_NULL;
+        made->system.comm = &made->comm;
         made->protection = (struct esr_protection){.options = &made->options,
                                                    .comm = &made->comm,
                                                    .system = &made->system,
@@ -141,11 +150,49 @@ int mpipmem_pcg_set_rows(mpipmem_pcg *pcg, int64_t first_row, int64_t rows,
     REQUIRE(pcg, pcg->comm.part >= 0 && !pcg->system.loaded,
             "this rank has no part, or has its rows");
     struct esr_rows given = {first_row, rows, row_start, columns, values};
-    int error = rows > 0 && (!row_start || !columns || !values || !b)
+    int error = rows > 0 && (!row_start || !columns || !values)
                     ? core_fail(MPI_ERR_ARG, "%s: %s", __func__, NULL_ARGUMENT)
-                    : esr_matrix_create(&pcg->system.matrix, &given, b, x0, pcg->options.precond);
-    pcg->system.loaded = true;
+                    : esr_system_set_rows(&pcg->system, &given, b, x0, pcg->options.precond);
     esr_defer(&pcg->comm, error);
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_set_rhs(mpipmem_pcg *pcg, const double *b, const double *x0)
+{
+    REQUIRE(pcg, pcg->comm.part < 0 || pcg->system.placed || pcg->comm.deferred,
+            "give this rank its rows or its operator first");
+    pcg->system.reused = true;
+    if (pcg->system.placed)
+        esr_defer(&pcg->comm, esr_system_set_rhs(&pcg->system, b, x0));
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_set_values(mpipmem_pcg *pcg, const double *values)
+{
+    REQUIRE(pcg, pcg->comm.part < 0 || pcg->system.pattern.packed || pcg->comm.deferred,
+            "this rank has no pattern from mpipmem_pcg_set_rows");
+    pcg->system.reused = true;
+    if (pcg->system.pattern.packed)
+        esr_defer(&pcg->comm, esr_system_set_values(&pcg->system, values, pcg->options.precond));
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_set_operator(mpipmem_pcg *pcg, int64_t first_row, int64_t rows,
+                             mpipmem_pcg_apply *apply, void *context)
+{
+    REQUIRE(pcg, apply, NULL_ARGUMENT);
+    pcg->system.reused = true;
+    if (pcg->comm.part >= 0)
+        esr_defer(&pcg->comm, esr_system_set_operator(&pcg->system, first_row, rows,
+                                                      (struct esr_callback){apply, context}));
+    return MPI_SUCCESS;
+}
+
+int mpipmem_pcg_set_preconditioner(mpipmem_pcg *pcg, mpipmem_pcg_apply *apply, void *context)
+{
+    REQUIRE(pcg, true, NULL_ARGUMENT);
+    pcg->system.reused = true;
+    pcg->system.preconditioner = (struct esr_callback){apply, context};
     return MPI_SUCCESS;
 }
 
@@ -201,19 +248,19 @@ int mpipmem_pcg_set_output(mpipmem_pcg *pcg, const char *path)
 
 int mpipmem_pcg_solve(mpipmem_pcg *pcg)
 {
-    REQUIRE(pcg, !pcg->solved, "a handle solves once");
-    pcg->solved = true;
-    int error = esr_solve(pcg);
-    if (error != MPI_SUCCESS)
-        pcg->report.reason = ESR_UNDECIDED;
-    return raise_on(pcg, error);
+    REQUIRE(pcg, esr_comm_is_whole(&pcg->comm), "ranks have died, so no new solve can begin");
+    return raise_on(pcg, esr_solve(pcg));
 }
 
 int mpipmem_pcg_outcome(const mpipmem_pcg *pcg, int *converged, const char **reason)
 {
     static const char *const REASONS[] = {
-        [ESR_CONVERGED] = "converged", [ESR_MAX_ITER] = "max-iter", [ESR_INDEFINITE] = "indefinite",
-        [ESR_STAGNATED] = "stagnated", [ESR_OVERFLOW] = "overflow",
+        [ESR_CONVERGED] = "converged",
+        [ESR_MAX_ITER] = "max-iter",
+        [ESR_INDEFINITE] = "indefinite",
+        [ESR_INDEFINITE_PRECONDITIONER] = "indefinite-preconditioner",
+        [ESR_STAGNATED] = "stagnated",
+        [ESR_OVERFLOW] = "overflow",
     };
     REQUIRE(pcg, converged && reason && pcg->report.reason != ESR_UNDECIDED, TOO_EARLY);
     *converged = pcg->report.reason == ESR_CONVERGED;
@@ -225,8 +272,8 @@ int mpipmem_pcg_solution(const mpipmem_pcg *pcg, int64_t *first_row, int64_t *ro
                          const double **x)
 {
     REQUIRE(pcg, first_row && rows && x && pcg->report.reason != ESR_UNDECIDED, TOO_EARLY);
-    *first_row = pcg->system.matrix.summary.first;
-    *rows = pcg->system.matrix.summary.rows;
+    *first_row = pcg->system.first;
+    *rows = (int64_t)pcg->system.rows;
     *x = pcg->protection.ring.x;
     return MPI_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* Before the first iteration: the problem is loaded and checked, and its protection is opened. */
+/* Before the first iteration: the problem is loaded and checked. */
 #include "esr/solver.h"
 
 #include "esr/io/output.h"
@@ -24,59 +24,64 @@ static int load(esr_solver *solver)
     return MPI_SUCCESS;
 }
 
-static int allocate_vectors(esr_solver *solver)
+static int prepare(esr_solver *solver)
 {
-    size_t rows = solver->protection.ring.rows = solver->system.matrix.rows;
-    ESR_TRY(esr_halo_create(&solver->system.halo, &solver->comm, &solver->system.matrix,
-                            solver->system.parts));
-    solver->cg = esr_cg_make(&solver->system.halo, &solver->comm.compute);
-    solver->cg.r = esr_alloc(rows, sizeof(double));
-    solver->cg.q = esr_alloc(rows, sizeof(double));
-    solver->protection.ring.x = esr_alloc(rows, sizeof(double));
-    solver->cg.p = esr_alloc(rows, sizeof(double));
-    bool all = solver->cg.r && solver->cg.q && solver->protection.ring.x && solver->cg.p;
-    return all ? MPI_SUCCESS : core_fail_memory();
+    struct esr_system *system = &solver->system;
+    struct esr_cg *cg = &solver->cg;
+    ESR_TRY(esr_system_prepare(system));
+    double **const vectors[] = {&cg->r, &cg->q, &cg->p, &solver->protection.ring.x};
+    for (size_t i = 0; i < CORE_COUNT(vectors); i++)
+        if (!*vectors[i] && !(*vectors[i] = esr_alloc(system->rows, sizeof(double))))
+            return core_fail_memory();
+    esr_cg_configure(cg, system);
+    if (system->preconditioner.apply && !solver->user.test)
+        cg->enough = 0.99 * solver->options.rtol * solver->options.rtol * system->bb;
+    return MPI_SUCCESS;
 }
 
 int esr_take_part(esr_solver *solver)
 {
+    ESR_TRY(load(solver));
     if (solver->comm.deferred)
         return solver->comm.deferred;
-    ESR_TRY(load(solver));
-    const struct esr_summary *known = &solver->system.parts[solver->comm.part];
-    const struct esr_summary *own = &solver->system.matrix.summary;
-    if (own->first != known->first || own->rows != known->rows || own->digest != known->digest)
-        return core_fail(MPI_ERR_OTHER, "the data of part %d has changed since the solve began",
-                         solver->comm.part);
-    if (!solver->system.halo.comm)
-        ESR_TRY(allocate_vectors(solver));
-    ESR_TRY(esr_protection_take_part(&solver->protection));
-    solver->protection.ready = true;
-    return MPI_SUCCESS;
+    ESR_TRY(prepare(solver));
+    return esr_protection_take_part(&solver->protection);
 }
 
-static int learn_problem(esr_solver *solver)
+/* Gives the callbacks their communicator, and says what they rule out. */
+static int admit_callbacks(esr_solver *solver)
 {
     struct esr_comm *comm = &solver->comm;
-    if (comm->part == 0 && solver->user.output)
-        esr_defer(&solver->comm, esr_check_output(solver->user.output));
-    if (comm->part >= 0)
-        esr_defer(&solver->comm, load(solver));
-    return esr_system_summarize(&solver->system, comm);
+    if (comm->rank == 0 && comm->spares > 0 && esr_comm_survives(comm))
+        core_warn_once("the spares will stay idle: a callback that waits for a dead rank cannot be "
+                       "interrupted, so a death ends the job; %s",
+                       esr_restart_advice(&solver->options));
+    if (comm->rank == 0 && solver->user.chose_precond)
+        core_warn_once("precond has no effect with the user's operator or preconditioner");
+    if (comm->part < 0)
+        return MPI_SUCCESS;
+    ESR_TRY(esr_comm_gather_parts(comm));
+    MPI_Errhandler handler;
+    PMPI_Comm_get_errhandler(solver->errors, &handler);
+    PMPI_Comm_set_errhandler(comm->of_parts, handler);
+    PMPI_Errhandler_free(&handler);
+    return MPI_SUCCESS;
 }
 
 int esr_set_up(esr_solver *solver)
 {
-    ESR_TRY(learn_problem(solver));
+    struct esr_comm *comm = &solver->comm;
+    struct esr_system *system = &solver->system;
+    if (comm->part == 0 && solver->user.output)
+        esr_defer(comm, esr_check_output(solver->user.output));
+    if (comm->part >= 0)
+        esr_defer(comm, load(solver));
+    ESR_TRY(esr_system_summarize(system, solver->options.symmetrize));
     if (solver->options.max_iter < 0)
-        solver->options.max_iter = esr_default_max_iter(&solver->system);
-    int error = esr_protection_open(&solver->protection);
-    if (error == ESR_BROKEN)
-        return error;
-    esr_defer(&solver->comm, error);
-    if (solver->comm.part >= 0)
-        esr_defer(&solver->comm, esr_take_part(solver));
-    solver->protection.hints.version =
-        CORE_VERSION_LATEST; /* starting afresh is for the first opening */
-    return esr_agree_deferred(&solver->comm);
+        solver->options.max_iter = esr_default_max_iter(system);
+    if (esr_system_has_callbacks(system))
+        ESR_TRY(admit_callbacks(solver));
+    if (comm->part >= 0)
+        esr_defer(comm, prepare(solver));
+    return esr_agree_deferred(comm);
 }

@@ -3,10 +3,12 @@
 
 #include "esr/comm/spares.h"
 #include "esr/io/output.h"
+#include "esr/protect/banks.h"
 #include "esr/protect/control.h"
 #include "esr/protect/open.h"
 #include "esr/protect/recover.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,6 +45,10 @@ static int recover(esr_solver *solver)
         error = report_recovery(solver, lost);
     if (error == MPI_SUCCESS)
         solver->report.failed_at = 0;
+    /* Injected failures come once: not in a replay, nor after a run has resumed. */
+    struct esr_injector *injector = &solver->injector;
+    bool resumed = solver->protection.resumed_at != ESR_NO_STATE;
+    injector->passed = resumed ? INT64_MAX : CORE_MAX(injector->passed, solver->protection.reached);
     free(lost);
     return error;
 }
@@ -57,9 +63,30 @@ static int serve(struct esr_protection *protection)
     return command.kind == ESR_COMMAND_RECOVER ? ESR_LOST : MPI_SUCCESS;
 }
 
+/* Brings x out of its slot, and back to the scale of the user's b. */
+static int deliver(esr_solver *solver)
+{
+    const struct esr_system *system = &solver->system;
+    double *x = solver->protection.ring.x;
+    if (solver->cg.x != x)
+        solver->cg.x = memcpy(x, solver->cg.x, system->rows * sizeof *x);
+    if (system->exponent == 0)
+        return MPI_SUCCESS;
+    double overflows = 0;
+    for (size_t i = 0; i < system->rows; i++) {
+        x[i] = ldexp(x[i], -system->exponent);
+        overflows += !isfinite(x[i]);
+    }
+    ESR_TRY(esr_sum(&solver->comm, &solver->comm.compute, &overflows, 1));
+    if (overflows > 0)
+        solver->report.reason = ESR_OVERFLOW;
+    return MPI_SUCCESS;
+}
+
 static int compute(esr_solver *solver)
 {
     ESR_TRY(esr_iterate(solver));
+    ESR_TRY(deliver(solver));
     if (solver->user.output && solver->report.reason != ESR_UNDECIDED)
         ESR_TRY(
             esr_write_output(&solver->comm, &solver->system, solver->cg.x, solver->user.output));
@@ -84,7 +111,9 @@ static int attempt(esr_solver *solver)
 /* Attempts the solve until no failure interrupts it. */
 static int retry(esr_solver *solver)
 {
-    int error = esr_comm_arm(&solver->comm);
+    /* A callback may block in MPI, where nothing could tell it of a death. */
+    int error =
+        esr_system_has_callbacks(&solver->system) ? MPI_SUCCESS : esr_comm_arm(&solver->comm);
     while (error != ESR_BROKEN) {
         error = attempt(solver);
         if (error != ESR_LOST && error != ESR_BROKEN) {
@@ -99,23 +128,35 @@ static int retry(esr_solver *solver)
     return error;
 }
 
-static void close_protection(esr_solver *solver, int error)
+static int solve(esr_solver *solver)
 {
-    struct esr_ring *ring = &solver->protection.ring;
-    if (error == MPI_SUCCESS && solver->protection.ready && solver->cg.x != ring->x)
-        memcpy(ring->x, solver->cg.x, ring->rows * sizeof *ring->x);
-    bool drop = error == MPI_SUCCESS && solver->report.reason != ESR_MAX_ITER;
-    esr_protection_close(&solver->protection, drop);
+    ESR_TRY(esr_set_up(solver));
+    for (bool again = false;; again = true) {
+        ESR_TRY(esr_choose_state(&solver->protection, again));
+        int error = retry(solver);
+        if (error != ESR_FOREIGN)
+            return error;
+        if (solver->comm.rank == 0)
+            core_warn_once("%s holds a solve with this b and x0, but with another operator or "
+                           "preconditioner, and is left alone",
+                           solver->protection.name);
+    }
 }
 
 int esr_solve(esr_solver *solver)
 {
-    int error = esr_set_up(solver);
+    struct esr_protection *protection = &solver->protection;
+    esr_report_clear(&solver->report);
+    int error = solve(solver);
+    solver->comm.broken |= error == ESR_BROKEN;
+    solver->comm.deferred = MPI_SUCCESS; /* all have heard of it */
+    solver->system.reused = true;
     if (error == MPI_SUCCESS)
-        error = retry(solver);
-    if (error == ESR_BROKEN)
-        solver->comm.broken = true;
-    CORE_KEEPING_MESSAGE(close_protection(solver, error));
+        protection->spent = solver->report.reason != ESR_MAX_ITER;
+    else
+        solver->report.reason = ESR_UNDECIDED;
+    if (error != MPI_SUCCESS || !(solver->system.total.flags & ESR_REUSED))
+        CORE_KEEPING_MESSAGE(esr_protection_close(protection));
     if (error == ESR_BROKEN)
         return core_fail(MPI_ERR_INTERN, "rank %d has lost touch with the others; %s",
                          solver->comm.rank, esr_restart_advice(&solver->options));

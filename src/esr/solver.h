@@ -6,13 +6,20 @@
 #include "esr/report.h"
 #include <mpipmem/pcg.h>
 
+/* A test that takes the place of rtol and of the check of b - A x, for a library with rules of its
+ * own. It is called on all compute ranks with each state, and returns whether the solve is over.
+ * A and P may then be negative definite too. */
+typedef bool esr_stopping_test(struct esr_cg *cg, int64_t iteration, void *context);
+
 struct mpipmem_pcg {
     MPI_Comm errors; /* of this rank alone, with the user's error handler */
     struct esr_options options;
     struct {
         mpipmem_pcg_loader *loader;
         mpipmem_pcg_monitor *monitor;
-        void *loader_context, *monitor_context;
+        esr_stopping_test *test;
+        void *loader_context, *monitor_context, *test_context;
+        bool chose_precond;          /* among the built-in ones */
         char *matrix, *rhs, *output; /* paths, or NULL */
         int64_t side;
     } user;
@@ -24,8 +31,8 @@ struct mpipmem_pcg {
     struct esr_injector injector;
     struct esr_report report;
 
-    bool solved;    /* mpipmem_pcg_solve was called */
-    double closest; /* the least |b - A x|^2 that was checked since the last recovery */
+    double curvature; /* the sign that p . A p must have, or 0 if either will do */
+    double closest;   /* the least |b - A x|^2 that was checked since the last recovery */
 };
 
 typedef struct mpipmem_pcg esr_solver;
@@ -36,10 +43,10 @@ int esr_solve(esr_solver *solver);
 
 /* ---- setup.c ---- */
 
-/* Collective: loads and checks the problem, and opens what protects it. */
+/* Collective: loads and checks the problem, and makes the compute ranks ready for it. */
 int esr_set_up(esr_solver *solver);
 
-/* Makes this rank ready to compute the part that it holds. Local. */
+/* Local: the same for a rank that has come to hold a part in mid-solve, with its protection. */
 int esr_take_part(esr_solver *solver);
 
 /* ---- iterate.c ---- */

@@ -82,7 +82,9 @@ static void solve(const char *protect, bool start_at_solution)
     CHECK(figure(pcg, "recoveries") == (start_at_solution ? 0 : 2));
 
     double value = 0;
-    CHECK_FAILS(MPI_ERR_ARG, mpipmem_pcg_solve(pcg));
+    CHECK_MPI(mpipmem_pcg_solve(pcg));
+    check_solution(pcg);
+    CHECK(figure(pcg, "recoveries") == 0);
     CHECK_FAILS(MPI_ERR_ARG, mpipmem_pcg_get(pcg, "colour", &value));
     CHECK_FAILS(MPI_ERR_ARG, mpipmem_pcg_recovery_get(pcg, 2, "seconds", &value));
     CHECK_MPI(mpipmem_pcg_free(&pcg));

@@ -28,11 +28,9 @@ def poisson(side):
     return sparse.kronsum(sparse.kronsum(line, line), line).tocsr()
 
 
-def start(cluster, ranks, flags, survive=False, wrapper=(), **options):
+def launch(cluster, ranks, command, survive=False, **options):
     """With `survive`, launches so that deaths are survived: by ULFM on Open MPI, unless it is
-    "watchdogs". `wrapper` runs each rank."""
-    command = [*wrapper, BUILD / "mpipmem-pcg", *flags.split(), "--json", "--out", "x.mtx"]
-    (cluster.dir / "x.mtx").unlink(missing_ok=True)
+    "watchdogs"."""
     if survive and is_open_mpi():
         options["launcher"] = "--with-ft ulfm --mca btl self,sm --mca async_mpi_finalize 1".split()
     elif survive:
@@ -40,6 +38,13 @@ def start(cluster, ranks, flags, survive=False, wrapper=(), **options):
     if survive == "watchdogs" or (survive and not is_open_mpi()):
         command = ["mpipmem", "run", "--survive", "--", *command]
     return cluster.start(ranks, *command, **options)
+
+
+def start(cluster, ranks, flags, wrapper=(), **options):
+    """`wrapper` runs each rank."""
+    command = [*wrapper, BUILD / "mpipmem-pcg", *flags.split(), "--json", "--out", "x.mtx"]
+    (cluster.dir / "x.mtx").unlink(missing_ok=True)
+    return launch(cluster, ranks, command, **options)
 
 
 def attempt(cluster, ranks, flags, **options):

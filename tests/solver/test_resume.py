@@ -146,3 +146,33 @@ def test_power_cuts(cluster, mode, period, stride):
         assert report["iterations"] == 10, (point, report)  # a stale line would cost iterations
         resumed.add(report["resumed_at"])
     assert len(resumed) > 1
+
+
+def test_failsafe_log_outlives_lost_stores(cluster):
+    cluster.spread().hint(failsafe="log")
+    matrix = poisson(12)
+    last = solve(cluster, 3, "--poisson 12", matrix)["iterations"]
+    for mode, copies, lost, resumes in [
+        ("file", 1, [1], True),
+        ("file", 1, [0, 1], False),
+        ("pmemobj", 2, [0, 1], True),
+        ("window", 1, [2], True),
+        ("prd", 1, [3], True),
+        ("prd-twice", 2, [0, 3], True),
+    ]:
+        (protect, extra), _ = MODES[mode], cluster.hint(copies=copies)
+        flags = f"--poisson 12 {protect}"
+        crash(cluster, 3 + extra, f"{flags} --kill 2@15")
+        cluster.lose(*lost)
+        if not resumes:
+            fail(cluster, 3, flags, "cannot resume", "those of its copies")
+        report = solve(cluster, 3 + extra, flags if resumes else f"{flags} --fresh", matrix)
+        assert report["resumed_at"] in ((13, 14) if resumes else (None,)), (mode, lost)
+        assert abs(report["iterations"] - last) <= 1 and cluster.stored() == []
+
+
+def test_failsafe_log_is_never_ignored(cluster):
+    cluster.hint(failsafe="log")
+    fail(cluster, 2, "--poisson 4", "needs 2 stores", status=2)
+    fail(cluster, 2, "--poisson 4 --protect prd", "a store of its own", status=2)
+    assert "log has no effect" in attempt(cluster, 2, "--poisson 4 --protect memory").stderr

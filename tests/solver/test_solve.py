@@ -67,8 +67,12 @@ def test_more_ranks_than_rows_and_any_right_hand_side(cluster):
     scipy.io.mmwrite(cluster.dir / "b.mtx", 0 * b[:, None])
     report = json.loads(attempt(cluster, 2, "--poisson 5 --rhs b.mtx").stdout)
     assert (report["converged"], report["iterations"], report["residual"]) == (True, 0, 0)
-    scipy.io.mmwrite(cluster.dir / "b.mtx", 1e-200 * b[:, None])
-    fail(cluster, 2, "--poisson 5 --rhs b.mtx", "scale it", status=2)
+    for size in 1e-200, 1e250:
+        scipy.io.mmwrite(cluster.dir / "b.mtx", size * b[:, None], precision=17)
+        fail(cluster, 2, "--poisson 5 --rhs b.mtx --kill 1@5", status=None)
+        assert json.loads(attempt(cluster, 2, "--poisson 5 --rhs b.mtx").stdout)["resumed_at"] == 4
+        x = scipy.io.mmread(cluster.dir / "x.mtx").ravel() / size
+        assert np.linalg.norm(b - poisson(5) @ x) <= 1e-8 * np.linalg.norm(b)
 
 
 def test_each_way_of_stopping_has_a_name(cluster):

@@ -17,7 +17,7 @@ static int open_file(struct esr_storage *storage, const char *name, const struct
         .kind = STORE_SET_SOLVER, .name = name, .hints = hints, .declared = storage->bytes};
     struct store_object_options header = {.kind = STORE_OBJECT_COPIED,
                                           .key = "note",
-                                          .bytes = sizeof storage->header,
+                                          .bytes = storage->header_bytes,
                                           .memory = &storage->header};
     struct store_object_options slots = {
         .kind = STORE_OBJECT_FIXED, .key = "slots", .bytes = storage->bytes};
@@ -63,4 +63,11 @@ static void close_file(struct esr_storage *storage, bool drop)
     free(file);
 }
 
-const struct esr_backend esr_backend_file = {open_file, flush_file, commit_file, close_file};
+static enum esr_presence probe_file(const struct store *store, const char *name,
+                                    const char *namespace_)
+{
+    return esr_probe_set(store, STORE_SET_SOLVER, name, namespace_);
+}
+
+const struct esr_backend esr_backend_file = {open_file, flush_file, commit_file, close_file,
+                                             probe_file};

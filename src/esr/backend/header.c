@@ -3,11 +3,12 @@
 #include <string.h>
 
 static const char MAGIC[] = "PMEMNOTE";
-enum { FORMAT = 1 };
+enum { FORMAT = 2 };
 
 void esr_header_seal(struct esr_header *header)
 {
-    store_record_seal(&header->head, MAGIC, FORMAT, sizeof *header);
+    store_record_seal(&header->head, MAGIC, header->problem ? FORMAT : 1,
+                      esr_header_bytes(header->problem));
 }
 
 static bool are_sound(const struct esr_records *records)
@@ -23,8 +24,8 @@ int esr_header_check(const struct esr_header *header, const char *where)
     static const struct esr_header blank;
     if (memcmp(&header->head, &blank.head, sizeof blank.head) == 0 && esr_header_is_empty(header))
         return MPI_SUCCESS;
-    enum store_record_status status =
-        store_record_check(&header->head, MAGIC, FORMAT, sizeof *header, sizeof *header);
+    enum store_record_status status = store_record_check(
+        &header->head, MAGIC, FORMAT, esr_header_bytes(header->problem), sizeof *header);
     if (status == STORE_RECORD_GOOD && !(are_sound(&header->recent) && are_sound(&header->full)))
         status = STORE_RECORD_DAMAGED;
     return store_record_error(status, where);
@@ -82,11 +83,11 @@ void esr_header_rewind(struct esr_header *header, int64_t iteration)
         header->finished = 0;
 }
 
-int esr_p_slot(int64_t j, int64_t period)
+int esr_p_slot(int64_t j, int64_t period, int states)
 {
     if (period == 1)
-        return (int)((j + 1) % 3);
+        return (int)((j + 1) % (states + 1));
     if ((j + 1) % period == 0)
-        return (int)((j + 1) / period % 2 * 2);
-    return j % period == 0 ? (int)(j / period % 2 * 2 + 1) : ESR_NO_SLOT;
+        return (int)((j + 1) / period % states * 2);
+    return j % period == 0 ? (int)(j / period % states * 2 + 1) : ESR_NO_SLOT;
 }

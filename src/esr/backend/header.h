@@ -11,7 +11,7 @@
 #include "store/media/map.h"
 #include "store/media/record.h"
 
-enum { ESR_RECORDS = 3, ESR_NO_STATE = -1, ESR_NO_SLOT = -1 };
+enum { ESR_RECORDS = 3, ESR_REPLICATED_STATES = 2, ESR_NO_STATE = -1, ESR_NO_SLOT = -1 };
 
 struct esr_record {
     int64_t iteration;
@@ -37,7 +37,14 @@ struct esr_header {
                                 * take this many iterations */
     struct esr_records recent; /* the latest states */
     struct esr_records full;   /* on a PRD rank: states of which it has x too */
+    uint64_t problem; /* in a bank: the digest of the one that this is about. Otherwise 0. */
 };
+
+/* Without a problem the header has format 1, which ends before that field. */
+static inline size_t esr_header_bytes(uint64_t problem)
+{
+    return problem ? sizeof(struct esr_header) : offsetof(struct esr_header, problem);
+}
 
 /* Fills in the head, before the header is committed. */
 void esr_header_seal(struct esr_header *header);
@@ -65,14 +72,14 @@ static inline bool esr_header_is_empty(const struct esr_header *header)
     return header->recent.count == 0 && header->full.count == 0;
 }
 
-/* Two states share a p when the period is 1. */
-static inline int esr_p_slots(int64_t period)
+/* How many slots the p of so many states take. Two states share a p when the period is 1. */
+static inline int esr_p_slots(int64_t period, int states)
 {
-    return period == 1 ? 3 : 4;
+    return period == 1 ? states + 1 : 2 * states;
 }
 
 /* The slot of p(j), for j from -1 on, or ESR_NO_SLOT if no state needs it. */
-int esr_p_slot(int64_t j, int64_t period);
+int esr_p_slot(int64_t j, int64_t period, int states);
 
 /* The doubles from one slot to the next: whole pages. */
 static inline size_t esr_slot_stride(int64_t rows)

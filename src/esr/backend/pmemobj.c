@@ -7,6 +7,7 @@
 #include "store/media/nt_store.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct pooled {
     struct esr_pool pool;
@@ -16,7 +17,7 @@ struct pooled {
 
 static size_t root_bytes(const struct esr_storage *storage)
 {
-    return sizeof(struct esr_header) + STORE_PAGE + storage->bytes;
+    return storage->header_bytes + STORE_PAGE + storage->bytes;
 }
 
 static int claim(struct esr_pool *pool, const char *name, const struct core_hints *hints)
@@ -58,8 +59,8 @@ static int open_pool(struct esr_storage *storage, const char *name, const struct
     self->header = (struct esr_header *)root;
     self->view = (struct store_map){
         .base = (char *)pool->handle, .flush = pool->directory->flush, .path = pool->file};
-    storage->header = *self->header;
-    char *after = root + sizeof *self->header;
+    memcpy(&storage->header, root, storage->header_bytes);
+    char *after = root + storage->header_bytes;
     storage->slots = (double *)(after + -(uintptr_t)after % STORE_PAGE);
     storage->streams = store_can_stream(self->view.flush);
     return MPI_SUCCESS;
@@ -76,8 +77,8 @@ static int commit_pool(struct esr_storage *storage)
     ESR_TRY(store_fence(&self->view)); /* the slots, before the header that lists them */
     store_persist_point();
     if (pmemobj_tx_begin(self->pool.handle, NULL, TX_PARAM_NONE) == 0 &&
-        pmemobj_tx_add_range_direct(self->header, sizeof *self->header) == 0) {
-        *self->header = storage->header;
+        pmemobj_tx_add_range_direct(self->header, storage->header_bytes) == 0) {
+        memcpy(self->header, &storage->header, storage->header_bytes);
         pmemobj_tx_commit();
     }
     return pmemobj_tx_end() == 0 ? MPI_SUCCESS : esr_pool_fail(&self->pool, "commit to");
@@ -94,4 +95,5 @@ static void close_pool(struct esr_storage *storage, bool drop)
     free(self);
 }
 
-const struct esr_backend esr_backend_pmemobj = {open_pool, flush_pool, commit_pool, close_pool};
+const struct esr_backend esr_backend_pmemobj = {open_pool, flush_pool, commit_pool, close_pool,
+                                                esr_pool_probe};

@@ -48,11 +48,31 @@ static int take_lock(struct esr_pool *pool)
     return error;
 }
 
-int esr_pool_claim(const struct store *store, const struct esr_pool_id *id, struct esr_pool *pool)
+static void name_pool(struct esr_pool *pool, const char *name, uint64_t namespace_)
 {
     *pool = (struct esr_pool){0};
-    (void)snprintf(pool->file, sizeof pool->file, "%s.%0*" PRIx64, id->name, DIGITS,
-                   id->namespace_);
+    (void)snprintf(pool->file, sizeof pool->file, "%s.%0*" PRIx64, name, DIGITS, namespace_);
+}
+
+enum esr_presence esr_pool_probe(const struct store *store, const char *name,
+                                 const char *namespace_)
+{
+    struct esr_pool pool;
+    char other[PATH_MAX];
+    name_pool(&pool, name, esr_pool_namespace(namespace_));
+    if (store_open_child(store, DIRECTORY, false, &pool.directory) != MPI_SUCCESS)
+        return ESR_ABSENT;
+    /* A job that died in making or removing the pool has left at least its lock file. */
+    bool present =
+        store_has(pool.directory, name_of(pool.file, LOCK, other)) || esr_pool_exists(&pool);
+    bool in_use = store_lock_is_held(pool.directory, other);
+    store_close(pool.directory);
+    return in_use ? ESR_IN_USE : present ? ESR_PRESENT : ESR_ABSENT;
+}
+
+int esr_pool_claim(const struct store *store, const struct esr_pool_id *id, struct esr_pool *pool)
+{
+    name_pool(pool, id->name, id->namespace_);
     ESR_TRY(store_open_child(store, DIRECTORY, true, &pool->directory));
     ESR_TRY(take_lock(pool));
     return remove_file(pool, DRAFT);

@@ -3,7 +3,7 @@
 #ifndef ESR_BACKEND_POOL_H
 #define ESR_BACKEND_POOL_H
 
-#include "esr/base/esr.h"
+#include "esr/backend/storage.h"
 #include "store/media/lock.h"
 
 #include <libpmemobj.h>
@@ -31,6 +31,10 @@ struct esr_pool {
  * whether or not this succeeds. */
 int esr_pool_claim(const struct store *store, const struct esr_pool_id *id, struct esr_pool *pool);
 void esr_pool_release(struct esr_pool *pool);
+
+/* The probe of a back end that keeps pools. */
+enum esr_presence esr_pool_probe(const struct store *store, const char *name,
+                                 const char *namespace_);
 
 static inline bool esr_pool_exists(const struct esr_pool *pool)
 {

@@ -2,6 +2,7 @@
 #include "esr/backend/storage.h"
 
 #include "esr/backend/slot_window.h"
+#include "store/set/set.h"
 
 #include <stdlib.h>
 
@@ -37,5 +38,11 @@ static void close_storage(struct esr_storage *storage, bool drop)
     free(storage->self);
 }
 
+static enum esr_presence probe_storage(const struct store *store, const char *name,
+                                       const char *namespace_)
+{
+    return esr_probe_set(store, STORE_SET_WINDOW, name, namespace_);
+}
+
 const struct esr_backend esr_backend_window = {
-    .open = open_storage, .commit = commit_storage, .close = close_storage};
+    .open = open_storage, .commit = commit_storage, .close = close_storage, .probe = probe_storage};

@@ -10,8 +10,9 @@
 
 /* Functions return MPI_SUCCESS, an MPI error class or, if they communicate, one of these. */
 enum {
-    ESR_LOST = -1,  /* ranks failed; the living have regrouped and must recover */
-    ESR_BROKEN = -2 /* communication itself failed, so nothing more can be agreed */
+    ESR_LOST = -1,   /* ranks failed; the living have regrouped and must recover */
+    ESR_BROKEN = -2, /* communication itself failed, so nothing more can be agreed */
+    ESR_FOREIGN = -3 /* the stored state has turned out to be of other callbacks */
 };
 
 /* Returns from the calling function unless `call` succeeds. */

@@ -105,6 +105,7 @@ static const char FAULTS[] = "RANKS@ITERATION, such as 1@20 or 1,3@20";
 
 static const struct esr_option OPTIONS[] = {
     {"precond", "none|jacobi|ic0", "jacobi", ANY, parse_choice, FIELD(precond), 0},
+    {"symmetrize", "no|yes", "no", ANY, parse_choice, FIELD(symmetrize), 0},
     {"rtol", "a number from 0 to 1", "1e-8", ANY, parse_tolerance, FIELD(rtol), 0},
     {"max-iter", FROM_0, NULL, ANY, parse_count, FIELD(max_iter), 0},
     {"protect", "none|memory|local|prd", "local", ANY, parse_choice, FIELD(protect), 0},

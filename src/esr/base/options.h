@@ -23,10 +23,11 @@ struct esr_faults {
 struct esr_options {
     int64_t precond; /* enum esr_precond_kind */
     double rtol;
-    int64_t max_iter;  /* -1: by the size of the problem */
-    int64_t protect;   /* enum esr_protect */
-    int64_t backend;   /* enum esr_backend_kind */
-    int64_t transport; /* enum esr_transport */
+    int64_t max_iter;   /* -1: by the size of the problem */
+    int64_t protect;    /* enum esr_protect */
+    int64_t backend;    /* enum esr_backend_kind */
+    int64_t transport;  /* enum esr_transport */
+    int64_t symmetrize; /* bool */
     int64_t period, copies, prd_ranks, x_period, spares;
     char name[ESR_NAME_MAX + 1];
     struct esr_faults simulated, kills;

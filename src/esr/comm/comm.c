@@ -45,7 +45,8 @@ static void list_living(struct esr_comm *comm)
 int esr_comm_create(struct esr_comm *comm, MPI_Comm users, int spares, int servers,
                     struct core_place place)
 {
-    *comm = (struct esr_comm){.mpi = MPI_COMM_NULL, .spares = spares, .servers = servers};
+    *comm = (struct esr_comm){
+        .mpi = MPI_COMM_NULL, .of_parts = MPI_COMM_NULL, .spares = spares, .servers = servers};
     if (PMPI_Comm_dup(users, &comm->mpi) != MPI_SUCCESS)
         return ESR_BROKEN;
     PMPI_Comm_set_errhandler(comm->mpi, MPI_ERRORS_RETURN);
@@ -75,14 +76,32 @@ int esr_comm_create(struct esr_comm *comm, MPI_Comm users, int spares, int serve
 void esr_comm_free(struct esr_comm *comm)
 {
     /* After a death the communicator may still have requests that will never complete. */
-    if (comm->mpi != MPI_COMM_NULL && esr_comm_is_whole(comm))
+    if (comm->mpi != MPI_COMM_NULL && esr_comm_is_whole(comm)) {
+        if (comm->of_parts != MPI_COMM_NULL)
+            PMPI_Comm_free(&comm->of_parts);
         PMPI_Comm_free(&comm->mpi);
+    }
     free(comm->compute.rank);
     free(comm->living.rank);
     free(comm->detector.dead);
     free(comm->place);
     free(comm->pending);
     free(comm->scratch);
+}
+
+int esr_comm_gather_parts(struct esr_comm *comm)
+{
+    if (comm->of_parts != MPI_COMM_NULL)
+        return MPI_SUCCESS;
+    MPI_Group all;
+    MPI_Group parts;
+    PMPI_Comm_group(comm->mpi, &all);
+    PMPI_Group_incl(all, comm->parts, comm->compute.rank, &parts);
+    /* PRD ranks make theirs with their numbers as tags. */
+    int code = PMPI_Comm_create_group(comm->mpi, parts, comm->servers, &comm->of_parts);
+    PMPI_Group_free(&parts);
+    PMPI_Group_free(&all);
+    return code == MPI_SUCCESS ? MPI_SUCCESS : ESR_BROKEN;
 }
 
 bool esr_comm_computes(const struct esr_comm *comm, int rank)

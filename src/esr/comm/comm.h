@@ -26,7 +26,8 @@ struct esr_group {
 struct esr_pending;
 
 struct esr_comm {
-    MPI_Comm mpi; /* a duplicate of the user's */
+    MPI_Comm mpi;      /* a duplicate of the user's */
+    MPI_Comm of_parts; /* see esr_comm_gather_parts */
     int rank, size;
     int parts, spares, servers; /* the ranks come in this order; servers are the PRD ranks */
     int part;                   /* the one that this rank holds, or -1 */
@@ -50,6 +51,10 @@ struct esr_comm {
 int esr_comm_create(struct esr_comm *comm, MPI_Comm users, int spares, int servers,
                     struct core_place place);
 void esr_comm_free(struct esr_comm *comm);
+
+/* Collective over the compute ranks, before any has died: makes `of_parts`, their communicator for
+ * blocking calls, unless it is there. */
+int esr_comm_gather_parts(struct esr_comm *comm);
 
 static inline bool esr_comm_survives(const struct esr_comm *comm)
 {

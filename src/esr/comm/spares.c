@@ -43,6 +43,8 @@ static int assign_parts(struct esr_comm *comm, int64_t *holds)
 
 int esr_assign_spares(struct esr_comm *comm)
 {
+    if (comm->epoch == 0)
+        return MPI_SUCCESS;
     /* Ranks may have missed an assignment that a death cut short, so each says what it holds. */
     int64_t *holds = esr_alloc((size_t)comm->size, sizeof *holds);
     int error = esr_agree(comm, holds ? MPI_SUCCESS : core_fail_memory());

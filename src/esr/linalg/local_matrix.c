@@ -26,13 +26,11 @@ static bool is_own(const struct esr_rows *rows, int64_t column)
     return column >= rows->first && column - rows->first < rows->count;
 }
 
-static int check_row(const struct esr_rows *rows, int64_t i, const double *b, const double *x0)
+static int check_row(const struct esr_rows *rows, int64_t i)
 {
     int64_t row = rows->first + i;
     if (rows->start[i] < 0 || rows->start[i + 1] < rows->start[i])
         return core_fail(MPI_ERR_ARG, "row %" PRId64 " ends before it starts", row);
-    if (!isfinite(b[i]) || (x0 && !isfinite(x0[i])))
-        return core_fail(MPI_ERR_ARG, "b or x0 is not finite in row %" PRId64, row);
     for (int64_t e = rows->start[i]; e < rows->start[i + 1]; e++) {
         if (rows->column[e] < 0)
             return core_fail(MPI_ERR_ARG, "row %" PRId64 " has a negative column", row);
@@ -90,22 +88,29 @@ static size_t tidy_row(const struct esr_rows *rows, int64_t i, struct entry *row
     return kept;
 }
 
-/* Weighs entry (i, j) by a number that entry (j, i) gets with the opposite sign. */
+static uint64_t hash_of_pair(int64_t i, int64_t j)
+{
+    uint64_t low = (uint64_t)CORE_MIN(i, j);
+    uint64_t pair = core_random(&low) + (uint64_t)CORE_MAX(i, j);
+    return core_random(&pair);
+}
+
+int16_t esr_skew_weight(int64_t i, int64_t j)
+{
+    int weight = (int)(hash_of_pair(i, j) >> 50 | 1 << 14);
+    return (int16_t)(((i < j) - (i > j)) * weight);
+}
+
 static void weigh(struct split *split, int64_t i, struct entry entry)
 {
     struct esr_summary *summary = &split->matrix->summary;
     int64_t j = entry.column;
+    double term = entry.value * esr_skew_weight(i, j);
     summary->last_column = CORE_MAX(summary->last_column, j);
-    if (i == j)
-        return;
-    uint64_t low = (uint64_t)CORE_MIN(i, j);
-    uint64_t pair = core_random(&low) + (uint64_t)CORE_MAX(i, j);
-    uint64_t hash = core_random(&pair);
-    double weight = 1 + (double)(hash >> 32) / UINT32_MAX;
-    split->skew += entry.value * (i < j ? weight : -weight);
-    summary->mass += fabs(entry.value);
+    split->skew += term;
+    summary->mass += fabs(term);
     if (!is_own(split->rows, j))
-        summary->unmatched += i < j ? hash : -hash;
+        summary->unmatched += i < j ? hash_of_pair(i, j) : -hash_of_pair(i, j);
 }
 
 static void split_row(struct split *split, int32_t i)
@@ -113,8 +118,7 @@ static void split_row(struct split *split, int32_t i)
     struct esr_matrix *matrix = split->matrix;
     struct esr_csr *block = &split->block;
     size_t length = tidy_row(split->rows, i, split->row);
-    matrix->summary.digest =
-        core_hash(split->row, length * sizeof *split->row, matrix->summary.digest);
+    matrix->summary.name = core_hash(split->row, length * sizeof *split->row, matrix->summary.name);
 
     int64_t own = block->start[i];
     for (const struct entry *entry = split->row; entry < split->row + length; entry++) {
@@ -152,6 +156,18 @@ static int number_ghosts(struct esr_matrix *matrix, const int64_t *outside)
     return MPI_SUCCESS;
 }
 
+int esr_matrix_finish(struct esr_matrix *matrix, enum esr_precond_kind precond,
+                      const struct esr_csr *block)
+{
+    ESR_TRY(esr_precond_make(&matrix->precond, precond, block));
+    matrix->summary.flags = matrix->precond.indefinite ? ESR_NOT_DEFINITE : 0;
+    uint64_t digest =
+        core_hash(matrix->block.value, matrix->block.values * sizeof(double), matrix->structure);
+    matrix->summary.problem =
+        core_hash(matrix->offdiag, matrix->offdiags * sizeof *matrix->offdiag, digest);
+    return MPI_SUCCESS;
+}
+
 static int copy_matrix(struct split *split, enum esr_precond_kind precond)
 {
     struct esr_matrix *matrix = split->matrix;
@@ -161,48 +177,30 @@ static int copy_matrix(struct split *split, enum esr_precond_kind precond)
     matrix->summary.skew = (double)split->skew;
     ESR_TRY(number_ghosts(matrix, split->outside));
     ESR_TRY(esr_sell_create(&matrix->block, &split->block));
-    ESR_TRY(esr_precond_create(&matrix->precond, precond, &split->block));
-    matrix->summary.indefinite = matrix->precond.indefinite;
-    return MPI_SUCCESS;
+    const struct esr_csr *block = &split->block;
+    uint64_t digest = core_hash(block->start, (matrix->rows + 1) * sizeof *block->start, 0);
+    digest =
+        core_hash(block->column, (size_t)block->start[block->rows] * sizeof *block->column, digest);
+    matrix->structure =
+        core_hash(matrix->ghost, (size_t)matrix->ghosts * sizeof *matrix->ghost, digest);
+    return esr_matrix_finish(matrix, precond, block);
 }
 
-static int copy_vector(struct esr_matrix *matrix, const double *from, double **to)
+int esr_matrix_create(struct esr_matrix *matrix, const struct esr_rows *rows,
+                      enum esr_precond_kind precond, struct esr_csr *block)
 {
-    *to = esr_alloc(matrix->rows, sizeof **to);
-    if (!*to)
-        return core_fail_memory();
-    if (matrix->rows > 0)
-        memcpy(*to, from, matrix->rows * sizeof **to);
-    matrix->summary.digest = core_hash(*to, matrix->rows * sizeof **to, matrix->summary.digest);
-    return MPI_SUCCESS;
-}
-
-int esr_matrix_create(struct esr_matrix *matrix, const struct esr_rows *rows, const double *b,
-                      const double *x0, enum esr_precond_kind precond)
-{
-    *matrix = (struct esr_matrix){0};
-    if (rows->first < 0 || rows->count < 0 || rows->count >= INT32_MAX ||
-        rows->first > INT64_MAX - rows->count)
-        return core_fail(MPI_ERR_ARG,
-                         "%" PRId64 " rows from row %" PRId64 ": a rank takes 0 to 2^31 - 2 rows",
-                         rows->count, rows->first);
-    matrix->rows = (size_t)rows->count;
-    struct esr_summary *summary = &matrix->summary;
-    *summary = (struct esr_summary){.first = rows->first, .rows = rows->count, .last_column = -1};
-    for (int64_t i = 0; i < rows->count; i++) {
-        ESR_TRY(check_row(rows, i, b, x0));
-        summary->bb += b[i] * b[i];
-        summary->b_most = fmax(summary->b_most, fabs(b[i]));
-    }
-
+    *matrix = (struct esr_matrix){.summary.last_column = -1, .rows = (size_t)rows->count};
+    for (int64_t i = 0; i < rows->count; i++)
+        ESR_TRY(check_row(rows, i));
     struct split split = {.matrix = matrix, .rows = rows};
     int error = copy_matrix(&split, precond);
-    esr_csr_free(&split.block);
+    if (block)
+        *block = split.block;
+    else
+        esr_csr_free(&split.block);
     free(split.row);
     free(split.outside);
-    ESR_TRY(error);
-    ESR_TRY(copy_vector(matrix, b, &matrix->b));
-    return x0 ? copy_vector(matrix, x0, &matrix->x0) : MPI_SUCCESS;
+    return error;
 }
 
 void esr_matrix_free(struct esr_matrix *matrix)
@@ -211,8 +209,6 @@ void esr_matrix_free(struct esr_matrix *matrix)
     esr_precond_free(&matrix->precond);
     free(matrix->offdiag);
     free(matrix->ghost);
-    free(matrix->b);
-    free(matrix->x0);
     *matrix = (struct esr_matrix){0};
 }
 

@@ -90,11 +90,13 @@ static int factor(struct esr_precond *precond, const struct esr_csr *block)
     return MPI_SUCCESS;
 }
 
-int esr_precond_create(struct esr_precond *precond, enum esr_precond_kind kind,
-                       const struct esr_csr *block)
+int esr_precond_make(struct esr_precond *precond, enum esr_precond_kind kind,
+                     const struct esr_csr *block)
 {
-    *precond = (struct esr_precond){.kind = kind, .rows = block->rows};
-    precond->pivots = esr_alloc((size_t)block->rows, sizeof *precond->pivots);
+    esr_csr_free(&precond->lower);
+    *precond = (struct esr_precond){.kind = kind, .rows = block->rows, .pivots = precond->pivots};
+    if (!precond->pivots)
+        precond->pivots = esr_alloc((size_t)block->rows, sizeof *precond->pivots);
     if (!precond->pivots)
         return core_fail_memory();
     invert_diagonal(precond, block);

@@ -16,8 +16,10 @@ struct esr_precond {
     struct esr_csr lower; /* L, below its diagonal */
 };
 
-int esr_precond_create(struct esr_precond *precond, enum esr_precond_kind kind,
-                       const struct esr_csr *block);
+/* Makes one in a zeroed structure, or makes it again for new values. Only IC(0) reads more of the
+ * block than its diagonal. */
+int esr_precond_make(struct esr_precond *precond, enum esr_precond_kind kind,
+                     const struct esr_csr *block);
 void esr_precond_free(struct esr_precond *precond);
 
 /* z = P r for IC(0). The other kinds are applied inside the vector loops. */

@@ -107,7 +107,8 @@ static int allocate_entries(struct esr_sell *matrix)
     for (size_t s = 0; s < matrix->slices; s++)
         columns[matrix->slice[s].kind] += (size_t)matrix->slice[s].width;
     size_t all = columns[BAND] + columns[NARROW] + columns[WIDE];
-    matrix->value = esr_alloc(all * LANES + AHEAD, sizeof(double));
+    matrix->values = all * LANES;
+    matrix->value = esr_alloc(matrix->values + AHEAD, sizeof(double));
     matrix->wide = esr_alloc(columns[BAND] + columns[WIDE] * LANES + AHEAD, sizeof(int32_t));
     matrix->narrow = esr_alloc(columns[NARROW] * LANES + AHEAD, sizeof(uint16_t));
     return matrix->value && matrix->wide && matrix->narrow ? MPI_SUCCESS : core_fail_memory();

@@ -13,7 +13,7 @@ struct esr_slice;
 
 /* The product reads each array once, from front to back. */
 struct esr_sell {
-    size_t slices;
+    size_t slices, values;
     struct esr_slice *slice;
     double *value;
     int32_t *row;     /* the rows of the slices that are no bands */

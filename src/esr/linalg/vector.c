@@ -20,14 +20,36 @@ double esr_vector_dot(size_t n, const double *u, const double *v)
     return dot(n, u, v);
 }
 
-ESR_SIMD static void descend(size_t n, double *r, double alpha, const double *q,
+ESR_SIMD static void dots(size_t n, const double *u, const double *v, double sums[2])
+{
+    esr_quad uv = {0};
+    esr_quad vv = {0};
+    size_t i = 0;
+    for (; i + 4 <= n; i += 4) {
+        uv += ESR_LOAD(u + i) * ESR_LOAD(v + i);
+        vv += ESR_LOAD(v + i) * ESR_LOAD(v + i);
+    }
+    sums[0] = ESR_TOTAL(uv);
+    sums[1] = ESR_TOTAL(vv);
+    for (; i < n; i++) {
+        sums[0] += u[i] * v[i];
+        sums[1] += v[i] * v[i];
+    }
+}
+
+void esr_vector_dots(size_t n, const double *u, const double *v, double sums[2])
+{
+    dots(n, u, v, sums);
+}
+
+ESR_SIMD static void descend(size_t n, double *r, const double *from, double alpha, const double *q,
                              const double *scale, double sums[2])
 {
     esr_quad rr = {0};
     esr_quad rz = {0};
     size_t i = 0;
     for (; i + 4 <= n; i += 4) {
-        esr_quad next = ESR_LOAD(r + i) - alpha * ESR_LOAD(q + i);
+        esr_quad next = ESR_LOAD(from + i) - alpha * ESR_LOAD(q + i);
         ESR_STORE(r + i, next);
         esr_quad z = next;
         if (scale)
@@ -38,16 +60,16 @@ ESR_SIMD static void descend(size_t n, double *r, double alpha, const double *q,
     sums[0] = ESR_TOTAL(rr);
     sums[1] = ESR_TOTAL(rz);
     for (; i < n; i++) {
-        r[i] -= alpha * q[i];
+        r[i] = from[i] - alpha * q[i];
         sums[0] += r[i] * r[i];
         sums[1] += r[i] * (scale ? scale[i] * r[i] : r[i]);
     }
 }
 
-void esr_vector_descend(size_t n, double *r, double alpha, const double *q, const double *scale,
-                        double sums[2])
+void esr_vector_descend(size_t n, double *r, const double *from, double alpha, const double *q,
+                        const double *scale, double sums[2])
 {
-    descend(n, r, alpha, q, scale, sums);
+    descend(n, r, from, alpha, q, scale, sums);
 }
 
 ESR_INLINE void next_quads(const struct esr_step *s, size_t i, esr_quad *x, esr_quad *p)
@@ -83,14 +105,19 @@ ESR_SIMD static void advance(struct esr_step s, size_t n)
         write_line(s.x_next + i, &x_low, &x_high, s.stream_x);
         if (s.p_copy)
             write_line(s.p_copy + i, &p_low, &p_high, true);
+        if (s.r_copy)
+            write_line(s.r_copy + i, (const esr_quad *)(s.r + i), (const esr_quad *)(s.r + i + 4),
+                       true);
     }
     for (; i < n; i++) {
         s.x_next[i] = s.x[i] + s.alpha * s.p[i];
         s.p[i] = (s.scale ? s.scale[i] * s.z[i] : s.z[i]) + s.beta * s.p[i];
         if (s.p_copy)
             s.p_copy[i] = s.p[i];
+        if (s.r_copy)
+            s.r_copy[i] = s.r[i];
     }
-    if (s.stream_x || s.p_copy)
+    if (s.stream_x || s.p_copy || s.r_copy)
         store_stream_end();
 }
 

@@ -5,7 +5,7 @@
 
 static int windows_of(const struct esr_protection *protection)
 {
-    return esr_p_slots(protection->options->period) + esr_prd_full_states(protection);
+    return esr_replica_slots(protection) + esr_prd_full_states(protection);
 }
 
 static bool serves(const struct esr_protection *protection, int server, int part)
@@ -28,10 +28,10 @@ static int open_window(struct esr_protection *protection, int number, int w, MPI
 {
     struct esr_prd *prd = protection->replicas;
     struct esr_server *server = &prd->server[number];
-    size_t vectors = w < esr_p_slots(protection->options->period) ? 1 : ESR_FULL_VECTORS;
+    size_t vectors = w < esr_replica_slots(protection) ? 1 : ESR_FULL_VECTORS;
     size_t bytes = vectors * server->stride * sizeof(double);
     char name[CORE_NAME_MAX];
-    (void)snprintf(name, sizeof name, "%s.prd%d.%d", protection->name, number, w);
+    esr_name_prd_window(protection, number, w, name);
     struct core_hints hints;
     ESR_TRY(esr_hints_of(protection, protection->comm->rank, &hints));
     hints.track = CORE_TRACK_COPY; /* all of a window changes, or nothing */
@@ -97,7 +97,7 @@ static int join_server(struct esr_protection *protection, int number)
 static bool has_p(const struct esr_protection *protection, int64_t j)
 {
     const struct esr_server *own = ((struct esr_prd *)protection->replicas)->own;
-    int slot = esr_p_slot(j, protection->options->period);
+    int slot = esr_replica_slot(protection, j);
     return slot != ESR_NO_SLOT && esr_records_find(&own->window[slot].header->recent, j);
 }
 
@@ -116,6 +116,7 @@ static int sum_up_headers(struct esr_protection *protection)
             esr_records_add(&prd->header.full, header->full.record[0], ESR_RECORDS);
     }
     prd->header.finished = prd->own->window[0].header->finished;
+    prd->header.problem = prd->own->window[0].header->problem;
     return MPI_SUCCESS;
 }
 
@@ -129,7 +130,7 @@ static bool goes_by_message(const struct esr_protection *protection)
         one_host &= comm->place[rank].host == comm->place[0].host;
     if (protection->options->transport == ESR_TRANSPORT_PUT && esr_comm_survives(comm) &&
         comm->rank == 0)
-        core_warn("transport put cannot survive a death, so messages are used");
+        core_warn_once("transport put cannot survive a death, so messages are used");
     return esr_comm_survives(comm) || protection->options->transport == ESR_TRANSPORT_MESSAGE ||
            (protection->options->transport == ESR_TRANSPORT_AUTO && one_host);
 }
@@ -186,11 +187,12 @@ void esr_prd_close(struct esr_protection *protection, bool drop)
     free(prd);
 }
 
-/* Takes out of each window's header what the server's header no longer needs. */
+/* Takes out of each window's header what the server's header no longer needs. The first window
+ * says which problem the others are about and whether it is finished, so it changes last. */
 int esr_prd_commit(struct esr_protection *protection)
 {
     struct esr_prd *prd = protection->replicas;
-    for (int w = 0; w < windows_of(protection); w++) {
+    for (int w = windows_of(protection) - 1; w >= 0; w--) {
         struct esr_window *window = &prd->own->window[w];
         struct esr_header *header = window->header;
         struct esr_header before = *header;
@@ -201,9 +203,10 @@ int esr_prd_commit(struct esr_protection *protection)
         if (!esr_records_find(&prd->header.full, header->full.record[0].iteration))
             header->full.count = 0;
         header->finished = w == 0 ? prd->header.finished : 0;
+        header->problem = prd->header.problem;
         if (header->recent.count != before.recent.count ||
             header->full.count != before.full.count || header->finished != before.finished ||
-            prd->unsaved >> w & 1)
+            (w == 0 && header->problem != before.problem) || prd->unsaved >> w & 1)
             ESR_TRY(esr_window_persist_alone(window));
     }
     prd->unsaved = 0;

@@ -9,6 +9,7 @@
 
 #include "esr/backend/slot_window.h"
 #include "esr/protect/control.h"
+#include "esr/protect/redundancy.h"
 
 /* The vectors in the window of a full state. */
 enum { ESR_FULL_PREVIOUS, ESR_FULL_P, ESR_FULL_X, ESR_FULL_VECTORS };
@@ -56,7 +57,7 @@ static inline int esr_prd_full_states(const struct esr_protection *protection)
 /* The window of a full state. Those of p come first, and have the numbers of their slots. */
 static inline int esr_prd_full_window(const struct esr_protection *protection, int64_t iteration)
 {
-    return esr_p_slots(protection->options->period) +
+    return esr_replica_slots(protection) +
            (int)(iteration / protection->options->x_period % esr_prd_full_states(protection));
 }
 

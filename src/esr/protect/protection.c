@@ -23,6 +23,31 @@ int esr_hints_of(const struct esr_protection *protection, int rank, struct core_
     return MPI_SUCCESS;
 }
 
+const struct esr_backend *esr_backend_of(const struct esr_protection *protection)
+{
+    static const struct esr_backend *const BACKENDS[] = {
+        [ESR_BACKEND_FILE] = &esr_backend_file,
+        [ESR_BACKEND_PMEMOBJ] = &esr_backend_pmemobj,
+        [ESR_BACKEND_WINDOW] = &esr_backend_window,
+    };
+    const struct esr_options *options = protection->options;
+    return options->protect == ESR_PROTECT_MEMORY ? &esr_backend_memory
+                                                  : BACKENDS[options->backend];
+}
+
+int esr_open_storage(const struct esr_protection *protection, const char *suffix, size_t bytes,
+                     struct esr_storage *storage)
+{
+    /* A spare goes on in the store of the rank that it replaces, where a new run will look. */
+    int part = protection->comm->part;
+    struct core_hints hints;
+    char name[CORE_NAME_MAX];
+    ESR_TRY(esr_hints_of(protection, part, &hints));
+    (void)snprintf(name, sizeof name, "%s.%d%s", protection->name, part, suffix);
+    return esr_storage_open(storage, esr_backend_of(protection), name, bytes, protection->problem,
+                            &hints);
+}
+
 const char *esr_restart_advice(const struct esr_options *options)
 {
     return options->protect >= ESR_PROTECT_LOCAL

@@ -11,6 +11,19 @@
 
 struct esr_redundancy;
 
+enum { ESR_BANKS = 8, ESR_NO_BANK = -1 };
+
+/* What a handle knows of the banks; see banks.h. The masks have a bit for each. */
+struct esr_banks {
+    uint64_t shape;                 /* the digest in their names; 0 before they are surveyed */
+    int current;                    /* the one that is open, or ESR_NO_BANK */
+    unsigned busy;                  /* another handle has it, or it cannot be opened */
+    unsigned listed;                /* it has a state that an earlier run left */
+    unsigned unfinished;            /* of a solve that was cut short */
+    unsigned foreign;               /* which this solve has tried, and is not its own */
+    uint64_t problem[ESR_BANKS][2]; /* as this rank's ring and its replicas name it */
+};
+
 struct esr_protection {
     /* What is protected. These belong to the handle. */
     const struct esr_options *options;
@@ -19,8 +32,14 @@ struct esr_protection {
     struct esr_cg *cg;
 
     struct core_hints hints;
-    int *world_rank;              /* by rank */
-    char name[ESR_NAME_MAX + 20]; /* of the state: the user's name and the problem's digest */
+    int *world_rank; /* by rank */
+    bool logged;     /* pmem_failsafe has `log` */
+    struct esr_banks banks;
+
+    bool open;
+    bool spent; /* the last solve has no more use for the state */
+    char name[ESR_NAME_MAX + 24];
+    uint64_t problem; /* for the headers */
     struct esr_ring ring;
     const struct esr_redundancy *redundancy; /* NULL if p is not copied to other ranks */
     void *replicas;                          /* the redundancy's own */
@@ -36,6 +55,13 @@ struct esr_protection {
 
 /* The hints for this rank's state: one version, in the store of `rank`. */
 int esr_hints_of(const struct esr_protection *protection, int rank, struct core_hints *hints);
+
+/* Where compute ranks keep their slots. */
+const struct esr_backend *esr_backend_of(const struct esr_protection *protection);
+
+/* Local: opens a storage of this rank's part, under the state's name and a suffix. */
+int esr_open_storage(const struct esr_protection *protection, const char *suffix, size_t bytes,
+                     struct esr_storage *storage);
 
 /* What a new run of a failed solve will do. */
 const char *esr_restart_advice(const struct esr_options *options);

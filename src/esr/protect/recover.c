@@ -12,119 +12,192 @@
 int esr_protected_product(struct esr_protection *protection, struct esr_record record,
                           const double *p, double *pq)
 {
+    struct esr_system *system = protection->system;
     if (protection->replicas)
-        ESR_TRY(protection->redundancy->send(protection, record, p));
-    ESR_TRY(esr_halo_product(&protection->system->halo, NULL, p, protection->cg->q, pq));
+        ESR_TRY(protection->redundancy->send(protection, record, p, &system->halo));
+    ESR_TRY(esr_system_product(system, NULL, p, protection->cg->q, pq));
     return protection->replicas ? protection->redundancy->sent(protection, record) : MPI_SUCCESS;
+}
+
+/* The same with no product. */
+static int replicate(struct esr_protection *protection, struct esr_record record, const double *p)
+{
+    if (!protection->replicas)
+        return MPI_SUCCESS;
+    ESR_TRY(protection->redundancy->send(protection, record, p, NULL));
+    ESR_TRY(esr_wait(protection->comm));
+    return protection->redundancy->sent(protection, record);
 }
 
 int esr_change_headers(struct esr_protection *protection,
                        void (*change)(struct esr_header *, int64_t), int64_t value)
 {
     change(&protection->ring.storage.header, value);
-    ESR_TRY(esr_ring_commit(&protection->ring));
+    ESR_TRY(esr_storage_commit(&protection->ring.storage));
     struct esr_header *held = esr_held(protection).header;
     if (!held)
         return MPI_SUCCESS;
     change(held, value);
-    return protection->redundancy->commit ? protection->redundancy->commit(protection)
-                                          : MPI_SUCCESS;
+    return protection->redundancy->commit(protection);
 }
+
+/* A header of another problem counts as empty, and the next commit makes it so. */
+static void claim(struct esr_header *header, uint64_t problem)
+{
+    if (header && header->problem != problem)
+        *header = (struct esr_header){.problem = problem};
+}
+
+static int rewind_to(struct esr_protection *protection, int64_t iteration)
+{
+    if (!protection->started)
+        protection->resumed_at = iteration;
+    protection->started = true;
+    protection->reached = CORE_MAX(protection->reached, iteration);
+    protection->iteration = CORE_MAX(iteration, 0);
+    esr_defer(protection->comm, esr_change_headers(protection, esr_header_rewind, iteration));
+    return esr_agree_deferred(protection->comm); /* all have rewound before any slot is written */
+}
+
+/* Lets the ranks without a part keep what the others send, until all have the state. */
+static int join(struct esr_protection *protection)
+{
+    ESR_TRY(protection->comm->part >= 0 ? esr_command_send(protection, -1, ESR_COMMAND_JOIN)
+                                        : esr_serve(protection, &(struct esr_command){0}));
+    protection->lost = false;
+    return esr_agree_deferred(protection->comm);
+}
+
+/* ---- From x0 ---- */
+
+/* On the compute ranks: makes state 0 in its slots. The first product will replicate it. */
+static int make_first_state(struct esr_protection *protection)
+{
+    struct esr_system *system = protection->system;
+    struct esr_ring *ring = &protection->ring;
+    struct esr_cg *cg = protection->cg;
+    size_t bytes = system->rows * sizeof(double);
+    bool guessed = system->total.flags & ESR_GUESSED && (system->bb > 0 || system->verbatim);
+    cg->x = guessed && system->has_x0 ? system->x0 : memset(ring->x, 0, bytes);
+    if (guessed) /* b = 0 is solved by x = 0 */
+        ESR_TRY(esr_cg_apply(cg, ESR_A, cg->x, cg->q, &(double){0}));
+    ESR_TRY(esr_cg_start(cg, system->b, guessed)); /* r = b - A x */
+
+    memset(cg->p, 0, bytes);
+    ESR_TRY(replicate(protection, (struct esr_record){-1, ESR_ONLY_P}, cg->p));
+    struct esr_step step = esr_cg_step(cg, 0); /* p = z */
+    esr_ring_advance(ring, 0, &step);
+    cg->x = step.x_next;
+    esr_defer(protection->comm, esr_ring_keep(ring, (struct esr_record){0, 0}));
+    return MPI_SUCCESS;
+}
+
+static int start(struct esr_protection *protection)
+{
+    ESR_TRY(rewind_to(protection, ESR_NO_STATE));
+    if (protection->comm->part >= 0)
+        ESR_TRY(make_first_state(protection));
+    return join(protection);
+}
+
+/* ---- From a restart point ---- */
 
 /* Brings the restart point's vectors into the working ones. */
 static int gather(struct esr_protection *protection, const struct esr_restart_point *point,
                   double *previous)
 {
     const struct esr_ring *ring = &protection->ring;
-    size_t bytes = protection->system->matrix.rows * sizeof(double);
+    struct esr_cg *cg = protection->cg;
+    size_t bytes = protection->system->rows * sizeof(double);
     int part = protection->comm->part;
+    cg->x = ring->x;
     if (part >= 0 && point->source[part] == protection->comm->rank) {
         memcpy(previous, esr_ring_p(ring, point->iteration - 1), bytes);
-        memcpy(protection->cg->p, esr_ring_p(ring, point->iteration), bytes);
+        memcpy(cg->p, esr_ring_p(ring, point->iteration), bytes);
     }
-    if (part >= 0 && !point->missing[part] && !point->full)
-        memcpy(ring->x, esr_ring_x(ring, point->iteration), bytes);
+    if (part >= 0 && !point->missing[part] && !point->full) {
+        memcpy(cg->x, esr_ring_x(ring, point->iteration), bytes);
+        if (ring->keeps_r)
+            memcpy(cg->r, esr_ring_r(ring, point->iteration), bytes);
+    }
     if (!protection->replicas)
         return MPI_SUCCESS;
-    return protection->redundancy->fetch(protection, point, previous, protection->cg->p, ring->x);
-}
-
-static int restore(struct esr_protection *protection, const struct esr_restart_point *point,
-                   const struct esr_scratch *scratch)
-{
-    bool afresh = point->iteration == ESR_NO_STATE;
-    protection->iteration = afresh ? 0 : point->iteration;
-    protection->cg->x = protection->ring.x;
-    if (!afresh)
-        ESR_TRY(gather(protection, point, scratch->previous));
-    if (protection->comm->part < 0)
-        return MPI_SUCCESS;
-    return afresh ? esr_build_first(protection)
-                  : esr_rebuild(protection, point->beta, point->missing, scratch);
+    return protection->redundancy->fetch(protection, point, previous, cg->p, cg->x);
 }
 
 /* On the compute ranks: protects the state again, as if it had just been computed. */
 static int protect(struct esr_protection *protection, const double *previous)
 {
     struct esr_ring *ring = &protection->ring;
-    struct esr_record record = {protection->iteration, protection->cg->beta};
+    const struct esr_cg *cg = protection->cg;
+    struct esr_record record = {protection->iteration, cg->beta};
     if (!esr_records_find(&ring->storage.header.recent, record.iteration)) {
-        esr_ring_put(ring, esr_ring_x(ring, record.iteration), protection->cg->x);
-        esr_ring_put(ring, esr_ring_p(ring, record.iteration), protection->cg->p);
+        esr_ring_put(ring, esr_ring_x(ring, record.iteration), cg->x);
+        esr_ring_put(ring, esr_ring_r(ring, record.iteration), cg->r);
+        esr_ring_put(ring, esr_ring_p(ring, record.iteration), cg->p);
         esr_ring_put(ring, esr_ring_p(ring, record.iteration - 1), previous);
         esr_defer(protection->comm, esr_ring_keep(ring, record));
     }
-    if (protection->replicas) {
-        double unused = 0;
-        struct esr_record before = {record.iteration - 1, ESR_ONLY_P};
-        ESR_TRY(esr_protected_product(protection, before, previous, &unused));
-        ESR_TRY(esr_protected_product(protection, record, protection->cg->p, &unused));
-    }
-    return esr_command_send(protection, -1, ESR_COMMAND_JOIN);
+    ESR_TRY(replicate(protection, (struct esr_record){record.iteration - 1, ESR_ONLY_P}, previous));
+    return replicate(protection, record, cg->p);
 }
 
-static int follow(struct esr_protection *protection, struct esr_restart_point *point,
+/* No digest covers a callback, so a state that an earlier run left is tried against them. */
+static int recognize(struct esr_protection *protection, const struct esr_scratch *scratch)
+{
+    bool own = true;
+    if (protection->started || !esr_system_has_callbacks(protection->system))
+        return MPI_SUCCESS;
+    if (protection->comm->part >= 0)
+        ESR_TRY(esr_recognize(protection->cg, scratch, &own));
+    int64_t foreign = !own;
+    ESR_TRY(esr_max(protection->comm, &foreign, 1));
+    return foreign ? ESR_FOREIGN : MPI_SUCCESS;
+}
+
+static int resume(struct esr_protection *protection, const struct esr_restart_point *point,
                   const struct esr_scratch *scratch)
 {
+    bool computes = protection->comm->part >= 0;
+    ESR_TRY(gather(protection, point, scratch->previous));
+    if (computes)
+        ESR_TRY(esr_reconstruct(protection->cg, point, scratch));
+    ESR_TRY(esr_agree_deferred(protection->comm));
+    ESR_TRY(recognize(protection, scratch));
+    ESR_TRY(rewind_to(protection, point->iteration));
+    if (computes)
+        ESR_TRY(protect(protection, scratch->previous));
+    return join(protection);
+}
+
+static int go_on(struct esr_protection *protection, struct esr_restart_point *point)
+{
+    struct esr_comm *comm = protection->comm;
+    claim(&protection->ring.storage.header, protection->problem);
+    claim(esr_held(protection).header, protection->problem);
     ESR_TRY(esr_restart_point_choose(protection, point));
-    if (!protection->started)
-        protection->resumed_at = point->iteration;
-    protection->started = true;
-    protection->reached = CORE_MAX(protection->reached, point->iteration);
+    if (point->iteration == ESR_NO_STATE)
+        return start(protection);
 
-    esr_defer(protection->comm,
-              esr_change_headers(protection, esr_header_rewind, point->iteration));
-    int error = restore(protection, point, scratch);
-    if (error == ESR_LOST || error == ESR_BROKEN)
-        return error;
-    esr_defer(protection->comm, error);
-    ESR_TRY(esr_agree_deferred(protection->comm)); /* all have rewound before any slot is written */
-
-    ESR_TRY(protection->comm->part >= 0 ? protect(protection, scratch->previous)
-                                        : esr_serve(protection, &(struct esr_command){0}));
-    ESR_TRY(esr_agree_deferred(protection->comm)); /* all have kept this state before any goes on */
-    protection->lost = false;
-    return MPI_SUCCESS;
+    struct esr_scratch scratch;
+    esr_defer(comm, esr_scratch_create(&scratch, protection->system->rows, comm->parts));
+    int error = esr_agree_deferred(comm);
+    if (error == MPI_SUCCESS)
+        error = resume(protection, point, &scratch);
+    esr_scratch_free(&scratch);
+    return error;
 }
 
 int esr_recover(struct esr_protection *protection, bool *lost)
 {
-    size_t rows = protection->system->matrix.rows;
+    struct esr_comm *comm = protection->comm;
     struct esr_restart_point point;
-    struct esr_scratch scratch = {.previous = calloc(3 * rows + 1, sizeof(double)),
-                                  .ranks = calloc((size_t)protection->comm->parts, sizeof(int))};
-    esr_defer(protection->comm, esr_restart_point_create(&point, protection->comm->parts));
-    bool equipped = scratch.previous && scratch.ranks;
-    esr_defer(protection->comm, equipped ? MPI_SUCCESS : core_fail_memory());
-    int error = esr_agree_deferred(protection->comm);
-    if (error == MPI_SUCCESS && equipped) {
-        scratch.r = scratch.previous + rows;
-        scratch.p = scratch.r + rows;
-        error = follow(protection, &point, &scratch);
-        memcpy(lost, point.lost, (size_t)protection->comm->parts * sizeof *lost);
+    esr_defer(comm, esr_restart_point_create(&point, comm->parts));
+    int error = esr_agree_deferred(comm);
+    if (error == MPI_SUCCESS) {
+        error = go_on(protection, &point);
+        memcpy(lost, point.lost, (size_t)comm->parts * sizeof *lost);
     }
     esr_restart_point_free(&point);
-    free(scratch.previous);
-    free(scratch.ranks);
     return error;
 }

@@ -6,7 +6,7 @@
 
 /* Over all living ranks: brings the compute ranks to the newest state that can be had, or to the
  * first. That starts a solve, resumes one, and mends one. Sets a flag in `lost` for each part whose
- * holder had lost its state. */
+ * holder had lost its state. After ESR_FOREIGN the stored state is unchanged. */
 int esr_recover(struct esr_protection *protection, bool *lost);
 
 /* On the compute ranks: q = A p and `*pq` = this part's share of p . q, with p copied to wherever

@@ -1,4 +1,5 @@
-/* Copies of p on other ranks: in their memory (in-memory ESR), or persisted by PRD ranks. */
+/* Copies of p on other ranks: with partners, in their memory (in-memory ESR) or their stores, or
+ * persisted by PRD ranks. */
 #ifndef ESR_PROTECT_REDUNDANCY_H
 #define ESR_PROTECT_REDUNDANCY_H
 
@@ -24,15 +25,17 @@ struct esr_redundancy {
     /* Optional, local: this rank starts on its part with nothing in memory. */
     int (*take_part)(struct esr_protection *protection);
 
-    /* On the compute ranks, before and after each product with p(record.iteration). */
-    int (*send)(struct esr_protection *protection, struct esr_record record, const double *p);
+    /* On the compute ranks: start and end the transfer of p(record.iteration), with an esr_wait in
+     * between. If that is the one in a product, `halo` is the product's; otherwise it is NULL. */
+    int (*send)(struct esr_protection *protection, struct esr_record record, const double *p,
+                struct esr_halo *halo);
     int (*sent)(struct esr_protection *protection, struct esr_record record);
 
     /* Optional, on the compute ranks: the leader waits until all that was sent is safe. */
     int (*await)(struct esr_protection *protection);
     /* Optional, on a rank without a part: ESR_COMMAND_KEEP. */
     int (*keep)(struct esr_protection *protection, struct esr_record record);
-    /* Optional, local: commits a change to the header. */
+    /* Local: commits a change to the header. */
     int (*commit)(struct esr_protection *protection);
 
     /* On all living ranks: brings the restart point's vectors to the parts whose source is another
@@ -51,6 +54,23 @@ static inline struct esr_held esr_held(const struct esr_protection *protection)
 static inline size_t esr_part_bytes(const struct esr_protection *protection, int part)
 {
     return (size_t)protection->system->parts[part].rows * sizeof(double);
+}
+
+/* The slots of the copies of p. */
+static inline int esr_replica_slots(const struct esr_protection *protection)
+{
+    return esr_p_slots(protection->options->period, ESR_REPLICATED_STATES);
+}
+
+static inline int esr_replica_slot(const struct esr_protection *protection, int64_t j)
+{
+    return esr_p_slot(j, protection->options->period, ESR_REPLICATED_STATES);
+}
+
+static inline void esr_name_prd_window(const struct esr_protection *protection, int server,
+                                       int window, char name[CORE_NAME_MAX])
+{
+    (void)snprintf(name, CORE_NAME_MAX, "%s.prd%d.%d", protection->name, server, window);
 }
 
 #endif

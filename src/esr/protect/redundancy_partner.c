@@ -1,18 +1,20 @@
-/* In-memory ESR. The product is augmented: a part's holders get all of its p where they would have
- * got some entries or none, and keep the last few. */
+/* Copies of p with partners among the compute ranks: in their memory, which is in-memory ESR, or
+ * under pmem_failsafe=log in their stores. The product is augmented: a part's holders get all of
+ * its p where they would have got some entries or none, and keep the last few. */
 #include "esr/protect/redundancy.h"
 
 #include "core/stores.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
-struct memory {
+struct partners {
     int *holder; /* of part s: `copies` parts from holder[s * copies] */
+    int copies;
     int clients;
     int *client;
     size_t stride; /* of a slot, which has the p of all clients */
-    double *slots;
-    struct esr_header header;
+    struct esr_storage storage;
 };
 
 /* The part that is `index`th in a store, going round and round. */
@@ -55,88 +57,97 @@ static int place_copies(const struct core_stores *stores, int copies, int *holde
     return MPI_SUCCESS;
 }
 
-static int open_memory(struct esr_protection *protection)
+static int open_partners(struct esr_protection *protection)
 {
     size_t parts = (size_t)protection->comm->parts;
-    struct memory *memory = protection->replicas = calloc(1, sizeof *memory);
-    if (!memory)
+    struct partners *partners = protection->replicas = calloc(1, sizeof *partners);
+    if (!partners)
         return core_fail_memory();
-    memory->holder = esr_alloc(parts * (size_t)protection->options->copies, sizeof *memory->holder);
-    memory->client = esr_alloc(parts, sizeof *memory->client);
-    if (!memory->holder || !memory->client)
+    partners->copies =
+        (int)(protection->logged ? protection->hints.copies : protection->options->copies);
+    partners->holder = esr_alloc(parts * (size_t)partners->copies, sizeof *partners->holder);
+    partners->client = esr_alloc(parts, sizeof *partners->client);
+    if (!partners->holder || !partners->client)
         return core_fail_memory();
     struct core_stores stores;
     ESR_TRY(core_stores_make(protection->comm->place, protection->comm->parts, &stores));
-    int error = place_copies(&stores, (int)protection->options->copies, memory->holder);
+    int error = place_copies(&stores, partners->copies, partners->holder);
     core_stores_free(&stores);
     return error;
 }
 
-static void close_memory(struct esr_protection *protection, bool drop)
+static void close_partners(struct esr_protection *protection, bool drop)
 {
-    (void)drop;
-    struct memory *memory = protection->replicas;
-    free(memory->holder);
-    free(memory->client);
-    free(memory->slots);
-    free(memory);
-}
-
-static size_t slots_bytes(const struct esr_protection *protection)
-{
-    const struct memory *memory = protection->replicas;
-    return (size_t)esr_p_slots(protection->options->period) * memory->stride * sizeof(double);
+    struct partners *partners = protection->replicas;
+    free(partners->holder);
+    free(partners->client);
+    esr_storage_close(&partners->storage, drop);
+    free(partners);
 }
 
 static int take_part(struct esr_protection *protection)
 {
-    struct memory *memory = protection->replicas;
-    free(memory->slots);
-    *memory = (struct memory){.holder = memory->holder, .client = memory->client};
-    for (int64_t i = 0; i < protection->comm->parts * protection->options->copies; i++) {
-        if (memory->holder[i] == protection->comm->part) {
-            int part = (int)(i / protection->options->copies);
-            memory->client[memory->clients++] = part;
-            memory->stride += esr_slot_stride(protection->system->parts[part].rows);
+    struct partners *partners = protection->replicas;
+    esr_storage_close(&partners->storage, false);
+    partners->clients = 0;
+    partners->stride = 0;
+    for (int i = 0; i < protection->comm->parts * partners->copies; i++) {
+        if (partners->holder[i] == protection->comm->part) {
+            int part = i / partners->copies;
+            partners->client[partners->clients++] = part;
+            partners->stride += esr_slot_stride(protection->system->parts[part].rows);
         }
     }
-    memory->slots = esr_alloc(slots_bytes(protection), 1);
-    return memory->slots ? MPI_SUCCESS : core_fail_memory();
+    /* A run on other hosts may choose other partners, and must not mistake one for another. */
+    char suffix[16];
+    (void)snprintf(
+        suffix, sizeof suffix, ".log%08" PRIx32,
+        (uint32_t)core_hash(partners->client, (size_t)partners->clients * sizeof(int), 0));
+    size_t doubles = (size_t)esr_replica_slots(protection) * partners->stride;
+    return esr_open_storage(protection, suffix, doubles * sizeof(double), &partners->storage);
 }
 
 static struct esr_held held_here(const struct esr_protection *protection)
 {
-    struct memory *memory = protection->replicas;
-    return (struct esr_held){&memory->header, memory->clients, memory->client,
-                             slots_bytes(protection), 0};
+    struct partners *partners = protection->replicas;
+    struct esr_storage *storage = &partners->storage;
+    return (struct esr_held){&storage->header, partners->clients, partners->client,
+                             storage->ram_bytes, storage->persistent_bytes};
+}
+
+static int commit(struct esr_protection *protection)
+{
+    struct partners *partners = protection->replicas;
+    return esr_storage_commit(&partners->storage);
 }
 
 /* Where the first client's p(j) is. */
 static double *slot_of(const struct esr_protection *protection, int64_t j)
 {
-    const struct memory *memory = protection->replicas;
-    return memory->slots + (size_t)esr_p_slot(j, protection->options->period) * memory->stride;
+    const struct partners *partners = protection->replicas;
+    return partners->storage.slots + (size_t)esr_replica_slot(protection, j) * partners->stride;
 }
 
-static int send_p(struct esr_protection *protection, struct esr_record record, const double *p)
+static int send_p(struct esr_protection *protection, struct esr_record record, const double *p,
+                  struct esr_halo *halo)
 {
-    if (esr_p_slot(record.iteration, protection->options->period) == ESR_NO_SLOT)
+    if (esr_replica_slot(protection, record.iteration) == ESR_NO_SLOT)
         return MPI_SUCCESS;
-    const struct memory *memory = protection->replicas;
+    const struct partners *partners = protection->replicas;
     struct esr_comm *comm = protection->comm;
     double *copy = slot_of(protection, record.iteration);
-    for (int i = 0; i < memory->clients; i++) {
-        int client = memory->client[i];
-        struct esr_link *link = esr_halo_find(&protection->system->halo, client);
+    for (int i = 0; i < partners->clients; i++) {
+        int client = partners->client[i];
+        struct esr_link *link = halo ? esr_halo_find(halo, client) : NULL;
         if (link)
             link->gives_all = copy;
         esr_receive(comm, comm->compute.rank[client], ESR_COPY, copy,
                     esr_part_bytes(protection, client));
         copy += esr_slot_stride(protection->system->parts[client].rows);
     }
-    for (int64_t i = 0; i < protection->options->copies; i++) {
-        int holder = memory->holder[comm->part * protection->options->copies + i];
-        struct esr_link *link = esr_halo_find(&protection->system->halo, holder);
+    for (int i = 0; i < partners->copies; i++) {
+        int holder = partners->holder[comm->part * partners->copies + i];
+        struct esr_link *link = halo ? esr_halo_find(halo, holder) : NULL;
         if (link)
             link->gets_all = true;
         esr_send(comm, comm->compute.rank[holder], ESR_COPY, p,
@@ -147,9 +158,14 @@ static int send_p(struct esr_protection *protection, struct esr_record record, c
 
 static int sent_p(struct esr_protection *protection, struct esr_record record)
 {
-    struct memory *memory = protection->replicas;
-    if (esr_record_is_kept(record, protection->options->period))
-        esr_header_add(&memory->header, record, 2);
+    struct partners *partners = protection->replicas;
+    if (esr_replica_slot(protection, record.iteration) != ESR_NO_SLOT)
+        esr_storage_flush(&partners->storage, slot_of(protection, record.iteration),
+                          partners->stride);
+    if (esr_record_is_kept(record, protection->options->period)) {
+        esr_header_add(&partners->storage.header, record, ESR_REPLICATED_STATES);
+        esr_defer(protection->comm, commit(protection));
+    }
     return MPI_SUCCESS;
 }
 
@@ -157,7 +173,7 @@ static int fetch(struct esr_protection *protection, const struct esr_restart_poi
                  double *previous, double *p, double *x)
 {
     (void)x;
-    const struct memory *memory = protection->replicas;
+    const struct partners *partners = protection->replicas;
     struct esr_comm *comm = protection->comm;
     if (comm->part < 0)
         return MPI_SUCCESS;
@@ -167,8 +183,8 @@ static int fetch(struct esr_protection *protection, const struct esr_restart_poi
         esr_receive(comm, source, ESR_COPY, p, esr_part_bytes(protection, comm->part));
     }
     size_t offset = 0;
-    for (int i = 0; i < memory->clients; i++) {
-        int client = memory->client[i];
+    for (int i = 0; i < partners->clients; i++) {
+        int client = partners->client[i];
         for (int64_t j = point->iteration - 1; j <= point->iteration; j++)
             if (point->source[client] == comm->rank)
                 esr_send(comm, comm->compute.rank[client], ESR_COPY,
@@ -178,10 +194,11 @@ static int fetch(struct esr_protection *protection, const struct esr_restart_poi
     return esr_wait(comm);
 }
 
-const struct esr_redundancy esr_redundancy_partner = {.open = open_memory,
-                                                      .close = close_memory,
+const struct esr_redundancy esr_redundancy_partner = {.open = open_partners,
+                                                      .close = close_partners,
                                                       .held = held_here,
                                                       .take_part = take_part,
                                                       .send = send_p,
                                                       .sent = sent_p,
+                                                      .commit = commit,
                                                       .fetch = fetch};

@@ -4,7 +4,6 @@
  * then go on while the server persists, and the leader hears that it has before the next product.
  */
 #include "esr/protect/prd.h"
-#include "esr/protect/redundancy.h"
 
 #include <mpipmem/win.h>
 #include <string.h>
@@ -20,7 +19,7 @@ struct transfer {
 static struct transfer transfer_of_record(const struct esr_protection *protection,
                                           struct esr_record record)
 {
-    int slot = esr_p_slot(record.iteration, protection->options->period);
+    int slot = esr_replica_slot(protection, record.iteration);
     if (esr_record_is_kept(record, protection->options->x_period))
         return (struct transfer){
             2, {{slot, 0}, {esr_prd_full_window(protection, record.iteration), ESR_FULL_X}}};
@@ -33,9 +32,9 @@ static struct transfer transfer_of_point(const struct esr_protection *protection
     struct transfer transfer = {.count = point->full ? ESR_FULL_VECTORS : 2};
     for (int i = 0; i < transfer.count; i++) {
         transfer.at[i].index = point->full ? i : 0;
-        transfer.at[i].window =
-            point->full ? esr_prd_full_window(protection, point->iteration)
-                        : esr_p_slot(point->iteration - 1 + i, protection->options->period);
+        transfer.at[i].window = point->full
+                                    ? esr_prd_full_window(protection, point->iteration)
+                                    : esr_replica_slot(protection, point->iteration - 1 + i);
     }
     return transfer;
 }
@@ -106,7 +105,7 @@ static int move_rows(struct esr_protection *protection, int number, const struct
     MPI_Win win = server->window[transfer->at[i].window].win;
     size_t offset = (size_t)transfer->at[i].index * server->stride + server->offset;
     MPI_Aint at = (MPI_Aint)(ESR_WINDOW_SLOTS + offset * sizeof(double));
-    int rows = (int)protection->system->matrix.rows;
+    int rows = (int)protection->system->rows;
     int code = from ? MPI_Win_Put_pmem(from, rows, MPI_DOUBLE, 0, at, rows, MPI_DOUBLE, win)
                     : MPI_Win_Get_pmem(to, rows, MPI_DOUBLE, 0, at, rows, MPI_DOUBLE, win);
     return code == MPI_SUCCESS ? MPI_SUCCESS : ESR_BROKEN;
@@ -128,8 +127,10 @@ static int await(struct esr_protection *protection)
     return MPI_SUCCESS;
 }
 
-static int send_p(struct esr_protection *protection, struct esr_record record, const double *p)
+static int send_p(struct esr_protection *protection, struct esr_record record, const double *p,
+                  struct esr_halo *halo)
 {
+    (void)halo;
     struct esr_prd *prd = protection->replicas;
     struct esr_comm *comm = protection->comm;
     /* Once the coming reduction is over, all know that every server has the last state. */
@@ -176,7 +177,8 @@ static double *vector_at(const struct esr_server *server, int window, int index)
     return server->window[window].slots + (size_t)index * server->stride;
 }
 
-/* Receives a vector from all clients or, with a point, sends it to those whose source this rank is.
+/* Receives a vector from all clients or, with a restart point, sends it to those whose source this
+ * rank is.
  */
 static void move_vector(struct esr_protection *protection, double *rows,
                         const struct esr_restart_point *point)
@@ -206,12 +208,13 @@ static int keep_full(struct esr_protection *protection, struct esr_record record
     struct esr_prd *prd = protection->replicas;
     size_t bytes = prd->own->stride * sizeof(double);
     for (int i = ESR_FULL_PREVIOUS; i <= ESR_FULL_P; i++) {
-        int slot = esr_p_slot(record.iteration - 1 + i, protection->options->period);
+        int slot = esr_replica_slot(protection, record.iteration - 1 + i);
         memcpy(vector_at(prd->own, w, i), vector_at(prd->own, slot, 0), bytes);
     }
     if (prd->by_message)
         memcpy(vector_at(prd->own, w, ESR_FULL_X), prd->arriving, bytes);
-    *prd->own->window[w].header = (struct esr_header){.full = {1, {record}}};
+    *prd->own->window[w].header =
+        (struct esr_header){.full = {1, {record}}, .problem = protection->problem};
     esr_records_add(&prd->header.full, record, esr_prd_full_states(protection));
     return persist(prd, &prd->own->window[w]);
 }
@@ -226,7 +229,7 @@ static int keep(struct esr_protection *protection, struct esr_record record)
         move_vector(protection, i == 0 ? window->slots : prd->arriving, NULL);
     ESR_TRY(esr_wait(protection->comm));
 
-    *window->header = (struct esr_header){.recent = {1, {record}}};
+    *window->header = (struct esr_header){.recent = {1, {record}}, .problem = protection->problem};
     esr_defer(protection->comm, persist(prd, window));
     if (esr_record_is_kept(record, protection->options->period))
         esr_header_add(&prd->header, record, 2);

@@ -78,7 +78,7 @@ static int locate(struct esr_protection *protection, int64_t iteration,
     const struct esr_record *own =
         esr_records_find(own_records(protection, point->full), iteration);
     if (own) {
-        has_p[protection->comm->part] = protection->ring.p_slots > 0 ? OWN : 0;
+        has_p[protection->comm->part] = protection->ring.keeps_p ? OWN : 0;
         has_x[protection->comm->part] = true;
     }
     if (own || held)
@@ -157,7 +157,9 @@ static int refuse(struct esr_protection *protection, struct esr_restart_point *p
     while (part < protection->comm->parts - 1 &&
            (newest == ESR_NO_STATE ? !point->lost[part] : point->source[part] >= 0))
         part++;
-    const char *cause = CAUSE[protection->options->protect];
+    const char *cause = protection->logged
+                            ? "its store and those of its copies are gone or out of reach"
+                            : CAUSE[protection->options->protect];
     if (protection->started)
         return core_fail(MPI_ERR_OTHER,
                          "more failures than the protection covers: cannot recover the state of "
@@ -178,11 +180,15 @@ int esr_restart_point_choose(struct esr_protection *protection, struct esr_resta
     ESR_TRY(gather_facts(protection, point, facts));
     if (protection->reached == 0 && facts[FINISHED] > protection->options->max_iter)
         return MPI_SUCCESS;
-    ESR_TRY(choose(protection, false, point));
-    if (point->iteration == ESR_NO_STATE)
-        ESR_TRY(choose(protection, true, point));
-    /* All ranks keep state 0 before any goes on, so only that one may be incomplete by right. */
-    if (point->iteration == ESR_NO_STATE && (protection->reached > 0 || facts[NEWEST] > 0))
+    if (facts[NEWEST] != ESR_NO_STATE) {
+        ESR_TRY(choose(protection, false, point));
+        if (point->iteration == ESR_NO_STATE)
+            ESR_TRY(choose(protection, true, point));
+    }
+    /* State 0 is protected within the first iteration, so only that one may be incomplete by right.
+     */
+    int64_t excused = protection->options->protect != ESR_PROTECT_NONE;
+    if (point->iteration == ESR_NO_STATE && (protection->reached > excused || facts[NEWEST] > 0))
         return refuse(protection, point, facts[NEWEST]);
     return MPI_SUCCESS;
 }

@@ -11,17 +11,18 @@
 struct esr_ring {
     size_t rows;
     int64_t period;
-    int x_slots, p_slots; /* either may be 0 */
-    double *x;            /* where x goes in an iteration that has no slot for it */
+    int states;   /* how many it keeps; may be 0 */
+    bool keeps_p; /* beside x */
+    bool keeps_r; /* where r cannot be had from z */
+    double *x;    /* where x goes in an iteration that has no slot for it */
     struct esr_storage storage;
 };
 
-/* Opens the storage, once the fields above it are set. */
-int esr_ring_open(struct esr_ring *ring, const struct esr_backend *backend, const char *name,
-                  const struct core_hints *hints);
-void esr_ring_close(struct esr_ring *ring, bool drop);
+/* The size of the storage, once the fields above it are set. */
+size_t esr_ring_bytes(const struct esr_ring *ring);
 
-/* The slots of x(j) and p(j), or NULL if they have none. */
+/* The slots of x(j), r(j) and p(j), or NULL if they have none. */
+double *esr_ring_r(const struct esr_ring *ring, int64_t j);
 double *esr_ring_x(const struct esr_ring *ring, int64_t j);
 double *esr_ring_p(const struct esr_ring *ring, int64_t j);
 
@@ -33,8 +34,5 @@ void esr_ring_put(struct esr_ring *ring, double *slot, const double *vector);
 
 /* Commits the state, if it is one that is kept. Its vectors have been written. */
 int esr_ring_keep(struct esr_ring *ring, struct esr_record record);
-
-/* Commits a change to the header. */
-int esr_ring_commit(struct esr_ring *ring);
 
 #endif
