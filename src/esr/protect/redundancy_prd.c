@@ -164,7 +164,7 @@ static int fetch_rows(struct esr_protection *protection, const struct esr_restar
     struct transfer transfer = transfer_of_point(protection, point);
     int number = point->source[comm->part] - esr_comm_server(comm, 0);
     ESR_TRY(synchronize_with_servers(protection, &transfer, START));
-    for (int i = 0; i < transfer.count; i++)
+    for (int i = 0; i < transfer.count && number >= 0; i++) /* else its own ring has them */
         ESR_TRY(move_rows(protection, number, &transfer, i, NULL, vectors[i]));
     ESR_TRY(synchronize_with_servers(protection, &transfer, COMPLETE));
     return esr_wait(comm);
