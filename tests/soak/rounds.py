@@ -15,7 +15,7 @@ import state.script as state
 import windows.driver as windows
 from cache.crashes import MIB, OPEN, Scribe, assert_no_litter, script
 
-from harness import Cluster, wait_until
+from harness import Cluster, configured, wait_until
 
 
 class TooLate(Exception):
@@ -38,6 +38,9 @@ class Chance(random.Random):
             return ranks, hints, []
         copies = self.randint(1, min(2, ranks - 1))
         return ranks, {**hints, "failsafe": "log", "copies": copies}, self.some(ranks, copies)
+
+    def redundancy(self, losing):
+        return self.hints(redundancy=["parity"]) if losing and configured("ISAL_LIBS") else {}
 
     def some(self, ranks, count=None):
         return self.sample(range(ranks), count or self.randint(1, ranks))
@@ -93,6 +96,7 @@ def file_versions(cluster, chance):
 
 def window(cluster, chance, losing):
     ranks, hints, lost = chance.layout(cluster, losing)
+    hints |= chance.redundancy(losing)
     cluster.hint(**hints, **chance.hints(keep=[2, 3], track=["compare", "copy"]))
     options = {
         "flavor": chance.choice(["allocate", "create", "dynamic", "shared"]),
@@ -106,6 +110,7 @@ def window(cluster, chance, losing):
 
 def states(cluster, chance, losing):
     ranks, hints, lost = chance.layout(cluster, losing)
+    hints |= chance.redundancy(losing)
     hints |= chance.hints(keep=[2, 3], track=["compare", "copy"], flush_threads=[2])
     steps = f"open:s {state.OBJECTS} {chance.choice(['run', 'overlap', 'receive'])}:100000000"
     job = cluster.start(ranks, state.PROGRAM, *steps.split(), **hints)
@@ -117,6 +122,26 @@ def states(cluster, chance, losing):
     returned = max(state.versions(killed, "committed").values())
     restored = state.restore(cluster, ranks, **hints)
     assert restored >= returned, f"commit {returned} had returned, and it came back at {restored}"
+
+
+def damaged_state(cluster, chance):
+    """Sparse changes and ghost cells, a kill, and then a flipped bit in each slot of some stores."""
+    ranks, hints, victims = chance.layout(cluster, losing=True)
+    hints |= chance.redundancy(True) | chance.hints(keep=[2, 3])
+    objects = f"sparse:a:{chance.randint(1, 900_000)} pair:b:20000 @0sparse:c:300000"
+    job = cluster.start(ranks, state.PROGRAM, *f"open:s {objects} run:100000000".split(), **hints)
+    job.wait_for(f"committed {chance.randint(1, 12)}\n")
+    time.sleep(chance.random() / 100)
+    returned = max(state.versions(job.kill(chance.some(ranks)), "committed").values())
+    cluster.tool("verify", "s")  # a power cut that is due comes first
+    for store in victims:
+        for path in cluster.shm.glob(f"{store}/sets/*/*/data.*"):
+            if data := bytearray(path.read_bytes()):
+                data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
+                path.write_bytes(data)
+    assert state.restore(cluster, ranks, objects, **hints) >= returned
+    cluster.lose(*chance.some(ranks, len(victims)))
+    assert state.restore(cluster, ranks, objects, **hints) >= returned
 
 
 SIDE = 32
@@ -183,6 +208,7 @@ KINDS = [
     ("window, stores lost", functools.partial(window, losing=True)),
     ("state, killed", functools.partial(states, losing=False)),
     ("state, stores lost", functools.partial(states, losing=True)),
+    ("state, bits flipped", damaged_state),
     ("solver, killed", functools.partial(solve, losing=False)),
     ("solver, stores lost", functools.partial(solve, losing=True)),
     ("solver, a spare takes over", solve_on),

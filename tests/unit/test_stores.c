@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/stores.h"
+#include "store/set/parity/groups.h"
 
 static void paths_expand(void **state)
 {
@@ -55,12 +56,48 @@ static void copies_go_to_other_hosts(void **state)
     core_stores_free(&stores);
 }
 
+/* Each host has a run of `each` stores. Gives the size of the first store's group. */
+static int check_groups(int count, int each, int size, bool apart)
+{
+    struct core_place places[32];
+    for (int i = 0; i < count; i++)
+        places[i] = (struct core_place){core_hash(&(int){i / each}, sizeof(int), 0), i};
+    struct core_stores stores;
+    struct store_parity_group group = {0}, other;
+    assert_int_equal(core_stores_make(places, count, &stores), 0);
+    for (int store = count - 1; store >= 0; store--) {
+        assert_int_equal(store_parity_find_group(&stores, store, size, 1, &group), 0);
+        int own = 0, on_host = 0;
+        for (int i = 0; i < group.count; i++) {
+            own += group.stores[i] == store;
+            on_host += group.stores[i] / each == store / each;
+            assert_int_equal(store_parity_find_group(&stores, group.stores[i], size, 1, &other), 0);
+            assert_memory_equal(&other, &group, sizeof group);
+        }
+        assert_true(own == 1 && group.count > 1 && (on_host == 1 || !apart));
+    }
+    core_stores_free(&stores);
+    return group.count;
+}
+
+static void parity_groups_keep_a_host_s_stores_apart(void **state)
+{
+    (void)state;
+    assert_int_equal(check_groups(32, 4, 8, true), 8);
+    assert_int_equal(check_groups(3, 1, 8, true), 3);
+    assert_int_equal(check_groups(15, 1, 8, true), 15);
+    assert_int_equal(check_groups(14, 2, 8, true), 7);
+    assert_int_equal(check_groups(8, 4, 2, true), 2);
+    assert_int_equal(check_groups(8, 4, 8, false), 8);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(paths_expand),
         cmocka_unit_test(ranks_form_stores_in_order),
         cmocka_unit_test(copies_go_to_other_hosts),
+        cmocka_unit_test(parity_groups_keep_a_host_s_stores_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

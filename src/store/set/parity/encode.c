@@ -237,8 +237,8 @@ static int lay_out_spans(struct encoding *encoding, struct store_parity_exchange
         if (!object->current && span->bytes && !encoding->by_difference)
             error = store_shard_map(encoding->set->shard, &object->entry, &span->map);
         span->data = object->current ? object->current->map.base : span->map.base;
-        for (size_t page = 0; old && (page = store_pages_next(&old->stale, page)) < old->stale.count;
-             page++)
+        for (size_t page = 0;
+             old && (page = store_pages_next(&old->stale, page)) < old->stale.count; page++)
             store_bits_set(counted, first + page, first + page + 1);
         first += store_page_count(span->bytes);
     }
@@ -254,7 +254,8 @@ static int reset_object(struct store_set *set, struct store_object *parity,
     store_object_unclaim(set, parity);
     parity->entry = *entry;
     parity->sums = calloc(store_page_count(entry->bytes), sizeof *parity->sums);
-    int error = parity->sums ? store_pages_make(&parity->changed, entry->bytes) : core_fail_memory();
+    int error =
+        parity->sums ? store_pages_make(&parity->changed, entry->bytes) : core_fail_memory();
     if (error)
         parity->entry.bytes = 0;
     return error;
@@ -321,8 +322,9 @@ static int wait_for(int code, MPI_Request *request)
 static int gather(MPI_Comm comm, void *all, size_t each)
 {
     MPI_Request request;
-    return wait_for(PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)each, MPI_BYTE, comm, &request),
-                    &request);
+    return wait_for(
+        PMPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, (int)each, MPI_BYTE, comm, &request),
+        &request);
 }
 
 static int gather_entries(MPI_Comm comm, struct store_parity_header *header)
@@ -376,8 +378,8 @@ static int exchange_pages(struct encoding *encoding)
     if (!error && encoding->by_difference)
         error = gather(exchange->comm, exchange->counted, exchange->words * sizeof(uint64_t));
     if (!error)
-        error = store_parity_exchange_run(exchange, parity->sums,
-                                          parity->members * parity->parities);
+        error =
+            store_parity_exchange_run(exchange, parity->sums, parity->members * parity->parities);
     return error ? error : finish_slot(encoding);
 }
 

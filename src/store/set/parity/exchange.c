@@ -132,9 +132,9 @@ struct lane {
 static struct lane lane_of(const struct step *step, int stripe, int member)
 {
     const struct store_parity_header *header = step->exchange->header;
-    struct lane lane = {
-        .counted = step->exchange->counted + member * step->exchange->words,
-        .origin = store_parity_lane((int)header->members, stripe, member) * header->rows};
+    struct lane lane = {.counted = step->exchange->counted + member * step->exchange->words,
+                        .origin =
+                            store_parity_lane((int)header->members, stripe, member) * header->rows};
     lane.count = store_bits_count(lane.counted, lane.origin + step->first, lane.origin + step->end);
     return lane;
 }
@@ -198,7 +198,8 @@ static void add_up(const struct step *step, const struct store_parity_sum *sum, 
     struct lane lanes[STORE_PARITY_MEMBERS_MAX], own = lane_of(step, sum->stripe, step->self);
     const char *next[STORE_PARITY_MEMBERS_MAX];
     for (int member = 0; member < members; member++) {
-        lanes[member] = sum->weights[member] ? lane_of(step, sum->stripe, member) : (struct lane){0};
+        lanes[member] =
+            sum->weights[member] ? lane_of(step, sum->stripe, member) : (struct lane){0};
         next[member] = *buffer;
         *buffer += lanes[member].count * STORE_PAGE;
     }
@@ -265,6 +266,24 @@ static void find_rows(struct store_parity_exchange *exchange)
     }
 }
 
+/* The row at which some lane would have more than `most` pages to send, from row `first` on. */
+static size_t find_step_end(const struct store_parity_exchange *exchange, size_t first, size_t most)
+{
+    size_t rows = exchange->header->rows, members = exchange->header->members;
+    if (!exchange->base)
+        return CORE_MIN(first + most, rows);
+    size_t end = rows;
+    for (size_t i = 0; i < members * members; i++) {
+        const uint64_t *counted = exchange->counted + i / members * exchange->words;
+        size_t origin = i % members * rows;
+        size_t page = store_bits_find(counted, origin + first, origin + end, true);
+        for (size_t count = 0; count < most && page < origin + end; count++)
+            page = store_bits_find(counted, page + 1, origin + end, true);
+        end = page - origin;
+    }
+    return end;
+}
+
 int store_parity_exchange_run(struct store_parity_exchange *exchange,
                               const struct store_parity_sum sums[], int count)
 {
@@ -274,9 +293,7 @@ int store_parity_exchange_run(struct store_parity_exchange *exchange,
     find_rows(exchange);
     int error = 0;
     while (!error && (step.first = store_bits_find(exchange->rows, step.end, rows, true)) < rows) {
-        step.end = step.first;
-        for (size_t i = 0; i < most && step.end < rows; i++)
-            step.end = store_bits_find(exchange->rows, step.end + 1, rows, true);
+        step.end = find_step_end(exchange, step.first, most);
         error = take_step(&step, sums, count);
     }
     return error;

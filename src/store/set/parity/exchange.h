@@ -23,7 +23,7 @@ struct store_parity_span {
 struct store_parity_exchange {
     MPI_Comm comm; /* the members, in order */
     const struct store_parity_header *header;
-    bool in_place; /* whether the network can send from the spans */
+    bool in_place;                   /* whether the network can send from the spans */
     struct store_parity_span *spans; /* ascending; the first is the parity */
     size_t span_count;
     /* For each member, a bitmap of the pages that count; the others are taken for zeros. */

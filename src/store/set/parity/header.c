@@ -60,8 +60,7 @@ int store_parity_header_make(const struct store_parity_header *shape,
     size_t bytes = offset_of(shape->members, members, shape->members);
     *header = NULL;
     if (bytes > CORE_GIB)
-        return core_fail(MPI_ERR_NO_SPACE,
-                         "a parity group has too many objects: lower pmem_group");
+        return core_fail(MPI_ERR_NO_SPACE, "a parity group has too many objects: lower pmem_group");
     struct store_parity_header *made = *header = calloc(store_page_count(bytes), STORE_PAGE);
     if (!made)
         return core_fail_memory();

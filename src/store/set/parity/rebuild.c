@@ -142,7 +142,8 @@ static bool next_codeword(const struct rebuild *rebuild, struct codeword *word)
 
 /* A shard with only older versions would pass for the whole, and take all ranks back in silence. So
  * one whose newest version is beyond rebuilding stays missing. */
-static void give_up_on_the_rest(struct rebuild *rebuild, const unsigned char needs[], int64_t newest)
+static void give_up_on_the_rest(struct rebuild *rebuild, const unsigned char needs[],
+                                int64_t newest)
 {
     for (int rank = 0; rank < rebuild->set->topo.stores.ranks; rank++)
         if (needs[rank] == STORE_PARITY_SHARD)
@@ -338,9 +339,9 @@ static int solve(struct rebuild *rebuild, struct codeword word, int error)
     struct store_parity_header *header = NULL;
     if (!(error = share_header(rebuild, report, self, exchange.comm, &header, error))) {
         error = store_parity_exchange_prepare(&exchange, header, false);
-        error = core_agree(exchange.comm, error ? error
-                                                : lay_out_spans(rebuild, report, self, roles[self],
-                                                                &exchange));
+        error = core_agree(exchange.comm,
+                           error ? error
+                                 : lay_out_spans(rebuild, report, self, roles[self], &exchange));
     }
     if (!error)
         error = solve_stripes(&exchange, roles);
