@@ -1,5 +1,7 @@
 #include "esr/io/output.h"
 
+#include "backend/vfs.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
@@ -70,11 +72,13 @@ int esr_write_output(struct esr_comm *comm, const struct esr_system *system, con
     (void)fprintf(out, "%%%%MatrixMarket matrix array real general\n%" PRId64 " 1\n",
                   system->total.rows);
     int error = stream(comm, system->parts, x, out);
-    /* The state is dropped next, so the file must be on its medium first. */
+    /* The state is dropped next, so the file and its name must be on their medium first. */
     bool written = fflush(out) == 0 && !ferror(out) && (!replace || fsync(fileno(out)) == 0);
     written = fclose(out) == 0 && written;
     if (error == MPI_SUCCESS && (!written || (replace && rename(draft, path) != 0)))
         esr_defer(comm, core_fail_errno(errno, "cannot write %s", path));
+    else if (error == MPI_SUCCESS && replace)
+        esr_defer(comm, backend_check(backend_flush_parent(path), "write", path));
     if (replace)
         unlink(draft);
     return error;
