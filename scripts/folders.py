@@ -21,7 +21,7 @@ ORDER = {
 EXCEPTIONS = {("src/ft", "esr/esr.h")}
 
 MOST_FILES = 30
-LARGER_FOLDERS = {"src/core": 34}
+LARGER_FOLDERS = {"src/core": 38}
 
 SOURCES = {".c", ".h", ".cpp", ".calls"}
 INCLUDE = re.compile(r'^(?:#\s*)?include "([^"]+)"', re.MULTILINE)

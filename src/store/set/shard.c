@@ -250,8 +250,8 @@ static int write_new(const struct store *dir, const char *name, const struct sto
         struct head_record *fixed = &head_of(shard)->fixed;
         fixed->id = *id;
         store_record_seal(&fixed->record, HEAD_MAGIC, FORMAT, sizeof *fixed);
-        /* Like the first index, this is durable before the shard gets its name. */
-        error = store_persist(&shard->head, fixed, sizeof *fixed);
+        /* Publishing the first index fences this too, before the shard gets its name. */
+        store_flush(&shard->head, fixed, sizeof *fixed);
     }
     if (!error)
         error = store_shard_publish(shard, &(struct store_index){0});
