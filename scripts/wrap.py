@@ -14,7 +14,8 @@ call on to MPI. In an expression $1, $2... are the arguments and $next is the ca
 $name is the call's name as a string, and $large is 1 in a large-count variant and 0 elsewhere.
 
 Each call is defined as MPI_X and as PMPI_X, which Fortran bindings call, and likewise X_c unless
-that has an entry of its own. Calls that this mpi.h lacks are left out.
+that has an entry of its own. Calls that this mpi.h lacks are left out. `pmpi_calls` lists the
+names of the others.
 """
 
 import argparse
@@ -131,6 +132,8 @@ def main() -> None:
         return
     print("/* Written by scripts/wrap.py. */")
     print(*(f"#include {include}" for include in dict.fromkeys(includes)), sep="\n")
+    names = "".join(f'    "MPI_{name}",\n' for name in wrapped)
+    print(f"\nconst char *const pmpi_calls[] = {{\n{names}    NULL,\n}};")
     for name, call in wrapped.items():
         print("\n" + define(name, call, prototypes[name]), end="")
 

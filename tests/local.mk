@@ -17,6 +17,9 @@ check_LTLIBRARIES += tests/libdisk.la
 tests_libdisk_la_SOURCES = tests/disk.c
 tests_libdisk_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
 
+check_PROGRAMS += tests/neighbours/guest
+tests_neighbours_guest_LDADD =
+
 check_LTLIBRARIES += tests/project/libhaste.la
 tests_project_libhaste_la_SOURCES = tests/project/haste.c
 tests_project_libhaste_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)

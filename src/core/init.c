@@ -32,7 +32,7 @@ static void let_connections_rest(void)
     const char *transports = getenv("UCX_TLS");
     bool remote = transports && strstr(transports, "tcp");
     for (int rank = 1; rank < core_job.size; rank++)
-        remote |= core_job.places[rank].host != core_job.places[0].host;
+        remote |= core_node_of(core_job.places[rank].host) != core_node_of(core_job.places[0].host);
     if (remote && core_job.size > 1)
         core_sleep(100 * CORE_MILLISECOND);
 #endif
@@ -70,14 +70,14 @@ static int take_census(void)
     PMPI_Comm_size(MPI_COMM_WORLD, &core_job.size);
     core_job.id = core_unique();
     PMPI_Bcast(&core_job.id, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
-    core_job_refine_host();
+    char path[PATH_MAX];
+    core_hints_job_path(path);
+    core_job_find_host(core_path_mount(path));
 
     core_job.places = calloc(core_job.size, sizeof *core_job.places);
     int error = core_agree(MPI_COMM_WORLD, core_job.places ? 0 : core_fail_memory());
     if (error)
         return error;
-    char path[PATH_MAX];
-    core_hints_job_path(path);
     struct core_place here = core_place_of(path);
     return core_from_mpi(PMPI_Allgather(&here, sizeof here, MPI_BYTE, core_job.places, sizeof here,
                                         MPI_BYTE, MPI_COMM_WORLD));

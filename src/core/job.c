@@ -3,7 +3,6 @@
 #include "core/util.h"
 
 #include <limits.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 struct core_job core_job = {.size = 1};
@@ -25,10 +24,7 @@ static void learn_host(void)
         fclose(file);
     }
     host.boot = core_hash_text(boot, 0);
-    /* Containers on one kernel may give one path different meanings. */
-    struct stat mounts = {0};
-    stat("/proc/self/ns/mnt", &mounts);
-    host.id = core_hash_text(host.name, host.boot + mounts.st_ino);
+    host.id = host.boot;
 }
 
 const char *core_host_name(void)
@@ -49,12 +45,12 @@ uint64_t core_job_host(void)
     return host.id;
 }
 
-void core_job_refine_host(void)
+void core_job_find_host(uint64_t mount)
 {
     MPI_Comm node;
     int first = core_job.rank;
     PMPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     PMPI_Bcast(&first, 1, MPI_INT, 0, node);
     PMPI_Comm_free(&node);
-    host.id = core_job_host() + first;
+    host.id = (core_boot_id() + first) << CORE_HOST_BITS | mount % (1 << CORE_HOST_BITS);
 }

@@ -7,11 +7,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Where a rank is. */
+/* Where a rank is. Containers that have stores of their own are hosts of their own. */
 struct core_place {
-    uint64_t host;  /* equal on ranks that share a host */
+    uint64_t host;  /* equal on ranks that share a node and see the same stores there */
     uint64_t store; /* equal on ranks that share a store */
 };
+
+enum { CORE_HOST_BITS = 24 };
+
+/* Equal for the hosts that fail together: those on one node. */
+static inline uint64_t core_node_of(uint64_t host)
+{
+    return host >> CORE_HOST_BITS;
+}
 
 /* Until core_job_start, as in the tool when it runs alone, this is a job of one rank. */
 extern struct core_job {
@@ -26,8 +34,11 @@ extern struct core_job {
 /* This process's core_place.host. */
 uint64_t core_job_host(void);
 
-/* Collective: ranks that MPI puts on different nodes get different hosts, whatever their names. */
-void core_job_refine_host(void);
+/*
+ * Collective: finds the host. MPI says which ranks share a node, whatever their names and
+ * namespaces. Of those, the ones with an equal `mount` for their stores share a host.
+ */
+void core_job_find_host(uint64_t mount);
 
 /* Equal in processes that run on one kernel, between two of its boots. */
 uint64_t core_boot_id(void);

@@ -4,9 +4,15 @@
 #include "core/error.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#ifndef STATX_ATTR_MOUNT_ROOT
+#define STATX_ATTR_MOUNT_ROOT 0x2000
+#endif
 
 /* ---- Paths ---- */
 
@@ -83,11 +89,49 @@ bool core_path_is_per_rank(const char *pattern)
     return false;
 }
 
+/* Opens the last directory that exists on the way to `path`, which starts with / or ./ */
+static int open_nearest(char *path)
+{
+    int fd;
+    while ((fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0 && strlen(path) > 1) {
+        char *slash = strrchr(path, '/');
+        slash[slash == path] = '\0';
+    }
+    return fd;
+}
+
+uint64_t core_path_mount(const char *pattern)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s%.*s", *pattern == '/' ? "" : "./", (int)strcspn(pattern, "%"),
+             pattern);
+    uint64_t root[2] = {0}; /* its device and its inode */
+    struct statx status;
+    int fd = open_nearest(path);
+    while (fd >= 0 && statx(fd, "", AT_EMPTY_PATH, STATX_INO, &status) == 0) {
+        uint64_t device = (uint64_t)status.stx_dev_major << 32 | status.stx_dev_minor;
+        /* Before Linux 5.8 nothing marks a mount's root, but the device changes above most. */
+        if (root[1] && (device != root[0] || status.stx_ino == root[1]))
+            break;
+        root[0] = device;
+        root[1] = status.stx_ino;
+        if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+            break;
+        int parent = openat(fd, "..", O_PATH | O_CLOEXEC);
+        close(fd);
+        fd = parent;
+    }
+    if (fd >= 0)
+        close(fd);
+    return core_hash(root, sizeof root, 0);
+}
+
 struct core_place core_place_of(const char *pattern)
 {
     char path[PATH_MAX];
     const char *name = core_path_expand(pattern, path) ? pattern : path;
-    return (struct core_place){core_job_host(), core_hash_text(name, core_job_host())};
+    uint64_t host = core_job_host();
+    return (struct core_place){host, core_hash_text(name, host ^ core_path_mount(pattern))};
 }
 
 /* ---- Stores ---- */
@@ -128,16 +172,21 @@ static void number_stores(const struct core_place *places, struct pair *pairs,
     }
 }
 
-/* The ring holds every host's first store, then every host's second, and so on. */
+static uint64_t node_of(const struct core_stores *stores, int store)
+{
+    return core_node_of(stores->store[store].place.host);
+}
+
+/* The ring holds every node's first store, then every node's second, and so on. */
 static void order_ring(struct pair *pairs, struct core_stores *stores)
 {
     for (int i = 0; i < stores->count; i++)
-        pairs[i] = (struct pair){stores->store[i].place.host, i};
+        pairs[i] = (struct pair){node_of(stores, i), i};
     sort_pairs(pairs, stores->count);
-    uint64_t host = 0, round = 0, first = 0;
+    uint64_t node = 0, round = 0, first = 0;
     for (int i = 0; i < stores->count; i++, round++) {
-        if (i == 0 || pairs[i].key != host) {
-            host = pairs[i].key;
+        if (i == 0 || pairs[i].key != node) {
+            node = pairs[i].key;
             first = pairs[i].index;
             round = 0;
         }
@@ -210,18 +259,18 @@ int core_stores_of_job(const char *pattern, struct core_stores *stores)
     return error;
 }
 
-enum preference { NEW_HOST, OTHER_HOST, ANY_HOST };
+enum preference { NEW_NODE, OTHER_NODE, ANY_NODE };
 
 static bool suits(const struct core_stores *stores, int store, int candidate,
                   enum preference preference, const int chosen[], int count)
 {
-    uint64_t host = stores->store[candidate].place.host;
+    uint64_t node = node_of(stores, candidate);
     for (int i = 0; i < count; i++) {
         if (chosen[i] == candidate ||
-            (preference == NEW_HOST && stores->store[chosen[i]].place.host == host))
+            (preference == NEW_NODE && node_of(stores, chosen[i]) == node))
             return false;
     }
-    return preference == ANY_HOST || host != stores->store[store].place.host;
+    return preference == ANY_NODE || node != node_of(stores, store);
 }
 
 int core_stores_neighbours(const struct core_stores *stores, int store, int copies,
@@ -233,7 +282,7 @@ int core_stores_neighbours(const struct core_stores *stores, int store, int copi
                          "run on more hosts, put %%r in pmem_path, lower pmem_copies or drop log",
                          copies, copies + 1, stores->count == 1 ? "is" : "are", stores->count);
     int count = 0;
-    for (int preference = NEW_HOST; count < copies; preference++) {
+    for (int preference = NEW_NODE; count < copies; preference++) {
         for (int step = 1; step < stores->count && count < copies; step++) {
             int candidate = stores->ring[(stores->store[store].position + step) % stores->count];
             if (suits(stores, store, candidate, preference, neighbours, count))

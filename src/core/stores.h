@@ -18,7 +18,7 @@ struct core_stores {
         int members;
         int position; /* in the ring */
     } * store;
-    int *ring; /* the stores, going round the hosts */
+    int *ring; /* the stores, going round the nodes */
 };
 
 /* Expands %r, %h and %% in a pmem_path for this process, and makes it absolute. */
@@ -33,6 +33,12 @@ int core_path_glob(const char *pattern, char glob[PATH_MAX]);
 /* Whether a pmem_path gives each rank a store of its own. */
 bool core_path_is_per_rank(const char *pattern);
 
+/*
+ * Tells the mount that holds a pmem_path, up to its first %. It is equal in containers that share
+ * that directory of their node, and does not change when the store is created.
+ */
+uint64_t core_path_mount(const char *pattern);
+
 /* Where this process is under a pmem_path. */
 struct core_place core_place_of(const char *pattern);
 
@@ -46,8 +52,8 @@ int core_stores_of_places(MPI_Comm comm, struct core_place here, struct core_sto
 int core_stores_of_job(const char *pattern, struct core_stores *stores);
 
 /*
- * Finds the `copies` stores that keep the copies of `store`: the next in the ring, with a host
- * not yet used preferred, then any other host. With too few stores, the error says how to go on.
+ * Finds the `copies` stores that keep the copies of `store`: the next in the ring, with a node
+ * not yet used preferred, then any other node. With too few stores, the error says how to go on.
  */
 int core_stores_neighbours(const struct core_stores *stores, int store, int copies,
                            int neighbours[]);

@@ -4,6 +4,7 @@
 #include "core/init.h"
 #include "core/job.h"
 #include "core/mpi_next.h"
+#include "core/util.h"
 #include "ft/finalize.h"
 #include "mpiio-cache/cache.h"
 #include "pmpi/one_mpi.h"
@@ -11,6 +12,38 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* The most that the program is told it has. MPI itself may run at a higher level, for our threads.
+ */
+static int thread_level = MPI_THREAD_MULTIPLE;
+
+int pmpi_default_thread_level(void)
+{
+    static const struct {
+        const char *name;
+        int level;
+    } levels[] = {{"FUNNELED", MPI_THREAD_FUNNELED},
+                  {"SERIALIZED", MPI_THREAD_SERIALIZED},
+                  {"MULTIPLE", MPI_THREAD_MULTIPLE}};
+#ifdef OPEN_MPI
+    const char *setting = getenv("OMPI_MPI_THREAD_LEVEL");
+#else
+    const char *setting = getenv("MPIR_CVAR_DEFAULT_THREAD_LEVEL");
+#endif
+    for (size_t i = 0; setting && i < CORE_COUNT(levels); i++) {
+        if (strcasestr(setting, levels[i].name) || strtol(setting, NULL, 10) == levels[i].level)
+            return levels[i].level;
+    }
+    return MPI_THREAD_SINGLE;
+}
+
+int pmpi_hide_thread_level(int code, int *provided)
+{
+    if (code == MPI_SUCCESS && provided)
+        *provided = CORE_MIN(*provided, thread_level);
+    return code;
+}
 
 int pmpi_init(int *argc, char ***argv, int required, int *provided)
 {
@@ -18,10 +51,11 @@ int pmpi_init(int *argc, char ***argv, int required, int *provided)
     cache_start();
     int error = core_job_start(argc, argv, required, provided);
     if (!error) {
+        thread_level = required;
         store_power_loss_join_job();
         core_ending_start();
     }
-    return error;
+    return pmpi_hide_thread_level(error, provided);
 }
 
 /*

@@ -5,6 +5,15 @@
 #include <mpi.h>
 #include <stddef.h>
 
+/* The names of all intercepted calls, and then NULL. */
+extern const char *const pmpi_calls[];
+
+/* The level that MPI's own MPI_Init would ask for. */
+int pmpi_default_thread_level(void);
+
+/* Lowers what a call that returned `code` has provided to what the program asked for. */
+int pmpi_hide_thread_level(int code, int *provided);
+
 /* `provided` may be NULL. */
 int pmpi_init(int *argc, char ***argv, int required, int *provided);
 int pmpi_finalize(void);

@@ -8,9 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Every MPI defines this, and the library does not. */
-#define TELLTALE "PMPI_Get_version"
-
 enum { EXIT_WRONG_INPUT = 2 };
 
 /* The file of the MPI that a loaded object is, or depends on; NULL if there is none. */
@@ -20,7 +17,7 @@ static const char *mpi_of(const char *object)
     if (!handle)
         return NULL;
     Dl_info found;
-    void *symbol = dlsym(handle, TELLTALE);
+    void *symbol = dlsym(handle, PMPI_TELLTALE);
     dlclose(handle);
     return symbol && dladdr(symbol, &found) ? found.dli_fname : NULL;
 }

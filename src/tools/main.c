@@ -9,6 +9,7 @@
 #include "core/rpc.h"
 #include "mpiio-cache/rpc/protocol.h"
 #include "store/media/power_loss.h"
+#include "tools/launch.h"
 #include "tools/tool.h"
 
 #include <errno.h>
@@ -166,10 +167,15 @@ static int64_t run_command(const struct command *command, struct tool_options *o
     return status;
 }
 
-/* A batch script's own shell has no rank, though it has the scheduler's other variables. */
-static bool is_launched(void)
+static int run_alone(const struct command *command, struct tool_options *options,
+                     enum tool_launch launch)
 {
-    return getenv("PMI_RANK") || getenv("PMIX_RANK") || getenv("OMPI_COMM_WORLD_RANK");
+    int status = (int)run_command(command, options);
+    if (status == TOOL_FAILED && launch == TOOL_WITHIN_RANK)
+        core_warn("started by a rank's script or program, this saw only the stores of %s: for "
+                  "those of all hosts, start it by mpiexec itself or by `exec`",
+                  core_host_name());
+    return status;
 }
 
 int main(int argc, char **argv)
@@ -189,11 +195,12 @@ int main(int argc, char **argv)
     if (!command->run)
         return run_program(argv + 2);
 
+    enum tool_launch launch = tool_how_launched(argv);
     struct tool_options options = {.version = CORE_VERSION_LATEST};
     parse(command, argc - 1, argv + 1, &options);
     core_rpc_register(CORE_SERVICE_CACHE, cache_serve);
-    if (!is_launched())
-        return (int)run_command(command, &options);
+    if (launch != TOOL_IS_RANK)
+        return run_alone(command, &options, launch);
 
     if (core_job_start(&argc, &argv, MPI_THREAD_SINGLE, NULL))
         return TOOL_FAILED;

@@ -8,7 +8,7 @@ int me, ranks;
 
 int run_cases(int argc, char **argv, const struct test_case *cases, size_t count)
 {
-    MPI_Init(&argc, &argv);
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &(int){0});
     MPI_Comm_rank(WORLD, &me);
     MPI_Comm_size(WORLD, &ranks);
     CHECK(argc > 1);

@@ -36,19 +36,22 @@ static void ranks_form_stores_in_order(void **state)
     core_stores_free(&stores);
 }
 
-static void copies_go_to_other_hosts(void **state)
+static void copies_go_to_other_nodes(void **state)
 {
     (void)state;
-    /* Hosts with four, two and one store. */
-    const struct core_place places[] = {{7, 1}, {7, 2}, {7, 3}, {7, 4}, {5, 5}, {5, 6}, {6, 7}};
+    /* Nodes with four, two and one store. The first has two containers. */
+    const uint64_t nodes[] = {7, 7, 7, 7, 5, 5, 6};
+    struct core_place places[7];
+    for (int store = 0; store < 7; store++)
+        places[store] = (struct core_place){nodes[store] << CORE_HOST_BITS | store / 2, store};
     struct core_stores stores;
     assert_int_equal(core_stores_make(places, 7, &stores), 0);
     for (int store = 0; store < 7; store++) {
         int next[6], seen = 1 << store;
         assert_int_equal(core_stores_neighbours(&stores, store, 6, next), 0);
-        assert_int_equal(places[store].host + places[next[0]].host + places[next[1]].host, 18);
-        assert_int_not_equal(places[next[0]].host, places[store].host);
-        assert_int_not_equal(places[next[2]].host, places[store].host);
+        assert_int_equal(nodes[store] + nodes[next[0]] + nodes[next[1]], 18);
+        assert_int_not_equal(nodes[next[0]], nodes[store]);
+        assert_int_not_equal(nodes[next[2]], nodes[store]);
         for (int i = 0; i < 6; i++)
             seen |= 1 << next[i];
         assert_int_equal(seen, 127);
@@ -96,7 +99,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(paths_expand),
         cmocka_unit_test(ranks_form_stores_in_order),
-        cmocka_unit_test(copies_go_to_other_hosts),
+        cmocka_unit_test(copies_go_to_other_nodes),
         cmocka_unit_test(parity_groups_keep_a_host_s_stores_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,8 +9,10 @@ static int choose_spare(const struct esr_comm *comm, const int64_t *holds, int p
 {
     int choice = -1;
     for (int rank = comm->parts + comm->spares - 1; rank >= comm->parts; rank--) {
-        bool worse = choice >= 0 && comm->place[choice].host == comm->place[part].host &&
-                     comm->place[rank].host != comm->place[part].host;
+        bool worse =
+            choice >= 0 &&
+            core_node_of(comm->place[choice].host) == core_node_of(comm->place[part].host) &&
+            core_node_of(comm->place[rank].host) != core_node_of(comm->place[part].host);
         if (!comm->detector.dead[rank] && holds[rank] == 0 && !worse)
             choice = rank;
     }

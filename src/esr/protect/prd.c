@@ -127,7 +127,7 @@ static bool goes_by_message(const struct esr_protection *protection)
     const struct esr_comm *comm = protection->comm;
     bool one_host = true;
     for (int rank = 1; rank < comm->size; rank++)
-        one_host &= comm->place[rank].host == comm->place[0].host;
+        one_host &= core_node_of(comm->place[rank].host) == core_node_of(comm->place[0].host);
     if (protection->options->transport == ESR_TRANSPORT_PUT && esr_comm_survives(comm) &&
         comm->rank == 0)
         core_warn_once("transport put cannot survive a death, so messages are used");

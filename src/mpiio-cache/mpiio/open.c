@@ -96,6 +96,15 @@ int cache_file_close(struct cache_file *file, MPI_File *handle)
 
 /* ---- Opening ---- */
 
+/* ROMIO may hand over another rank's code, and MPICH complains on stderr if asked for its text. */
+static int class_of_failed_open(int code, const char *name)
+{
+    int class = MPI_SUCCESS;
+    if (code != MPI_SUCCESS)
+        PMPI_Error_class(code, &class);
+    return core_from_mpi(class) ? core_fail(class, "cannot open %s: %s", name, core_message()) : 0;
+}
+
 /* Collective: opens the file, or its stand-in, in the MPI underneath. */
 static int open_underneath(struct cache_file *file, MPI_Comm comm, const char *name, MPI_Info info)
 {
@@ -104,7 +113,7 @@ static int open_underneath(struct cache_file *file, MPI_Comm comm, const char *n
                                    file->stand_in ? file->amode & ~creating : file->amode, info,
                                    &file->handle);
     /* MPICH 5 knows the class of some failures only on the first rank. */
-    int mine = core_from_mpi(code), error = core_agree(file->comm, mine);
+    int mine = class_of_failed_open(code, name), error = core_agree(file->comm, mine);
     if (error)
         file->handle = MPI_FILE_NULL; /* closing one would wait for the ranks that have none */
     bool advised = code && cache_name_kind(name) == CACHE_NAME_FOREIGN;

@@ -20,7 +20,7 @@ static int compare_places(const void *left, const void *right)
 static int sort_by_host(const struct core_stores *stores, struct place *places)
 {
     for (int i = 0; i < stores->count; i++)
-        places[i] = (struct place){stores->store[i].place.host, i};
+        places[i] = (struct place){core_node_of(stores->store[i].place.host), i};
     qsort(places, stores->count, sizeof *places, compare_places);
     int most = 0;
     for (int first = 0, end = 0; first < stores->count; first = end) {
