@@ -60,4 +60,5 @@ include src/state/algorithms.mk
 include src/state/fortran.mk
 include src/ft/local.mk
 include src/esr/local.mk
+include src/petsc/local.mk
 include src/tools/ipv/local.mk

@@ -11,6 +11,7 @@ libinternal_la_SOURCES += \
 	src/esr/backend/file.c \
 	src/esr/backend/header.c src/esr/backend/header.h \
 	src/esr/backend/memory.c \
+	src/esr/backend/pmemblk.c \
 	src/esr/backend/pmemobj.c \
 	src/esr/backend/pool.c src/esr/backend/pool.h \
 	src/esr/backend/slot_window.c src/esr/backend/slot_window.h \
@@ -24,6 +25,7 @@ libinternal_la_SOURCES += \
 	src/esr/comm/reduce.c src/esr/comm/reduce.h \
 	src/esr/comm/spares.c src/esr/comm/spares.h
 libinternal_la_SOURCES += \
+	src/esr/io/entries.c src/esr/io/entries.h \
 	src/esr/io/mtx.c \
 	src/esr/io/mtx_text.c src/esr/io/mtx_text.h \
 	src/esr/io/output.c src/esr/io/output.h \
@@ -52,6 +54,8 @@ libinternal_la_SOURCES += \
 	src/esr/protect/restart_point.c src/esr/protect/restart_point.h \
 	src/esr/protect/ring.c src/esr/protect/ring.h
 EXPORTS += src/esr/exports.sym
+AM_CPPFLAGS += $(PMEMBLK_CFLAGS)
+libinternal_la_LIBADD += $(PMEMBLK_LIBS)
 
 bin_PROGRAMS += mpipmem-pcg
 mpipmem_pcg_SOURCES = src/tools/pcg.c

@@ -10,7 +10,7 @@ static int load(esr_solver *solver)
     if (solver->system.loaded || solver->comm.deferred)
         return solver->comm.deferred;
     if (solver->user.matrix || solver->user.side)
-        return esr_load(solver);
+        return esr_load(solver, MPI_COMM_NULL);
     if (solver->user.loader) {
         int error =
             solver->user.loader(solver, part, solver->comm.parts, solver->user.loader_context);
@@ -21,6 +21,23 @@ static int load(esr_solver *solver)
     if (!solver->system.loaded)
         return core_fail(MPI_ERR_ARG, "rank %d has no rows for part %d, and no loader gave it any",
                          solver->comm.rank, part);
+    return MPI_SUCCESS;
+}
+
+/* Before the first solve: if all parts are to come from the same files, they share the reading. */
+static int load_together(esr_solver *solver)
+{
+    struct esr_comm *comm = &solver->comm;
+    enum { NO_FILE, MATRIX, RHS, BOTH, WAYS };
+    int64_t taken[WAYS] = {0};
+    int way = (solver->user.matrix ? MATRIX : 0) | (solver->user.rhs ? RHS : 0);
+    if (comm->part >= 0)
+        taken[solver->system.loaded || comm->deferred ? NO_FILE : way] = true;
+    ESR_TRY(esr_max(comm, taken, WAYS));
+    if (comm->part < 0 || taken[NO_FILE] || taken[MATRIX] + taken[RHS] + taken[BOTH] > 1)
+        return MPI_SUCCESS;
+    ESR_TRY(esr_comm_gather_parts(comm));
+    esr_defer(comm, esr_load(solver, comm->of_parts));
     return MPI_SUCCESS;
 }
 
@@ -74,6 +91,8 @@ int esr_set_up(esr_solver *solver)
     struct esr_system *system = &solver->system;
     if (comm->part == 0 && solver->user.output)
         esr_defer(comm, esr_check_output(solver->user.output));
+    if (!system->parts && comm->parts > 1)
+        ESR_TRY(load_together(solver));
     if (comm->part >= 0)
         esr_defer(comm, load(solver));
     ESR_TRY(esr_system_summarize(system, solver->options.symmetrize));

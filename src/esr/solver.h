@@ -56,7 +56,8 @@ int esr_iterate(esr_solver *solver);
 
 /* ---- load.c ---- */
 
-/* Loads a part of the problem of mpipmem_pcg_use_file or _use_poisson. */
-int esr_load(esr_solver *solver);
+/* Loads a part of the problem of mpipmem_pcg_use_file or _use_poisson: alone with MPI_COMM_NULL,
+ * or together with all parts. */
+int esr_load(esr_solver *solver, MPI_Comm comm);
 
 #endif

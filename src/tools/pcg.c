@@ -21,12 +21,15 @@ static const char HELP[] =
     "  --poisson N                      the 7-point matrix on N x N x N cells\n"
     "  --matrix A.mtx                   a symmetric positive definite Matrix Market file\n"
     "  --rhs b.mtx                      the right-hand side (default: A times ones)\n"
+    "  --symmetrize                     accept triangles that differ by single precision's "
+    "rounding\n"
     "  --precond none|jacobi|ic0        the preconditioner (jacobi)\n"
     "  --rtol R                         stop at |b - A x| <= R |b| (1e-8)\n"
     "  --max-iter N                     give up after N iterations (10 n + 1000000)\n"
     "\n"
     "  --protect none|memory|local|prd  where the state is kept (local)\n"
-    "  --backend file|pmemobj|window    how a compute rank uses its store (file)\n"
+    "  --backend file|pmemobj|pmemblk|window\n"
+    "                                   how a compute rank uses its store (file)\n"
     "  --period N                       keep the state of every Nth iteration (1)\n"
     "  --copies N                       copies of p, with memory and prd (1)\n"
     "  --prd-ranks N                    ranks that persist for the others (1)\n"
@@ -53,6 +56,7 @@ static const struct option FLAGS[] = {
     {"poisson", required_argument, NULL, POISSON},
     {"matrix", required_argument, NULL, MATRIX},
     {"rhs", required_argument, NULL, RHS},
+    {"symmetrize", no_argument, NULL, KEY},
     {"precond", required_argument, NULL, KEY},
     {"rtol", required_argument, NULL, KEY},
     {"max-iter", required_argument, NULL, KEY},
@@ -149,7 +153,7 @@ static bool parse(int argc, char **argv, struct command *command)
             return misuse(command, "unknown option -%c", optopt);
         if (code == '?')
             return misuse(command, "unknown option %s", argv[optind - 1]);
-        const char *value = optarg ? optarg : "-";
+        const char *value = optarg ? optarg : "yes";
         if (*value == '\0')
             return misuse(command, "--%s needs a value", FLAGS[index].name);
         if (!take(command, &FLAGS[index], value))

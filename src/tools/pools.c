@@ -1,4 +1,6 @@
-/* What `mpipmem ls`, `verify`, `prune` and `rm` do for the solver's libpmemobj pools. */
+/* What `mpipmem ls`, `verify`, `prune` and `rm` do for the solver's pools. */
+#include "config.h"
+
 #include "esr/backend/pool.h"
 #include "tools/tool.h"
 
@@ -67,7 +69,17 @@ static int run(const struct store *store, const struct tool_options *options, ac
 
 static int verify(const struct esr_pool_listing *listing, const struct esr_pool *pool)
 {
-    int error = esr_pool_check(pool);
+    struct esr_pool unopened = *pool;
+    unopened.driver = &esr_pool_obj;
+    if (esr_pool_has_blocks(pool)) {
+#ifdef HAVE_PMEMBLK
+        unopened.driver = &esr_pool_blk;
+#else
+        return core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                         "checking the pool %s needs a build with libpmemblk", listing->id.name);
+#endif
+    }
+    int error = esr_pool_check(&unopened);
     core_print_name(stdout, listing->store->path);
     fputs(": pool ", stdout);
     core_print_name(stdout, listing->id.name);

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sparse
 
-from harness import BUILD, is_open_mpi
+from harness import BUILD, configured, is_open_mpi
 
 # Each way of protecting a solve: its flags, and the ranks that it needs beside the compute ranks.
 MODES = {
@@ -21,6 +21,10 @@ MODES = {
     "prd-twice": ("--protect prd --prd-ranks 2 --copies 2 --transport put", 2),
     "prd-spread": ("--protect prd --prd-ranks 2", 2),
 }
+POOLS = ["pmemobj"]
+if configured("PMEMBLK_LIBS"):
+    MODES["pmemblk"] = ("--protect local --backend pmemblk", 0)
+    POOLS.append("pmemblk")
 
 
 def poisson(side):

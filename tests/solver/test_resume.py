@@ -5,9 +5,9 @@ import signal
 import subprocess
 
 import pytest
-from solver.solving import MODES, attempt, check, fail, last_iteration, poisson, solve, start
+from solver.solving import MODES, POOLS, attempt, check, fail, last_iteration, poisson, solve, start
 
-from harness import SOURCE, sample, wait_until
+from harness import FULL, SOURCE, sample, wait_until
 
 
 def crash(cluster, ranks, flags):
@@ -80,7 +80,7 @@ def test_lost_stores(cluster):
 
 
 def test_damaged_and_busy_state(cluster):
-    for backend in "file", "pmemobj":
+    for backend in "file", *(POOLS if FULL else POOLS[:1]):
         flags = f"--poisson 10 --backend {backend}"
         crash(cluster, 2, f"{flags} --kill 1@9")
         for file in cluster.stored():
@@ -114,6 +114,7 @@ def test_kills_at_random_moments(cluster):
     cluster.spread()
     chance, matrix = random.Random(4), poisson(40)
     modes = [mode for name, mode in MODES.items() if name != "memory"]
+    modes.insert(1, modes.pop())
     for turn in range(sample(5, 200)):
         (protect, extra), period = modes[turn % len(modes)], chance.choice([1, 1, 2, 5])
         flags = f"--poisson 40 {protect} --period {period} --monitor"
@@ -127,7 +128,7 @@ def test_kills_at_random_moments(cluster):
 
 @pytest.mark.parametrize(
     "mode, period, stride",
-    [("file", 1, 6), ("file", 2, 9), ("prd", 1, 24), ("window", 1, 24), ("pmemobj", 1, 9)],
+    [("file", 1, 6), ("file", 2, 9), ("prd", 1, 24), ("window", 1, 24), *((pool, 1, 9) for pool in POOLS)],
 )
 def test_power_cuts(cluster, mode, period, stride):
     """Cuts the power at the Nth persist point, for each N (or a sample) until the solve ends."""
@@ -176,3 +177,20 @@ def test_failsafe_log_is_never_ignored(cluster):
     fail(cluster, 2, "--poisson 4", "needs 2 stores", status=2)
     fail(cluster, 2, "--poisson 4 --protect prd", "a store of its own", status=2)
     assert "log has no effect" in attempt(cluster, 2, "--poisson 4 --protect memory").stderr
+
+
+def test_pmemblk(cluster):
+    """The tests above that go through MODES take it too."""
+    if "pmemblk" not in MODES:
+        pytest.skip("built without libpmemblk")
+    cluster.spread()
+    matrix = poisson(22)  # a slot is larger than a block
+    last = solve(cluster, 2, "--poisson 22 --protect none", matrix)["iterations"]
+    for flags, levels, lost in ("--period 1", "node", []), ("--period 7", "log", [1]):
+        flags = f"--poisson 22 --backend pmemblk {flags}"
+        crash(cluster.hint(failsafe=levels), 2, f"{flags} --kill 1@15")
+        name = cluster.tool("ls").stdout.split(" (")[0].split()[-1]
+        assert ": ok" in cluster.tool("verify", name).stdout
+        cluster.lose(*lost)
+        report = solve(cluster, 2, flags, matrix)
+        assert (report["resumed_at"], report["iterations"]) == (14, last) and cluster.stored() == []

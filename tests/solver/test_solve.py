@@ -135,3 +135,36 @@ def test_library(cluster):
     cluster.run(3, "tests/solver/library")
     assert "largest error" in cluster.run(3, "examples/pcg").stdout
     assert cluster.stored() == []
+
+
+def test_ranks_share_the_parsing(cluster):
+    """A spare parses alone, and is refused unless it gets the very bits that the shares gave."""
+    chance = np.random.default_rng(3)
+    matrix, b = poisson(9).tocoo(), chance.normal(size=9**3)
+    lines = [
+        f"{i + 1} {j + 1} {value * share:.17g}"
+        for i, j, value in zip(matrix.row, matrix.col, matrix.data, strict=True)
+        for share in (0.1, 0.2, 0.7)
+    ]
+    lines = [*chance.permutation([*lines, "% a comment", ""])]
+    head = ["%%MatrixMarket matrix coordinate real general", f"729 729 {len(lines) - 2}"]
+    scipy.io.mmwrite(cluster.dir / "b.mtx", b[:, None], precision=17)
+    flags = "--matrix a.mtx --rhs b.mtx"
+    (cluster.dir / "a.mtx").write_bytes("\r\n".join(head + lines).encode())
+    report = solve(cluster, 4, f"{flags} --spares 1 --kill 1@5", matrix, b, survive=True)
+    assert len(report["recoveries"]) == 1
+
+    for wrong, phrase in [(["1 1 x"], "'x'"), (["1 2 5"], "not symmetric"), ([], "ends after")]:
+        (cluster.dir / "a.mtx").write_text("\n".join(head + lines[:-1] + wrong))
+        fail(cluster, 3, flags, f"a.mtx:{len(lines) + 1 + len(wrong)}:", phrase, status=2)
+
+
+def test_single_precision_may_be_symmetrized(cluster):
+    matrix = poisson(5)
+    matrix.data *= 1 + np.random.default_rng(5).uniform(-6e-8, 6e-8, matrix.nnz)
+    scipy.io.mmwrite(cluster.dir / "a.mtx", matrix, precision=17)
+    fail(cluster, 2, "--matrix a.mtx", "not symmetric", "--symmetrize", status=2)
+    solve(cluster, 2, "--matrix a.mtx --symmetrize --rtol 1e-12", (matrix + matrix.T) / 2, rtol=1e-12)
+    matrix[0, 1] *= 1.01
+    scipy.io.mmwrite(cluster.dir / "a.mtx", matrix, precision=17)
+    assert "--symm" not in fail(cluster, 2, "--matrix a.mtx --symmetrize", "(1,2)", status=2).stderr

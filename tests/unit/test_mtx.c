@@ -49,7 +49,7 @@ static int read_dense(double dense[3][3])
     int error = 0;
     for (int part = 0; part < 2 && !error; part++) {
         struct esr_block block;
-        error = esr_mtx_matrix("a.mtx", part, 2, &block);
+        error = esr_mtx_matrix("a.mtx", MPI_COMM_NULL, false, part, 2, &block);
         for (int64_t i = 0; !error && i < block.count; i++) {
             for (int64_t e = block.start[i]; e < block.start[i + 1]; e++) {
                 assert_in_range(block.column[e], 0, block.n - 1);
@@ -171,11 +171,11 @@ static void reads_vectors(void **state)
     for (size_t i = 0; i < CORE_COUNT(VECTORS); i++) {
         double b[2] = {0, 0};
         write_text("b.mtx", VECTORS[i]);
-        assert_int_equal(esr_mtx_vector("b.mtx", &block, b), 0);
+        assert_int_equal(esr_mtx_vector("b.mtx", MPI_COMM_NULL, &block, b), 0);
         assert_true(b[0] == 0 && b[1] == 9);
     }
     write_text("b.mtx", BANNER "array real general\n2 1\n7\n0\n");
-    assert_int_equal(esr_mtx_vector("b.mtx", &block, (double[2]){0}), MPI_ERR_ARG);
+    assert_int_equal(esr_mtx_vector("b.mtx", MPI_COMM_NULL, &block, (double[2]){0}), MPI_ERR_ARG);
     assert_contains(core_message(), "b.mtx:2: the size is 2 by 1");
 }
 

@@ -6,8 +6,11 @@
 #include "esr/backend/pool.h"
 #include "store/media/nt_store.h"
 
+#include <libpmemobj.h>
 #include <stdlib.h>
 #include <string.h>
+
+static const char LAYOUT[] = "mpipmem-pcg";
 
 struct pooled {
     struct esr_pool pool;
@@ -20,30 +23,32 @@ static size_t root_bytes(const struct esr_storage *storage)
     return storage->header_bytes + STORE_PAGE + storage->bytes;
 }
 
-static int claim(struct esr_pool *pool, const char *name, const struct core_hints *hints)
+static void *create_handle(const char *path, const struct esr_storage *storage)
 {
-    struct core_hints resolved = *hints;
-    struct store *store = NULL;
-    ESR_TRY(store_open_hinted(&resolved, &store));
-    struct esr_pool_id id = {.namespace_ = esr_pool_namespace(hints->namespace_)};
-    (void)snprintf(id.name, sizeof id.name, "%s", name);
-    int error = esr_pool_claim(store, &id, pool);
-    store_close(store);
-    return error;
+    PMEMobjpool *handle = pmemobj_create(path, LAYOUT, storage->persistent_bytes, 0600);
+    if (!handle || !OID_IS_NULL(pmemobj_root(handle, root_bytes(storage))))
+        return handle;
+    pmemobj_close(handle);
+    return NULL;
 }
 
-static int find_or_create(struct esr_pool *pool, const struct esr_storage *storage, bool afresh)
+static void *open_handle(const char *path)
 {
-    if (afresh)
-        ESR_TRY(esr_pool_remove(pool));
-    if (!esr_pool_exists(pool))
-        return esr_pool_create(pool, storage->persistent_bytes, root_bytes(storage));
-    ESR_TRY(esr_pool_open(pool));
-    if (pmemobj_root_size(pool->handle) != root_bytes(storage))
-        return core_fail(MPI_ERR_IO, "the pool %s/%s is damaged", pool->directory->path,
-                         pool->file);
-    return MPI_SUCCESS;
+    return pmemobj_open(path, LAYOUT);
 }
+
+static void close_handle(void *handle)
+{
+    pmemobj_close(handle);
+}
+
+static bool check(const char *path)
+{
+    return pmemobj_check(path, LAYOUT) == 1;
+}
+
+const struct esr_pool_driver esr_pool_obj = {create_handle, open_handle, close_handle, check,
+                                             pmemobj_errormsg};
 
 static int open_pool(struct esr_storage *storage, const char *name, const struct core_hints *hints)
 {
@@ -52,8 +57,9 @@ static int open_pool(struct esr_storage *storage, const char *name, const struct
         return core_fail_memory();
     struct esr_pool *pool = &self->pool;
     storage->persistent_bytes = core_round_up(PMEMOBJ_MIN_POOL + root_bytes(storage), CORE_MIB);
-    ESR_TRY(claim(pool, name, hints));
-    ESR_TRY(find_or_create(pool, storage, hints->version == CORE_VERSION_NONE));
+    ESR_TRY(esr_pool_attach(pool, &esr_pool_obj, storage, name, hints));
+    if (pmemobj_root_size(pool->handle) != root_bytes(storage))
+        return esr_pool_damaged(pool);
 
     char *root = pmemobj_direct(pmemobj_root(pool->handle, root_bytes(storage)));
     self->header = (struct esr_header *)root;
@@ -89,9 +95,7 @@ static void close_pool(struct esr_storage *storage, bool drop)
     struct pooled *self = storage->self;
     if (!self)
         return;
-    if (self->pool.handle && drop && esr_pool_remove(&self->pool) != MPI_SUCCESS)
-        core_warn("%s", core_message());
-    esr_pool_release(&self->pool);
+    esr_pool_detach(&self->pool, drop);
     free(self);
 }
 

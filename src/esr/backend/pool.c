@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static const char DIRECTORY[] = "pools";
-static const char LAYOUT[] = "mpipmem-pcg";
 
 /* The files of one place, in the order in which they are listed. */
 enum file { POOL, LOCK, DRAFT, FILES };
@@ -21,7 +21,7 @@ static const char *name_of(const char *pool, enum file file, char name[PATH_MAX]
     return name;
 }
 
-/* libpmemobj wants a path. This one goes through the directory that was checked. */
+/* PMDK wants a path. This one goes through the directory that was checked. */
 static const char *path_of(const struct esr_pool *pool, enum file file, char path[PATH_MAX])
 {
     (void)snprintf(path, PATH_MAX, "/proc/self/fd/%d/%s%s", pool->directory->fd, pool->file,
@@ -36,7 +36,7 @@ static int remove_file(const struct esr_pool *pool, enum file file)
     return store_has(pool->directory, name) ? store_remove(pool->directory, name) : MPI_SUCCESS;
 }
 
-/* libpmemobj's own lock needs a pool that exists, and to test it is to take it. */
+/* PMDK's own lock needs a pool that exists, and to test it is to take it. */
 static int take_lock(struct esr_pool *pool)
 {
     char name[PATH_MAX];
@@ -81,7 +81,7 @@ int esr_pool_claim(const struct store *store, const struct esr_pool_id *id, stru
 void esr_pool_release(struct esr_pool *pool)
 {
     if (pool->handle)
-        pmemobj_close(pool->handle);
+        pool->driver->close(pool->handle);
     if (pool->lock)
         CORE_KEEPING_MESSAGE(remove_file(pool, LOCK));
     store_lock_release(pool->lock);
@@ -92,37 +92,76 @@ void esr_pool_release(struct esr_pool *pool)
 int esr_pool_fail(const struct esr_pool *pool, const char *action)
 {
     return core_fail(MPI_ERR_IO, "cannot %s the pool %s/%s: %s", action, pool->directory->path,
-                     pool->file, pmemobj_errormsg());
+                     pool->file, pool->driver->last_error());
 }
 
-int esr_pool_open(struct esr_pool *pool)
+int esr_pool_damaged(const struct esr_pool *pool)
 {
-    char path[PATH_MAX];
-    pool->handle = pmemobj_open(path_of(pool, POOL, path), LAYOUT);
-    return pool->handle ? MPI_SUCCESS : esr_pool_fail(pool, "open");
-}
-
-/* A pool whose making was cut short cannot be opened, so it gets its name only when it is whole. */
-int esr_pool_create(struct esr_pool *pool, size_t bytes, size_t root)
-{
-    char draft[PATH_MAX];
-    pool->handle = pmemobj_create(path_of(pool, DRAFT, draft), LAYOUT, bytes, 0600);
-    if (pool->handle && !OID_IS_NULL(pmemobj_root(pool->handle, root)))
-        return store_rename(pool->directory, name_of(pool->file, DRAFT, draft), pool->file);
-    remove_file(pool, DRAFT);
-    return esr_pool_fail(pool, "create");
-}
-
-int esr_pool_check(const struct esr_pool *pool)
-{
-    char path[PATH_MAX];
-    bool sound = pmemobj_check(path_of(pool, POOL, path), LAYOUT) == 1;
-    return sound ? MPI_SUCCESS : esr_pool_fail(pool, "use");
+    return core_fail(MPI_ERR_IO, "the pool %s/%s is damaged", pool->directory->path, pool->file);
 }
 
 int esr_pool_remove(const struct esr_pool *pool)
 {
     return remove_file(pool, POOL);
+}
+
+/* A pool whose making was cut short cannot be opened, so it gets its name only when it is whole. */
+static int create(struct esr_pool *pool, const struct esr_storage *storage)
+{
+    char draft[PATH_MAX];
+    pool->handle = pool->driver->create(path_of(pool, DRAFT, draft), storage);
+    if (pool->handle)
+        return store_rename(pool->directory, name_of(pool->file, DRAFT, draft), pool->file);
+    remove_file(pool, DRAFT);
+    return esr_pool_fail(pool, "create");
+}
+
+int esr_pool_attach(struct esr_pool *pool, const struct esr_pool_driver *driver,
+                    const struct esr_storage *storage, const char *name,
+                    const struct core_hints *hints)
+{
+    struct core_hints resolved = *hints;
+    struct store *store = NULL;
+    ESR_TRY(store_open_hinted(&resolved, &store));
+    struct esr_pool_id id = {.namespace_ = esr_pool_namespace(hints->namespace_)};
+    (void)snprintf(id.name, sizeof id.name, "%s", name);
+    int error = esr_pool_claim(store, &id, pool);
+    store_close(store);
+    ESR_TRY(error);
+
+    pool->driver = driver;
+    if (hints->version == CORE_VERSION_NONE)
+        ESR_TRY(esr_pool_remove(pool));
+    if (!esr_pool_exists(pool))
+        return create(pool, storage);
+    char path[PATH_MAX];
+    pool->handle = driver->open(path_of(pool, POOL, path));
+    return pool->handle ? MPI_SUCCESS : esr_pool_fail(pool, "open");
+}
+
+void esr_pool_detach(struct esr_pool *pool, bool drop)
+{
+    if (pool->handle && drop && esr_pool_remove(pool) != MPI_SUCCESS)
+        core_warn("%s", core_message());
+    esr_pool_release(pool);
+}
+
+bool esr_pool_has_blocks(const struct esr_pool *pool)
+{
+    char signature[8] = "";
+    int fd = -1;
+    if (store_open_file(pool->directory, pool->file, O_RDONLY, &fd) != MPI_SUCCESS)
+        return false;
+    bool whole = read(fd, signature, sizeof signature) == sizeof signature;
+    close(fd);
+    return whole && memcmp(signature, "PMEMBLK", sizeof signature) == 0;
+}
+
+int esr_pool_check(const struct esr_pool *pool)
+{
+    char path[PATH_MAX];
+    return pool->driver->check(path_of(pool, POOL, path)) ? MPI_SUCCESS
+                                                          : esr_pool_fail(pool, "use");
 }
 
 /* ---- Listing ---- */

@@ -37,6 +37,9 @@ struct esr_storage {
 extern const struct esr_backend esr_backend_memory, esr_backend_file, esr_backend_pmemobj,
     esr_backend_window;
 
+/* Only with HAVE_PMEMBLK. */
+extern const struct esr_backend esr_backend_pmemblk;
+
 /* Opens a storage for the states of `problem` (see esr_header), and checks its header. On failure
  * it is left closed. */
 int esr_storage_open(struct esr_storage *storage, const struct esr_backend *backend,

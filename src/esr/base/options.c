@@ -1,3 +1,5 @@
+#include "config.h"
+
 #include "esr/base/options.h"
 
 #include "core/hints.h"
@@ -109,7 +111,8 @@ static const struct esr_option OPTIONS[] = {
     {"rtol", "a number from 0 to 1", "1e-8", ANY, parse_tolerance, FIELD(rtol), 0},
     {"max-iter", FROM_0, NULL, ANY, parse_count, FIELD(max_iter), 0},
     {"protect", "none|memory|local|prd", "local", ANY, parse_choice, FIELD(protect), 0},
-    {"backend", "file|pmemobj|window", "file", LOCAL | PRD, parse_choice, FIELD(backend), 0},
+    {"backend", "file|pmemobj|window|pmemblk", "file", LOCAL | PRD, parse_choice, FIELD(backend),
+     0},
     {"period", FROM_1, "1", MEMORY | LOCAL | PRD, parse_count, FIELD(period), 1},
     {"copies", FROM_1, "1", MEMORY | PRD, parse_count, FIELD(copies), 1},
     {"prd-ranks", FROM_1, "1", PRD, parse_count, FIELD(prd_ranks), 1},
@@ -176,6 +179,12 @@ int esr_options_read(struct esr_options *options, MPI_Info info, int ranks, bool
             strcasecmp(text, option->fallback) != 0)
             core_warn("%s %s has no effect with this choice of protect", option->key, text);
     }
+
+#ifndef HAVE_PMEMBLK
+    if (options->backend == ESR_BACKEND_PMEMBLK)
+        return core_fail(MPI_ERR_INFO_VALUE, "backend 'pmemblk' needs a build with libpmemblk, and "
+                                             "this one has none; take file, pmemobj or window");
+#endif
     if (options->protect != ESR_PROTECT_PRD)
         options->prd_ranks = 0;
     /* x is of use only in a state that is kept. */

@@ -5,7 +5,13 @@
 #include "esr/base/esr.h"
 
 enum esr_protect { ESR_PROTECT_NONE, ESR_PROTECT_MEMORY, ESR_PROTECT_LOCAL, ESR_PROTECT_PRD };
-enum esr_backend_kind { ESR_BACKEND_FILE, ESR_BACKEND_PMEMOBJ, ESR_BACKEND_WINDOW };
+/* These numbers are part of the names of stored states. */
+enum esr_backend_kind {
+    ESR_BACKEND_FILE,
+    ESR_BACKEND_PMEMOBJ,
+    ESR_BACKEND_WINDOW,
+    ESR_BACKEND_PMEMBLK
+};
 enum esr_transport { ESR_TRANSPORT_AUTO, ESR_TRANSPORT_PUT, ESR_TRANSPORT_MESSAGE };
 
 enum { ESR_NAME_MAX = 200, ESR_MOST_FAULTS = 512 };

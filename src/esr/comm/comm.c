@@ -67,7 +67,8 @@ int esr_comm_create(struct esr_comm *comm, MPI_Comm users, int spares, int serve
                        comm->mpi) != MPI_SUCCESS)
         return ESR_BROKEN;
 
-    ESR_TRY(ft_detect_by_watchdog(&comm->detector));
+    if (core_job.started) /* a plug-in sees no MPI_Finalize, in which the watchdogs expect a vote */
+        ESR_TRY(ft_detect_by_watchdog(&comm->detector));
     if (!esr_comm_survives(comm))
         ft_detect_by_ulfm(&comm->detector);
     return MPI_SUCCESS;

@@ -59,6 +59,7 @@ static int refill(struct esr_text *text)
     text->next = text->buffer;
     text->end = text->buffer + left + got;
     *text->end = '\0';
+    text->end_offset += got;
     text->drained = left + (size_t)got < BUFFER;
     return MPI_SUCCESS;
 }
@@ -71,7 +72,7 @@ static bool holds(const struct esr_text *text, size_t offset, const char *magic)
 
 int esr_text_open(struct esr_text *text, const char *path)
 {
-    *text = (struct esr_text){.path = path};
+    *text = (struct esr_text){.path = path, .stop = INT64_MAX};
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return core_fail(MPI_ERR_ARG, "%s: not a regular file, which every rank can read", path);
@@ -101,6 +102,11 @@ void esr_text_close(struct esr_text *text)
     free(text->buffer);
 }
 
+static int64_t offset_of_next(const struct esr_text *text)
+{
+    return text->end_offset - (text->end - text->next);
+}
+
 /* Cuts off the next line, which ends in LF, CRLF, CR or with the file. NULL after the last. */
 static int next_line(struct esr_text *text, char **line)
 {
@@ -108,7 +114,7 @@ static int next_line(struct esr_text *text, char **line)
         ESR_TRY(refill(text));
     if (text->after_return && *text->next == '\n')
         text->next++;
-    *line = text->next < text->end ? text->next : NULL;
+    *line = text->next < text->end && offset_of_next(text) < text->stop ? text->next : NULL;
     if (!*line)
         return MPI_SUCCESS;
     text->line++;
@@ -120,6 +126,28 @@ static int next_line(struct esr_text *text, char **line)
     text->after_return = *end == '\r';
     text->next = end < text->end ? end + 1 : end;
     *end = '\0';
+    return MPI_SUCCESS;
+}
+
+bool esr_text_is_plain(const struct esr_text *text)
+{
+    return gzdirect(text->file);
+}
+
+/* A line belongs to the share in which it begins. */
+int esr_text_take_share(struct esr_text *text, int index, int shares)
+{
+    int64_t each = (text->most_bytes - offset_of_next(text)) / shares + 1;
+    int64_t begin = offset_of_next(text) + index * each;
+    if (index > 0) {
+        if (gzseek(text->file, begin - 1, SEEK_SET) < 0)
+            return esr_text_refuse(text, "%s", strerror(errno));
+        text->end_offset = begin - 1;
+        text->next = text->end;
+        text->after_return = text->drained = false;
+        ESR_TRY(next_line(text, &(char *){NULL}));
+    }
+    text->stop = index + 1 < shares ? begin + each : INT64_MAX;
     return MPI_SUCCESS;
 }
 

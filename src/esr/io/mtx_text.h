@@ -18,11 +18,20 @@ struct esr_text {
     gzFile file;
     char *buffer, *next, *end;
     bool drained, after_return;
+    int64_t end_offset; /* in the text, of `end` */
+    int64_t stop;       /* lines that begin here or later are not read */
 };
 
 /* Close the text whether or not this succeeds. */
 int esr_text_open(struct esr_text *text, const char *path);
 void esr_text_close(struct esr_text *text);
+
+/* Whether esr_text_take_share can find its place without reading up to it. */
+bool esr_text_is_plain(const struct esr_text *text);
+
+/* Leaves only share `index` of the unread lines to be read. Line numbers mean nothing after that.
+ */
+int esr_text_take_share(struct esr_text *text, int index, int shares);
 
 /* Reads the next line that has words. From a % on, a line is skipped, unless `comments` is set. */
 int esr_text_read(struct esr_text *text, bool comments);

@@ -19,6 +19,14 @@ void esr_block_place(struct esr_block *block, int64_t n, int part, int parts)
     block->count = n / parts + (part < longer);
 }
 
+int esr_block_owner(int64_t n, int parts, int64_t row)
+{
+    int64_t longer = n % parts;
+    int64_t in_longer = longer * (n / parts + 1);
+    return (int)(row < in_longer ? row / (n / parts + 1)
+                                 : longer + (row - in_longer) / (n / parts));
+}
+
 int esr_block_allocate(struct esr_block *block, size_t entries)
 {
     block->start = esr_alloc((size_t)block->count + 1, sizeof *block->start);

@@ -13,13 +13,19 @@ enum esr_flag {
     ESR_GUESSED = 16        /* there is an x0 */
 };
 
+/* What tells one vector from another, however it is divided or rounded. */
+struct esr_sketch {
+    double norm;
+    double projection; /* on a fixed random vector */
+};
+
 /* What the ranks tell each other about their parts. */
 struct esr_summary {
     int64_t first, rows;
     int64_t last_column;
     uint64_t unmatched; /* sums to 0 if each entry between two parts has its mirror image */
     double skew, mass;  /* a signed sum that is 0 for a symmetric A, and the sum of magnitudes */
-    double b_norm;
+    struct esr_sketch b, x0;
     uint64_t flags;   /* enum esr_flag */
     uint64_t problem; /* a digest of the entries, b and x0 */
     uint64_t name;    /* another, which names the state of a handle's only solve */

@@ -48,15 +48,34 @@ static double norm(size_t n, const double *v)
     return fmin(most * sqrt(squared), 0x1p1000);
 }
 
+/* Row g has the weight of g mod BLOCK, times that of its block. */
+static double project(const struct esr_system *system, const double *v)
+{
+    enum { BLOCK = 256 };
+    double weight[BLOCK];
+    double sum = 0;
+    if (!system->sketched && !system->verbatim)
+        return 0;
+    for (uint64_t i = 0, seed = 0; i < BLOCK; i++)
+        weight[i] = (double)(int64_t)core_random(&seed) * 0x1p-63;
+    for (size_t i = 0, count; i < system->rows; i += count) {
+        uint64_t row = (uint64_t)system->first + i;
+        uint64_t block = row / BLOCK;
+        count = CORE_MIN(BLOCK - row % BLOCK, system->rows - i);
+        sum += (1 + (double)core_random(&block) * 0x1p-64) * esr_vector_dot(count, weight + row % BLOCK, v + i);
+    }
+    return sum;
+}
+
 static int copy_vector(const struct esr_system *system, const char *name, const double *from,
-                       double **to, double *length)
+                       double **to, struct esr_sketch *sketch)
 {
     if (!*to && !(*to = esr_alloc(system->rows, sizeof **to)))
         return core_fail_memory();
     if (system->rows > 0)
         memcpy(*to, from, system->rows * sizeof **to);
-    *length = norm(system->rows, *to);
-    for (size_t i = 0; isnan(*length) && !system->verbatim && i < system->rows; i++)
+    *sketch = (struct esr_sketch){norm(system->rows, *to), project(system, *to)};
+    for (size_t i = 0; isnan(sketch->norm) && !system->verbatim && i < system->rows; i++)
         if (!isfinite(from[i]))
             return core_fail(MPI_ERR_ARG, "%s is not finite in row %" PRId64, name,
                              system->first + (int64_t)i);
@@ -75,12 +94,13 @@ int esr_system_set_rhs(struct esr_system *system, const double *b, const double 
     system->has_b = false;
     system->has_x0 = x0 != NULL;
     system->exponent = 0;
+system->x0_sketch = (struct esr_sketch){0};
     if (!b && system->rows > 0)
         return core_fail(MPI_ERR_ARG, "b is NULL");
-    ESR_TRY(copy_vector(system, "b", b, &system->b, &system->b_norm));
+    ESR_TRY(copy_vector(system, "b", b, &system->b, &system->b_sketch));
     if (x0)
-        ESR_TRY(copy_vector(system, "x0", x0, &system->x0, &(double){0}));
-    system->rhs_digest = digest_rhs(system, 0);
+        ESR_TRY(copy_vector(system, "x0", x0, &system->x0, &system->x0_sketch));
+    system->rhs_digest = system->verbatim ? 0 : digest_rhs(system, 0);
     system->has_b = true;
     return MPI_SUCCESS;
 }
@@ -144,7 +164,8 @@ static struct esr_summary own_summary(const struct esr_system *system)
     struct esr_summary own = system->matrix.summary;
     own.first = system->first;
     own.rows = (int64_t)system->rows;
-    own.b_norm = system->b_norm;
+    own.b = system->b_sketch;
+own.x0 = system->x0_sketch;
     own.problem = core_hash(&system->rhs_digest, sizeof system->rhs_digest, own.problem);
     own.flags |= system->reused ? ESR_REUSED : 0;
     own.flags |= system->has_x0 ? ESR_GUESSED : 0;
@@ -154,6 +175,12 @@ static struct esr_summary own_summary(const struct esr_system *system)
         own.last_column = -1;
     }
     return own;
+}
+
+static void add_sketch(struct esr_sketch *total, struct esr_sketch part)
+{
+    total->norm = hypot(total->norm, part.norm);
+    total->projection += part.projection;
 }
 
 static int add_up(const struct esr_summary *parts, int count, struct esr_summary *total)
@@ -175,7 +202,8 @@ static int add_up(const struct esr_summary *parts, int count, struct esr_summary
         total->unmatched += part->unmatched;
         total->skew += part->skew;
         total->mass += part->mass;
-        total->b_norm = hypot(total->b_norm, part->b_norm);
+        add_sketch(&total->b, part->b);
+add_sketch(&total->x0, part->x0);
         total->flags |= part->flags;
     }
     return MPI_SUCCESS;
@@ -196,9 +224,27 @@ static int check_matrix(const struct esr_summary *total, bool single)
 
 static int exponent_of(const struct esr_system *system)
 {
-    double length = system->total.b_norm;
+    double length = system->total.b.norm;
     bool in_range = length == 0 || (length >= LEAST_B && length <= MOST_B);
     return system->verbatim || in_range ? 0 : -ilogb(length);
+}
+
+/* Keeps about six digits of a number whose size is about 1, and no sign of a zero. */
+static double coarsen(double number)
+{
+    return isfinite(number) ? round(number * 0x1p20) + 0.0 : 0;
+}
+
+uint64_t esr_system_sketch(const struct esr_system *system)
+{
+    const struct esr_summary *total = &system->total;
+    const double figures[] = {(double)total->rows,
+                              coarsen(log2(total->mass)),
+                              coarsen(log2(total->b.norm)),
+                              coarsen(total->b.projection / total->b.norm),
+                              coarsen(log2(total->x0.norm)),
+                              coarsen(total->x0.projection / total->x0.norm)};
+    return core_hash(figures, sizeof figures, 0);
 }
 
 int esr_system_summarize(struct esr_system *system, bool single)
@@ -221,7 +267,8 @@ int esr_system_summarize(struct esr_system *system, bool single)
         system->parts[comm->part] = own_summary(system);
     ESR_TRY(esr_share(comm, system->parts, bytes));
     ESR_TRY(add_up(system->parts, comm->parts, &system->total));
-    system->bb = pow(ldexp(system->total.b_norm, exponent_of(system)), 2);
+    if (system->verbatim) system->total.problem = esr_system_sketch(system) | 1;
+system->bb = pow(ldexp(system->total.b.norm, exponent_of(system)), 2);
     return check_matrix(&system->total, single);
 }
 

@@ -17,7 +17,8 @@ struct esr_system {
     struct esr_summary *parts;
     struct esr_summary total;
     bool reused;   /* see ESR_REUSED */
-    bool verbatim; /* b and x0 are neither checked nor scaled */
+    bool verbatim; /* b and x0 are neither checked nor scaled, and may differ by rounding between runs */
+bool sketched; /* esr_system_sketch will be asked for */
 
     bool placed; /* this rank knows which rows are its own */
     int64_t first;
@@ -31,7 +32,7 @@ struct esr_system {
 
     bool has_b, has_x0;
     double *b, *x0;
-    double b_norm;       /* of this rank's rows, as they were given */
+    struct esr_sketch b_sketch, x0_sketch; /* of this rank's rows, as they were given */
     uint64_t rhs_digest; /* of b and x0 */
     int exponent;        /* they have been multiplied by 2 to this power */
     double bb;           /* b . b over all parts, after that */
@@ -49,6 +50,10 @@ int esr_system_set_operator(struct esr_system *system, int64_t first, int64_t ro
 /* Over all living ranks: shares the summaries, and checks that they make a symmetric system, to
  * double or to `single` precision. Fails if any rank has deferred an error. */
 int esr_system_summarize(struct esr_system *system, bool single);
+
+/* After that: a digest of the problem that is the same for any division into parts, and nearly
+ * always for data that differs only by rounding. It is coarse, so it can only suggest a match. */
+uint64_t esr_system_sketch(const struct esr_system *system);
 
 /* Local, after that: checks that this rank has what its summary says, and makes it ready for
  * products. */

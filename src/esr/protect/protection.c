@@ -1,3 +1,5 @@
+#include "config.h"
+
 #include "esr/protect/protection.h"
 
 #include "core/stores.h"
@@ -29,6 +31,9 @@ const struct esr_backend *esr_backend_of(const struct esr_protection *protection
         [ESR_BACKEND_FILE] = &esr_backend_file,
         [ESR_BACKEND_PMEMOBJ] = &esr_backend_pmemobj,
         [ESR_BACKEND_WINDOW] = &esr_backend_window,
+#ifdef HAVE_PMEMBLK
+        [ESR_BACKEND_PMEMBLK] = &esr_backend_pmemblk,
+#endif
     };
     const struct esr_options *options = protection->options;
     return options->protect == ESR_PROTECT_MEMORY ? &esr_backend_memory

@@ -15,8 +15,9 @@
 
 /* A block is solved for until rounding is all that is left: r . r falls by this factor. */
 static const double EXACT = 1e-31;
-/* How far rounding may have taken r from b - A x, as a share of |A| |x| + |b|. */
-static const double MOST_DRIFT = 1e-11;
+/* How far rounding may have taken r from b - A x, as a share of |A| |x| + |b|. It grows with the
+ * root of the number of iterations. */
+static const double MOST_DRIFT = 1e-13;
 /* How far z may be from what p and the previous p make it, as a share of |z|. */
 static const double MOST_MISMATCH = 1e-5;
 
@@ -209,7 +210,7 @@ int esr_reconstruct(struct esr_cg *cg, const struct esr_restart_point *point,
 
 /* ---- Telling one operator from another ---- */
 
-int esr_check_residual(struct esr_cg *cg, const struct esr_scratch *scratch, bool *holds)
+int esr_check_residual(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch, bool *holds)
 {
     struct esr_system *system = cg->system;
     size_t rows = system->rows;
@@ -229,17 +230,17 @@ int esr_check_residual(struct esr_cg *cg, const struct esr_scratch *scratch, boo
         sums[GAP] += (cg->q[i] - cg->r[i]) * (cg->q[i] - cg->r[i]);
     ESR_TRY(esr_sum(system->comm, cg->group, sums, SUMS));
     *holds =
-        sqrt(sums[GAP]) <= MOST_DRIFT * (sqrt(sums[PRODUCT]) * sqrt(sums[X]) + sqrt(system->bb));
+        sqrt(sums[GAP]) <= MOST_DRIFT * sqrt((double)iteration + 1) * (sqrt(sums[PRODUCT]) * sqrt(sums[X]) + sqrt(system->bb));
     return MPI_SUCCESS;
 }
 
-int esr_recognize(struct esr_cg *cg, const struct esr_scratch *scratch, bool *own)
+int esr_recognize(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch, bool *own)
 {
     double mismatch = 0;
     for (size_t i = 0; cg->precond == ESR_P && i < cg->system->rows; i++)
         mismatch += pow(cg->q[i] - z_at(cg, cg->beta, scratch->previous, i), 2);
     ESR_TRY(esr_sum(cg->system->comm, cg->group, &mismatch, 1));
-    ESR_TRY(esr_check_residual(cg, scratch, own));
+    ESR_TRY(esr_check_residual(cg, iteration, scratch, own));
     *own = *own && sqrt(mismatch) <= MOST_MISMATCH * sqrt(cg->zz);
     return MPI_SUCCESS;
 }

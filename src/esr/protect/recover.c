@@ -143,13 +143,13 @@ static int protect(struct esr_protection *protection, const double *previous)
 }
 
 /* No digest covers a callback, so a state that an earlier run left is tried against them. */
-static int recognize(struct esr_protection *protection, const struct esr_scratch *scratch)
+static int recognize(struct esr_protection *protection, int64_t iteration, const struct esr_scratch *scratch)
 {
     bool own = true;
     if (protection->started || !esr_system_has_callbacks(protection->system))
         return MPI_SUCCESS;
     if (protection->comm->part >= 0)
-        ESR_TRY(esr_recognize(protection->cg, scratch, &own));
+        ESR_TRY(esr_recognize(protection->cg, iteration, scratch, &own));
     int64_t foreign = !own;
     ESR_TRY(esr_max(protection->comm, &foreign, 1));
     return foreign ? ESR_FOREIGN : MPI_SUCCESS;
@@ -163,7 +163,7 @@ static int resume(struct esr_protection *protection, const struct esr_restart_po
     if (computes)
         ESR_TRY(esr_reconstruct(protection->cg, point, scratch));
     ESR_TRY(esr_agree_deferred(protection->comm));
-    ESR_TRY(recognize(protection, scratch));
+    ESR_TRY(recognize(protection, point->iteration, scratch));
     ESR_TRY(rewind_to(protection, point->iteration));
     if (computes)
         ESR_TRY(protect(protection, scratch->previous));
