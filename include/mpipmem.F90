@@ -14,6 +14,7 @@ module mpipmem
    public :: mpipmem_win_version
    public :: mpipmem_state_open, mpipmem_state_version, mpipmem_state_close, mpipmem_state_drop
    public :: mpipmem_state_add, mpipmem_state_alloc, mpipmem_state_alloc_pair
+   public :: mpipmem_state_size, mpipmem_state_shape, mpipmem_state_file, mpipmem_state_advise
    public :: mpipmem_state_hold_pair, mpipmem_state_remove
    public :: mpipmem_state_commit, mpipmem_state_commit_begin, mpipmem_state_commit_end
 
@@ -106,6 +107,47 @@ module mpipmem
          import
          type(mpipmem_state), intent(in) :: state
          integer(c_int64_t), intent(out) :: version
+         integer(c_int), optional, intent(out) :: ierror
+      end subroutine
+
+      subroutine mpipmem_state_size(state, key, bytes, ierror) bind(c, name="mpipmem_f_state_size")
+         import
+         type(mpipmem_state), intent(in) :: state
+         character(kind=c_char, len=*), intent(in) :: key
+         integer(c_int64_t), intent(out) :: bytes
+         integer(c_int), optional, intent(out) :: ierror
+      end subroutine
+
+      ! As in C, the dimension that varies fastest comes last, and `start` counts from 0.
+      subroutine mpipmem_state_shape(state, key, datatype, dims, global, start, count, ghosts, &
+                                     ierror) bind(c, name="mpipmem_f_state_shape")
+         import
+         type(mpipmem_state), intent(in) :: state
+         character(kind=c_char, len=*), intent(in) :: key
+         type(*), intent(in) :: datatype
+         integer(c_int), value :: dims
+         integer(c_int64_t), optional, intent(in) :: global(*), start(*), count(*)
+         integer(c_int), optional, intent(in) :: ghosts(*)
+         integer(c_int), optional, intent(out) :: ierror
+      end subroutine
+
+      ! `path` knows its own room, and is padded with blanks.
+      subroutine mpipmem_state_file(state, key, mode, path, ierror) &
+         bind(c, name="mpipmem_f_state_file")
+         import
+         type(mpipmem_state), intent(in) :: state
+         character(kind=c_char, len=*), intent(in) :: key
+         integer(c_int), value :: mode
+         character(kind=c_char, len=*), intent(out) :: path
+         integer(c_int), optional, intent(out) :: ierror
+      end subroutine
+
+      ! `commit` and `stop` are default logicals, which bind(c) cannot name.
+      subroutine mpipmem_state_advise(state, commit, stop, ierror) &
+         bind(c, name="mpipmem_f_state_advise")
+         import
+         type(mpipmem_state), intent(in) :: state
+         type(*) :: commit, stop
          integer(c_int), optional, intent(out) :: ierror
       end subroutine
 

@@ -3,6 +3,7 @@
 #include "core/rpc.h"
 
 #include <limits.h>
+#include <stdlib.h>
 
 int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm)
 {
@@ -44,4 +45,29 @@ int core_share_error(MPI_Comm comm, int error)
         return 0;
     code = core_broadcast(&report, sizeof report, first, comm);
     return code ? code : core_fail(report.error, "%s", report.text);
+}
+
+int core_gather_all(MPI_Comm comm, const void *mine, size_t bytes, void **all, size_t *total)
+{
+    int ranks, count = (int)CORE_MIN(bytes, (size_t)INT_MAX);
+    PMPI_Comm_size(comm, &ranks);
+    int *counts = calloc(2 * (size_t)ranks, sizeof *counts);
+    int error = core_agree(comm, counts ? 0 : core_fail_memory());
+    if (!error)
+        error = core_from_mpi(PMPI_Allgather(&count, 1, MPI_INT, counts, 1, MPI_INT, comm));
+    size_t sum = 0;
+    for (int rank = 0; rank < ranks && !error; sum += (size_t)counts[rank++])
+        counts[ranks + rank] = (int)sum;
+    void *joined = !error && sum < INT_MAX ? malloc(sum + 1) : NULL;
+    if (!error)
+        error = core_agree(comm, joined ? 0 : core_fail_memory());
+    if (!error)
+        error = core_from_mpi(
+            PMPI_Allgatherv(mine, count, MPI_BYTE, joined, counts, counts + ranks, MPI_BYTE, comm));
+    free(counts);
+    if (error)
+        free(joined);
+    *all = error ? NULL : joined;
+    *total = error ? 0 : sum;
+    return error;
 }

@@ -28,4 +28,7 @@ static inline bool core_all_equal(MPI_Comm comm, uint64_t value)
     return core_allreduce_max(comm, most, 2) == MPI_SUCCESS && most[0] == ~most[1];
 }
 
+/* Collective: every rank's `bytes`, joined in the order of the ranks, for the caller to free. */
+int core_gather_all(MPI_Comm comm, const void *mine, size_t bytes, void **all, size_t *total);
+
 #endif

@@ -116,7 +116,8 @@ static int fill_defaults(struct core_hints *hints)
         hints->keep = hints->kind == CORE_FILE || hints->version == CORE_VERSION_COMMON ? 2 : 1;
 
     char path[PATH_MAX];
-    if (!hints->namespace_[0] && hints->kind != CORE_FILE) {
+    hints->namespace_given = hints->namespace_[0];
+    if (!hints->namespace_given && hints->kind != CORE_FILE) {
         const char *program = program_invocation_short_name;
         snprintf(hints->namespace_, sizeof hints->namespace_, "%.255s@%.3800s", program,
                  getcwd(path, sizeof path) ? path : "");
@@ -137,6 +138,7 @@ int core_hints_read(enum core_kind kind, const char *name, MPI_Info info, bool w
         .copies = 1,
         .group = 8,
         .checkpoint_every = 1,
+        .mtbf = 86400 * CORE_SECOND,
         .version = kind == CORE_FILE ? CORE_VERSION_AS_IS : CORE_VERSION_LATEST,
         .threads = true,
         .huge_pages = true,

@@ -18,8 +18,13 @@ enum core_level { CORE_LEVEL_NODE = 1, CORE_LEVEL_LOG = 2, CORE_LEVEL_CHECKPOINT
 enum core_prefetch { CORE_PREFETCH_LAZY, CORE_PREFETCH_EAGER };
 enum core_writeback { CORE_WRITEBACK_BACKGROUND, CORE_WRITEBACK_SYNC };
 enum core_format { CORE_FORMAT_FULL, CORE_FORMAT_DELTA };
-enum core_recover { CORE_RECOVER_STRICT, CORE_RECOVER_PARTIAL, CORE_RECOVER_DISCARD };
 enum core_redundancy { CORE_REDUNDANCY_COPY, CORE_REDUNDANCY_PARITY };
+enum core_recover {
+    CORE_RECOVER_STRICT,
+    CORE_RECOVER_PARTIAL,
+    CORE_RECOVER_DISCARD,
+    CORE_RECOVER_VERSION
+};
 enum core_track {
     CORE_TRACK_AUTO,
     CORE_TRACK_UFFD,
@@ -56,13 +61,16 @@ struct core_hints {
     int64_t group;
     int64_t log_size;              /* 0: a share of the store */
     char checkpoint_dir[PATH_MAX]; /* "": beside the file */
-    int64_t checkpoint_every;
-    int64_t checkpoint_format; /* enum core_format */
+    int64_t checkpoint_every;      /* a count or, if negative, nanoseconds */
+    int64_t checkpoint_format;     /* enum core_format */
     int64_t keep;
     int64_t version;
     int64_t recover;          /* enum core_recover */
     char name[CORE_NAME_MAX]; /* "": unset */
+    bool namespace_given;
     char namespace_[PATH_MAX];
+    int64_t interval;   /* in nanoseconds; 0: auto */
+    int64_t mtbf;       /* in nanoseconds */
     int64_t threads;    /* bool */
     int64_t track;      /* enum core_track */
     int64_t huge_pages; /* bool */

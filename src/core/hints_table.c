@@ -61,11 +61,14 @@ const struct core_hint core_hint_table[] = {
     {HINT(log_size, SIZE, CORE_FILE), BYTES,
      .fallback = "an eighth of what pmem_cache_size defaults to",
      .help = "the bound on one journal"},
-    {HINT(checkpoint_dir, TEXT, CORE_FILE), .flags = CORE_HINT_COLLECTIVE, .most = PATH_MAX,
-     .accepted = "a directory", .fallback = "FILE.versions", .help = "where a file's versions go"},
-    {HINT(checkpoint_every, COUNT, CORE_FILE), .flags = CORE_HINT_COLLECTIVE, .least = 1,
-     .most = INT32_MAX, .accepted = "a number from 1", .fallback = "1",
-     .help = "a version every so many syncs"},
+    {HINT(checkpoint_dir, TEXT, ALL), .flags = CORE_HINT_COLLECTIVE, .most = PATH_MAX,
+     .accepted = "a directory",
+     .fallback = "FILE.versions; for a window or a state, NAME.versions in the working directory",
+     .help = "where versions go"},
+    {HINT(checkpoint_every, PERIOD, ALL), .flags = CORE_HINT_COLLECTIVE, .least = 1,
+     .most = INT32_MAX, .accepted = "a number from 1, or a time such as 600s, 10m or 2h",
+     .fallback = "1",
+     .help = "a version every so many syncs or commits, or at the first after so much time"},
     {HINT(checkpoint_format, CHOICE, CORE_FILE), .flags = CORE_HINT_COLLECTIVE,
      .words = {{"full", CORE_FORMAT_FULL}, {"delta", CORE_FORMAT_DELTA}},
      .accepted = "full or delta", .fallback = "full",
@@ -81,12 +84,21 @@ const struct core_hint core_hint_table[] = {
      .accepted = "a number or latest; for a window or a state also none or common",
      .fallback = "a file as it is; a window or a state at latest",
      .help = "the version to open; none starts afresh, common is the newest that all ranks keep"},
-    {HINT(recover, CHOICE, CORE_FILE), .flags = CORE_HINT_COLLECTIVE,
+    {HINT(recover, CHOICE, ALL), .flags = CORE_HINT_COLLECTIVE,
      .words = {{"strict", CORE_RECOVER_STRICT},
                {"partial", CORE_RECOVER_PARTIAL},
-               {"discard", CORE_RECOVER_DISCARD}},
-     .accepted = "strict, partial or discard", .fallback = "strict",
-     .help = "with unsynced data out of reach: fail, apply the rest, or apply nothing"},
+               {"discard", CORE_RECOVER_DISCARD},
+               {"version", CORE_RECOVER_VERSION}},
+     .accepted = "strict, partial, discard or version", .fallback = "strict",
+     .help = "with data out of reach: fail, apply the rest, apply nothing, or go back to the "
+             "newest version"},
+    {HINT(interval, SECONDS, CORE_STATE), .flags = CORE_HINT_COLLECTIVE, .least = 1,
+     .words = {{"auto", 0}}, .accepted = "seconds, a time such as 10m or 2h, or auto",
+     .fallback = "auto",
+     .help = "the time between the commits that mpipmem_state_advise calls for"},
+    {HINT(mtbf, SECONDS, CORE_STATE), .flags = CORE_HINT_COLLECTIVE, .least = 1,
+     .accepted = "seconds, or a time such as 10m or 2h", .fallback = "86400",
+     .help = "the job's mean time between failures, from which auto follows"},
     {HINT(name, TEXT, CORE_WINDOW), .flags = CORE_HINT_NOT_ENVIRONMENT, .most = CORE_NAME_MAX,
      .accepted = "a name of up to 255 bytes", .fallback = "unset",
      .help = "makes a window persistent"},
@@ -165,6 +177,41 @@ static bool parse_number(const struct core_hint *hint, const char *text, int64_t
     return *value >= hint->least && *value <= hint->most;
 }
 
+/* "90", "0.5s", "10 min" or "2h", to the nanosecond. */
+static bool parse_time(const char *text, int64_t least, int64_t *time)
+{
+    static const struct {
+        const char *name;
+        int64_t seconds;
+    } units[] = {{"", 1}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}};
+    text += *text == '+';
+    if (!isdigit((unsigned char)text[*text == '.']))
+        return false;
+    char *end;
+    int64_t whole = strtoll(text, &end, 10), fraction = 0, place = CORE_SECOND;
+    if (*end == '.') {
+        while (isdigit((unsigned char)*++end))
+            fraction += (*end - '0') * (place /= 10);
+    }
+    end += strspn(end, " \t");
+    for (size_t i = 0; i < CORE_COUNT(units); i++) {
+        if (strcasecmp(end, units[i].name) == 0 && whole <= INT32_MAX / units[i].seconds) {
+            *time = (whole * CORE_SECOND + fraction) * units[i].seconds;
+            return *time >= least;
+        }
+    }
+    return false;
+}
+
+static bool parse_period(const struct core_hint *hint, const char *text, int64_t *value)
+{
+    if (!*text || !isalpha((unsigned char)text[strlen(text) - 1]))
+        return parse_number(hint, text, value);
+    bool parsed = parse_time(text, 1, value);
+    *value = -*value;
+    return parsed;
+}
+
 static bool parse_levels(const struct core_hint *hint, char *text, int64_t *value)
 {
     int64_t levels = 0, level;
@@ -199,6 +246,10 @@ static bool parse(const struct core_hint *hint, char *text, struct core_hints *h
         return parse_levels(hint, text, field);
     case CORE_HINT_CHOICE:
         return parse_word(hint, text, hints->kind, field);
+    case CORE_HINT_SECONDS:
+        return parse_word(hint, text, hints->kind, field) || parse_time(text, hint->least, field);
+    case CORE_HINT_PERIOD:
+        return parse_period(hint, text, field);
     default:
         return parse_word(hint, text, hints->kind, field) || parse_number(hint, text, field);
     }
@@ -226,6 +277,14 @@ static void format_levels(const struct core_hint *hint, int64_t levels, char tex
         sprintf(text + length, "%s", levels ? ",-node" : "none");
 }
 
+static void format_seconds(int64_t time, const char *unit, char text[PATH_MAX])
+{
+    int length = sprintf(text, "%" PRId64 ".%09" PRId64, time / CORE_SECOND, time % CORE_SECOND);
+    while (text[length - 1] == '0')
+        length--;
+    sprintf(text + length - (text[length - 1] == '.'), "%s", unit);
+}
+
 void core_hint_format(const struct core_hint *hint, const struct core_hints *hints,
                       char text[PATH_MAX])
 {
@@ -240,7 +299,11 @@ void core_hint_format(const struct core_hint *hint, const struct core_hints *hin
         format_levels(hint, value, text);
         return;
     }
-    if (value >= hint->least)
+    if (hint->type == CORE_HINT_PERIOD && value < 0)
+        format_seconds(-value, "s", text);
+    else if (hint->type == CORE_HINT_SECONDS && value >= hint->least)
+        format_seconds(value, "", text);
+    else if (value >= hint->least)
         sprintf(text, "%" PRId64, value);
     for (const struct core_hint_word *word = hint->words; word->word; word++) {
         if (word->value == value)

@@ -10,6 +10,8 @@ enum core_hint_type {
     CORE_HINT_CHOICE,
     CORE_HINT_COUNT,
     CORE_HINT_SIZE,
+    CORE_HINT_SECONDS, /* kept in nanoseconds */
+    CORE_HINT_PERIOD,  /* a count, or seconds with their unit, kept as negative nanoseconds */
     CORE_HINT_TEXT,
     CORE_HINT_LEVELS,
 };

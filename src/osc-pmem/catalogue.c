@@ -3,6 +3,7 @@
 
 #include "core/collective.h"
 #include "core/error.h"
+#include "snapshot/set/set.h"
 #include "store/set/dir.h"
 #include "store/set/set.h"
 
@@ -102,7 +103,7 @@ static int delete_from(MPI_Comm comm, const char *name, int64_t version, MPI_Inf
     struct core_hints hints;
     struct store_set_options options = {.kind = STORE_SET_WINDOW, .name = name, .hints = &hints};
     int error = core_hints_load(comm, CORE_WINDOW, name, info, &hints);
-    return error ? error : store_set_delete(comm, &options, version);
+    return error ? error : snapshot_set_delete(comm, &options, version);
 }
 
 int mpipmem_win_delete(MPI_Comm comm, const char *name, MPI_Info info)

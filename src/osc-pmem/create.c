@@ -42,7 +42,7 @@ static int check_request(const struct request *request, bool named)
     return 0;
 }
 
-static int open_set(const struct request *request, struct store_set **set)
+static int open_set(const struct request *request, struct osc_window *window)
 {
     char name[MPI_MAX_INFO_VAL + 1] = "";
     bool named = core_info_get(request->info, "pmem_name", name);
@@ -57,7 +57,11 @@ static int open_set(const struct request *request, struct store_set **set)
         .declared = request->size,
         .empty = request->size == 0 && request->flavor != MPI_WIN_FLAVOR_DYNAMIC,
     };
-    return store_set_open(request->comm, &options, set);
+    error =
+        snapshot_set_open(request->comm, &options,
+                          &(struct snapshot_set_options){.guard = &window->mutex}, &window->kept);
+    window->set = error ? NULL : snapshot_set_stored(window->kept);
+    return error;
 }
 
 /* MPI_Win_allocate might share its memory with other processes, whose stores no tracker sees. */
@@ -150,9 +154,9 @@ static int create(struct request request, void **base, MPI_Win *win)
     }
     pthread_mutex_init(&window->mutex, NULL);
     osc_passive_begin();
-    error = open_set(&request, &window->set);
+    error = open_set(&request, window);
     if (!error && (error = start(window, &request)))
-        error = store_set_abandon(window->set, error);
+        error = snapshot_set_abandon(window->kept, error);
     if (error) {
         destroy(window);
         return core_raise_comm(request.comm, error);
@@ -214,13 +218,15 @@ int osc_win_free(MPI_Win *win)
     int error = core_agree(store_set_comm(window->set), 0);
     if (error)
         return core_raise_win(*win, error);
+    /* The window is freed even if its last version cannot be copied: the stores keep that. */
+    int unsaved = core_raise_win(*win, snapshot_set_save(window->kept));
     osc_window_unregister(window);
     int code = MPI_NEXT(Win_free)(win);
     if (code) {
         osc_window_register(window);
         return code;
     }
-    store_set_close(window->set);
+    snapshot_set_close(window->kept);
     destroy(window);
-    return MPI_SUCCESS;
+    return unsaved;
 }

@@ -1,6 +1,6 @@
 /*
  * The target's manager persists at once if it can. A handler may not wait for other ranks, so if
- * the window is busy or has ring copies, the request is deferred.
+ * the window is busy or has copies at level 2 or 3, the request is deferred.
  */
 #include "osc-pmem/passive.h"
 
@@ -29,10 +29,10 @@ static int serve(struct core_request *request, int source)
     int error = find_window(request, &window);
     if (error)
         return error;
-    bool has_copies = store_set_hints(window->set)->failsafe & CORE_LEVEL_LOG;
+    bool has_copies = store_set_hints(window->set)->failsafe & ~CORE_LEVEL_NODE;
     if (has_copies || pthread_mutex_trylock(&window->mutex) != 0)
         return core_defer(request, persist_waiting);
-    error = store_set_commit(window->set, STORE_COMMIT_OWN);
+    error = snapshot_set_commit(window->kept, STORE_COMMIT_OWN);
     pthread_mutex_unlock(&window->mutex);
     return error;
 }

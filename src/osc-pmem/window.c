@@ -37,7 +37,7 @@ struct store_set *osc_window_set(MPI_Win win)
 int osc_window_persist(struct osc_window *window, enum store_commit_scope scope)
 {
     pthread_mutex_lock(&window->mutex);
-    int error = store_set_commit(window->set, scope);
+    int error = snapshot_set_commit(window->kept, scope);
     pthread_mutex_unlock(&window->mutex);
     return error;
 }
@@ -68,7 +68,7 @@ int osc_window_add_region(struct osc_window *window, void *base, size_t size)
     };
     options.track.foreign_stores = window->flavor == MPI_WIN_FLAVOR_SHARED;
     window->regions[position] = (struct osc_region){.base = base};
-    return store_set_add(window->set, &options, &window->regions[position].object);
+    return snapshot_set_add(window->kept, &options, &window->regions[position].object);
 }
 
 int osc_win_attach(struct osc_window *window, void *base, MPI_Aint size)

@@ -4,7 +4,7 @@
 #ifndef OSC_WINDOW_H
 #define OSC_WINDOW_H
 
-#include "store/set/set.h"
+#include "snapshot/set/set.h"
 
 #include <pthread.h>
 
@@ -24,7 +24,8 @@ struct osc_window {
     size_t size;
 
     pthread_mutex_t mutex; /* of what follows: other ranks may ask for a persist at any time */
-    struct store_set *set;
+    struct snapshot_set *kept;
+    struct store_set *set; /* that of `kept` */
     struct osc_region *regions;
     size_t region_count;
 };

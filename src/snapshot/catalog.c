@@ -5,6 +5,7 @@
  * atomic everywhere, which renaming is not on OrangeFS. And since the mark stands apart from the
  * manifest, a manifest that a crash tore is never confused with one that was damaged later.
  */
+#include "snapshot/directory.h"
 #include "snapshot/internal.h"
 #include "store/media/map.h"
 
@@ -220,29 +221,6 @@ struct backend_file *snapshot_lock(const struct snapshot_series *series)
     return NULL;
 }
 
-/*
- * Makes the directory, and any that are missing above it, for their owner alone: the file's own
- * mode says nothing of the directories and access lists that may guard it.
- */
-static int make_directory(const char *directory)
-{
-    char name[BACKEND_NAME_MAX];
-    struct backend_stat found;
-    size_t whole = strlen(directory);
-    memcpy(name, directory, whole + 1);
-    while (backend_stat(name, &found) == -ENOENT && strchr(name, '/'))
-        *strrchr(name, '/') = '\0';
-    int result = 0;
-    for (size_t length = strlen(name); result == 0 && length < whole; length = strlen(name)) {
-        name[length] = '/';
-        result = backend_mkdir(name, 0700);
-        /* The way to a version is durable before the version is listed. */
-        if (result == 0 || result == -EEXIST)
-            result = backend_flush_parent(name);
-    }
-    return result;
-}
-
 static int take_number(const struct snapshot_series *series, int64_t after,
                        struct snapshot_claim *claim)
 {
@@ -259,7 +237,7 @@ static int take_number(const struct snapshot_series *series, int64_t after,
 int snapshot_claim(struct snapshot_series *series, struct snapshot_claim *claim)
 {
     *claim = (struct snapshot_claim){0};
-    int result = make_directory(series->directory);
+    int result = snapshot_make_directory(series->directory);
     if (result)
         return backend_check(result, "create", series->directory);
     claim->lock = snapshot_lock(series);

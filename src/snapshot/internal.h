@@ -97,7 +97,7 @@ struct snapshot_series {
     MPI_Comm comm;
     int rank;
     int ranks;
-    int64_t every;
+    int64_t every; /* as in struct core_hints */
     int64_t keep;
     bool delta;
     char file[BACKEND_NAME_MAX];
@@ -106,8 +106,9 @@ struct snapshot_series {
 
     pthread_mutex_t mutex; /* guards `changes` and `fresh` */
     struct snapshot_changes changes;
-    bool fresh;    /* something changed since the last sync */
-    int64_t syncs; /* those that followed a change, since the last version */
+    bool fresh;       /* something changed since the last sync */
+    int64_t saved_at; /* when the last version was made, or the file opened */
+    int64_t syncs;    /* those that followed a change, since the last version */
 
     /* What `changes` is relative to: this version if there is one, or else the file at the open. */
     int64_t current;

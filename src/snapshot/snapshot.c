@@ -2,6 +2,7 @@
  */
 #include "core/collective.h"
 #include "core/rpc.h"
+#include "snapshot/directory.h"
 #include "snapshot/internal.h"
 
 #include <errno.h>
@@ -94,7 +95,11 @@ static int name_directory(struct snapshot_series *series, const char *given)
 {
     char *directory = series->directory;
     const size_t room = BACKEND_NAME_MAX - ENTRY_MAX;
-    size_t length = (size_t)snprintf(directory, room, "%s.versions", series->file);
+    const char *base = strrchr(series->file, '/') + 1;
+    char own[SNAPSHOT_ENTRY_SIZE];
+    snapshot_name_versions(base, own);
+    size_t length =
+        (size_t)snprintf(directory, room, "%.*s%s", (int)(base - series->file), series->file, own);
     if (!given[0])
         return length < room ? 0 : -ENAMETOOLONG;
 
@@ -106,10 +111,8 @@ static int name_directory(struct snapshot_series *series, const char *given)
     if (length < room && backend_canonical(directory, usual) == 0 && strcmp(parent, usual) == 0)
         return 0;
 
-    char own[256];
     const char *path = strchr(series->file, '/');
-    snprintf(own, sizeof own, "%.200s.%016" PRIx64 ".versions", strrchr(path, '/') + 1,
-             core_hash_text(path, 0));
+    snprintf(own, sizeof own, "%.200s.%016" PRIx64 ".versions", base, core_hash_text(path, 0));
     if (strcmp(strrchr(parent, '/') + 1, own) == 0)
         length = (size_t)snprintf(directory, room, "%s", parent);
     else
@@ -127,6 +130,7 @@ int snapshot_open(MPI_Comm comm, const char *file, const struct core_hints *hint
     *self = (struct snapshot_series){.comm = comm,
                                      .ranks = 1,
                                      .every = hints->checkpoint_every,
+                                     .saved_at = core_now(),
                                      .keep = hints->keep,
                                      .delta = hints->checkpoint_format == CORE_FORMAT_DELTA,
                                      .buffer = (char *)(self + 1),
@@ -204,12 +208,13 @@ void snapshot_changed(struct snapshot_series *series)
 static bool version_is_due(struct snapshot_series *series, bool closing)
 {
     pthread_mutex_lock(&series->mutex);
-    int64_t changed[] = {series->fresh, series->changes.any};
+    int64_t changed[] = {series->fresh, series->changes.any, core_now() - series->saved_at};
     series->fresh = false;
     pthread_mutex_unlock(&series->mutex);
-    reduce(series, changed, 2, MPI_INT64_T, MPI_MAX);
+    reduce(series, changed, 3, MPI_INT64_T, MPI_MAX);
     series->syncs += changed[0];
-    return changed[1] && (closing || series->syncs >= series->every);
+    bool due = series->every < 0 ? changed[2] >= -series->every : series->syncs >= series->every;
+    return changed[1] && (closing || due);
 }
 
 /* Takes this rank's ranges, with everybody's view of what is unknown and what was cut off. */
@@ -235,9 +240,11 @@ int snapshot_sync(struct snapshot_series *series, bool closing)
     struct snapshot_changes changes = take_changes(series);
     int error = snapshot_save(series, &changes);
     free(changes.ranges);
-    if (!error)
-        series->syncs = 0;
-    else
+    if (error) {
         snapshot_changed(series);
-    return error;
+        return error;
+    }
+    series->syncs = 0;
+    series->saved_at = core_now();
+    return 0;
 }

@@ -56,8 +56,9 @@ void snapshot_changed(struct snapshot_series *series);
 
 /*
  * Collective. Call it at every sync and at the close, once the backing file is complete. If no rank
- * has reported a change, it costs one MPI_Allreduce. Otherwise every `every`th such sync makes a
- * version, and so does the close. After a failure, the changes are still pending.
+ * has reported a change, it costs one MPI_Allreduce. Otherwise a sync makes a version if
+ * pmem_checkpoint_every says so, and a close always. After a failure, the changes are still
+ * pending.
  */
 int snapshot_sync(struct snapshot_series *series, bool closing);
 

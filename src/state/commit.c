@@ -11,10 +11,8 @@ static int check_own_keys(const mpipmem_state *state)
     const char *missing = store_set_unclaimed(state->set);
     if (!missing)
         return 0;
-    int rank;
-    PMPI_Comm_rank(state->comm, &rank);
     core_describe("state \"%s\": the last commit holds the key \"%s\", which rank %d has not added",
-                  state->name, missing, rank);
+                  state->name, missing, state->rank);
     const struct state_entry *entry = state->entries;
     while (entry && store_object_restored(entry->object))
         entry = entry->next;
@@ -23,14 +21,28 @@ static int check_own_keys(const mpipmem_state *state)
     return core_fail(MPI_ERR_ARG, "%s; pmem_version=none starts afresh", core_message());
 }
 
+/* The commit's cost runs from `start`, and includes what its first half has taken. */
+static int commit_set(mpipmem_state *state, int64_t start, int64_t first_half)
+{
+    int error = snapshot_set_commit(state->kept, STORE_COMMIT_ALL);
+    if (error)
+        return error;
+    state_shapes_committed(state);
+    state_files_committed(state);
+    state->timing.committed = core_now();
+    state->timing.cost = CORE_MAX(first_half + state->timing.committed - start, 1);
+    return 0;
+}
+
 int state_end_commit(mpipmem_state *state)
 {
     if (!state->begun)
         return 0;
+    int64_t start = core_now();
     state->begun = false;
     if (state->helper)
         state_pool_finish(state->helper);
-    return store_set_commit(state->set, STORE_COMMIT_ALL);
+    return commit_set(state, start, state->timing.first_half);
 }
 
 /* A first half that failed on another rank leaves this one's pairs a step ahead of the program's
@@ -52,11 +64,22 @@ static int prepare(mpipmem_state *state)
     if (error || (error = state_end_commit(state)))
         return error;
     hold_pairs_that_ran_ahead(state);
-    if (state->keys_checked)
-        return 0;
-    error = core_agree(store_set_comm(state->set), check_own_keys(state));
-    state->keys_checked = !error;
-    return error;
+    error = state->keys_checked ? 0 : check_own_keys(state);
+    if (!error)
+        error = state_files_prepare(state);
+
+    /* One reduction finds that, as is usual, there is nothing more to agree on. */
+    MPI_Comm comm = store_set_comm(state->set);
+    enum { FAILED, RESHAPED };
+    int64_t any[] = {error != 0, state->shapes.changed || state->shapes.opened.count};
+    if (state->ranks > 1 && error)
+        CORE_KEEPING_MESSAGE(core_allreduce_max(comm, any, CORE_COUNT(any)));
+    else if (state->ranks > 1)
+        error = core_allreduce_max(comm, any, CORE_COUNT(any));
+    if (error || any[FAILED])
+        return core_agree(comm, error);
+    state->keys_checked = true;
+    return any[RESHAPED] ? state_shapes_prepare(state) : 0;
 }
 
 /* Returns whether there are any. */
@@ -74,8 +97,9 @@ static bool point_at_pairs(const mpipmem_state *state)
 
 int state_commit(mpipmem_state *state)
 {
+    int64_t start = core_now();
     int error = prepare(state);
-    if (error || (error = store_set_commit(state->set, STORE_COMMIT_ALL)))
+    if (error || (error = commit_set(state, start, 0)))
         return error;
     point_at_pairs(state);
     return 0;
@@ -97,10 +121,13 @@ int mpipmem_state_commit_begin(mpipmem_state *state)
     int error = prepare(state);
     if (error)
         return state_raise(state, error);
+    int64_t start = core_now();
     state->begun = true;
     /* No rank goes on to the next step unless all have room for it. The set keeps the error. */
     if (core_agree(store_set_comm(state->set), store_set_freeze(state->set)))
         return state_raise(state, state_end_commit(state));
+    state->timing.committed = core_now();
+    state->timing.first_half = state->timing.committed - start;
     if (!point_at_pairs(state))
         return MPI_SUCCESS;
     if (!state->helper)

@@ -119,6 +119,45 @@ void mpipmem_f_state_version(mpipmem_state *const *state, int64_t *version, int 
     give(ierror, mpipmem_state_version(*state, version));
 }
 
+void mpipmem_f_state_size(mpipmem_state *const *state, const CFI_cdesc_t *key, int64_t *bytes,
+                          int *ierror)
+{
+    char *text = c_string(key);
+    give(ierror, mpipmem_state_size(*state, text, bytes));
+    free(text);
+}
+
+void mpipmem_f_state_shape(mpipmem_state *const *state, const CFI_cdesc_t *key,
+                           const MPI_Fint *type, int dims, const int64_t *global,
+                           const int64_t *start, const int64_t *count, const int *ghosts,
+                           int *ierror)
+{
+    char *text = c_string(key);
+    give(ierror, mpipmem_state_shape(*state, text, MPI_Type_f2c(*type), dims, global, start, count,
+                                     ghosts));
+    free(text);
+}
+
+void mpipmem_f_state_file(mpipmem_state *const *state, const CFI_cdesc_t *key, int mode,
+                          const CFI_cdesc_t *path, int *ierror)
+{
+    char *text = c_string(key), found[PATH_MAX];
+    give(ierror,
+         mpipmem_state_file(*state, text, mode, found, CORE_MIN(path->elem_len + 1, sizeof found)));
+    memset(path->base_addr, ' ', path->elem_len);
+    memcpy(path->base_addr, found, strlen(found));
+    free(text);
+}
+
+void mpipmem_f_state_advise(mpipmem_state *const *state, MPI_Fint *commit, MPI_Fint *stop,
+                            int *ierror)
+{
+    int due = 0, ending = 0;
+    give(ierror, mpipmem_state_advise(*state, &due, &ending));
+    *commit = due;
+    *stop = ending;
+}
+
 void mpipmem_f_state_add(mpipmem_state *const *state, const CFI_cdesc_t *key,
                          const CFI_cdesc_t *data, int *ierror)
 {

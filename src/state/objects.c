@@ -6,27 +6,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct state_entry *state_find(const mpipmem_state *state, const char *key)
-{
-    struct state_entry *entry = state->entries;
-    while (entry && strcmp(entry->key, key) != 0)
-        entry = entry->next;
-    return entry;
-}
-
 static int check_change(const mpipmem_state *state, const char *key)
 {
-    int error = state_check(state);
+    int error = state_check_key(state, key);
     if (error)
         return error;
-    if (!key || !*key)
-        return core_fail(MPI_ERR_ARG, "state \"%s\": an object needs a key", state->name);
     if (state->begun)
         return core_fail(MPI_ERR_PENDING,
                          "state \"%s\": call mpipmem_state_commit_end before adding or removing "
                          "\"%s\"",
                          state->name, key);
     return 0;
+}
+
+static int add_to_set(mpipmem_state *state, const struct store_object_options *options,
+                      struct store_object **object)
+{
+    int error = state_find(state, options->key) ? 0 : state_shapes_admit(state, options);
+    if (error)
+        return state_name_error(state, error);
+    if ((error = snapshot_set_add(state->kept, options, object)))
+        return error;
+    if ((error = state_shapes_restore(state, options, *object)))
+        store_set_remove(state->set, *object);
+    return state_name_error(state, error);
 }
 
 int state_add_object(mpipmem_state *state, const struct store_object_options *options,
@@ -41,7 +44,7 @@ int state_add_object(mpipmem_state *state, const struct store_object_options *op
         return core_fail_memory();
     *made = (struct state_entry){.kind = options->kind, .bytes = options->bytes};
     memcpy(made->key, options->key, key_bytes);
-    error = store_set_add(state->set, options, &made->object);
+    error = add_to_set(state, options, &made->object);
     if (error) {
         free(made);
         return error;
@@ -154,6 +157,8 @@ int mpipmem_state_remove(mpipmem_state *state, const char *key)
     if (error)
         return state_raise(state, error);
     struct state_entry *entry = state_find(state, key);
+    if (!entry && state_file_remove(state, key))
+        return MPI_SUCCESS;
     if (!entry)
         return state_raise(state, core_fail(MPI_ERR_ARG, "state \"%s\": \"%s\" has not been added",
                                             state->name, key));
@@ -161,6 +166,26 @@ int mpipmem_state_remove(mpipmem_state *state, const char *key)
     while (*link != entry)
         link = &(*link)->next;
     store_set_remove(state->set, entry->object);
+    state_shapes_forget(state, key);
     free_entry(link);
+    return MPI_SUCCESS;
+}
+
+static int64_t committed_size(const mpipmem_state *state, const char *key)
+{
+    if (snapshot_set_is_foreign(state->kept))
+        return state_shapes_foreign_size(state, key);
+    const struct store_entry *entry =
+        store_shard_find(store_set_placement(state->set).shard, store_set_version(state->set), key);
+    entry = entry ? entry : state_file_find(state, key);
+    return entry ? (int64_t)entry->bytes : -1;
+}
+
+int mpipmem_state_size(const mpipmem_state *state, const char *key, int64_t *bytes)
+{
+    int error = state_check_key(state, key);
+    if (error || !bytes)
+        return state_raise(state, error ? error : core_fail(MPI_ERR_ARG, "bytes is NULL"));
+    *bytes = committed_size(state, key);
     return MPI_SUCCESS;
 }

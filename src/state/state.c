@@ -8,20 +8,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-int state_raise(const mpipmem_state *state, int error)
-{
-    if (core_job.forked)
-        return error;
-    return core_raise_comm(state ? state->comm : MPI_COMM_WORLD, error);
-}
-
-int state_check(const mpipmem_state *state)
-{
-    if (core_job.forked)
-        return core_fail(MPI_ERR_OTHER, "a forked child cannot use a state");
-    return state ? 0 : core_fail(MPI_ERR_ARG, "the state is not open");
-}
-
 static void run_on_pool(void *pool, state_task *task, void *context, size_t count)
 {
     state_pool_start(pool, task, context, count);
@@ -33,6 +19,7 @@ static int destroy(mpipmem_state *state, int error)
 {
     int code = state_raise(state, error);
     state_free_entries(state);
+    state_shapes_free(state);
     state_pool_destroy(state->helper);
     state_pool_destroy(state->flushers);
     PMPI_Comm_free(&state->comm);
@@ -52,6 +39,23 @@ static int create(const char *name, const struct core_hints *hints, mpipmem_stat
     return state->flushers ? 0 : core_fail_memory();
 }
 
+static int open_set(MPI_Comm comm, const struct store_set_options *stored, mpipmem_state *state)
+{
+    struct snapshot_set_options options = {.redivide = state_shapes_redivide, .context = state};
+    PMPI_Comm_rank(comm, &state->rank);
+    PMPI_Comm_size(comm, &state->ranks);
+    int error = snapshot_set_open(comm, stored, &options, &state->kept);
+    if (error)
+        return error;
+    state->set = snapshot_set_stored(state->kept);
+    state_files_discard(state);
+    if ((error = state_shapes_load(state)) ||
+        (error = core_from_mpi(PMPI_Comm_dup(comm, &state->comm))))
+        return snapshot_set_abandon(state->kept, error);
+    state->timing.committed = core_now();
+    return 0;
+}
+
 static int open_state(MPI_Comm comm, const char *name, MPI_Info info, mpipmem_state **opened)
 {
     struct core_hints hints;
@@ -65,12 +69,12 @@ static int open_state(MPI_Comm comm, const char *name, MPI_Info info, mpipmem_st
     struct store_set_options options = {.kind = STORE_SET_STATE, .name = name, .hints = &hints};
     error = core_agree(comm, error);
     if (!error)
-        error = store_set_open(comm, &options, &state->set);
-    if (!error && (error = core_from_mpi(PMPI_Comm_dup(comm, &state->comm))))
-        store_set_close(state->set);
+        error = open_set(comm, &options, state);
     if (error) {
-        if (state)
+        if (state) {
+            state_shapes_free(state);
             state_pool_destroy(state->flushers);
+        }
         free(state);
         return error;
     }
@@ -99,7 +103,7 @@ int mpipmem_state_version(const mpipmem_state *state, int64_t *version)
     int error = state_check(state);
     if (error || !version)
         return state_raise(state, error ? error : core_fail(MPI_ERR_ARG, "version is NULL"));
-    *version = store_set_version(state->set);
+    *version = snapshot_set_version(state->kept);
     return MPI_SUCCESS;
 }
 
@@ -110,7 +114,7 @@ static void log_counters(const mpipmem_state *state)
                                           [CORE_TRACK_COPY] = "copy",
                                           [CORE_TRACK_MPROTECT] = "mprotect"};
     core_log("%s: version=%" PRId64 " stored_bytes=%" PRIu64, state->name,
-             store_set_version(state->set), store_set_footprint(state->set));
+             snapshot_set_version(state->kept), store_set_footprint(state->set));
     for (const struct state_entry *entry = state->entries; entry; entry = entry->next) {
         if (entry->kind != STORE_OBJECT_TRACKED)
             continue;
@@ -133,12 +137,17 @@ static int finish(mpipmem_state **handle, bool drop)
     error = state_end_commit(state);
     if (core_verbose())
         log_counters(state);
+    CORE_KEEPING_MESSAGE(state_files_discard(state));
     if (drop)
-        return destroy(state, store_set_drop(state->set));
+        return destroy(state, snapshot_set_drop(state->kept));
 
     /* No rank closes while another still sends it a ring copy. */
     error = core_agree(store_set_comm(state->set), error);
-    store_set_close(state->set);
+    if (error)
+        CORE_KEEPING_MESSAGE(snapshot_set_save(state->kept));
+    else
+        error = snapshot_set_save(state->kept);
+    CORE_KEEPING_MESSAGE(snapshot_set_close(state->kept));
     /* No rank opens the name again while another still holds it. */
     return destroy(state, core_agree(state->comm, error));
 }

@@ -11,6 +11,7 @@ libinternal_la_SOURCES += \
 	src/store/media/store.c src/store/media/store.h
 libinternal_la_SOURCES += \
 	src/store/set/commit.c \
+	src/store/set/contents.c src/store/set/contents.h \
 	src/store/set/dir.c src/store/set/dir.h \
 	src/store/set/discover.c \
 	src/store/set/index.c src/store/set/index.h \

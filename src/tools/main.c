@@ -32,12 +32,16 @@ static const struct command {
      NO_TARGET, true, tool_info},
     {"ls", "", "list cached files, windows, states and solves, with unsynced bytes", "", NO_TARGET,
      true, tool_ls},
-    {"recover", "FILE [--force]",
+    {"recover", "FILE [--force] | --all",
      "bring FILE up to every write that returned; --force also applies\n      data that is in "
-     "doubt or set aside",
-     "f", ONE_TARGET, false, tool_recover},
-    {"versions", "FILE [--json]", "list FILE's versions, oldest first", "j", ONE_TARGET, false,
-     tool_versions},
+     "doubt or set aside. --all is a job's epilogue: it also copies\n      windows and states with "
+     "pmem_failsafe=checkpoint to the file system",
+     "fa", ONE_TARGET, false, tool_recover},
+    {"export", "NAME --to DIR",
+     "write a state's newest version as KEY.npy, for each key with a shape", "t", ONE_TARGET, true,
+     tool_export},
+    {"versions", "FILE|NAME [--json]", "list the versions on the file system, oldest first", "j",
+     ONE_TARGET, false, tool_versions},
     {"restore", "FILE [--version N] [--to PATH]",
      "put a version, by default the newest, in place of FILE or at PATH", "Vt", ONE_TARGET, false,
      tool_roll_back},
@@ -54,10 +58,15 @@ static const struct command {
 };
 
 static const struct option long_options[] = {
-    {"force", no_argument, NULL, 'f'},         {"json", no_argument, NULL, 'j'},
-    {"version", required_argument, NULL, 'V'}, {"to", required_argument, NULL, 't'},
-    {"keep", required_argument, NULL, 'k'},    {"hints", no_argument, NULL, 'H'},
-    {"help", no_argument, NULL, 'h'},          {0},
+    {"force", no_argument, NULL, 'f'},
+    {"json", no_argument, NULL, 'j'},
+    {"version", required_argument, NULL, 'V'},
+    {"to", required_argument, NULL, 't'},
+    {"keep", required_argument, NULL, 'k'},
+    {"hints", no_argument, NULL, 'H'},
+    {"all", no_argument, NULL, 'a'},
+    {"help", no_argument, NULL, 'h'},
+    {0},
 };
 
 /* Describes one command, or all. */
@@ -113,6 +122,7 @@ static void parse(const struct command *command, int argc, char **argv,
         if (!strchr(command->options, letter))
             refuse("this option is unknown here, or lacks its value: ",
                    argv[optind - 1 - (optarg && optarg == argv[optind - 1])]);
+        options->all |= letter == 'a';
         options->force |= letter == 'f';
         options->json |= letter == 'j';
         options->list_hints |= letter == 'H';
@@ -126,11 +136,14 @@ static void parse(const struct command *command, int argc, char **argv,
             options->keep =
                 parse_as_hint("pmem_keep", optarg, "--keep takes a number from 1, or all: ").keep;
     }
-    if (optind < argc && command->target != NO_TARGET)
+    if (options->all && options->force)
+        refuse("--force needs a file, and cannot go with ", "--all");
+    if (optind < argc && command->target != NO_TARGET && !options->all)
         options->target = argv[optind++];
     if (optind < argc)
         refuse("one argument too many: ", argv[optind]);
-    if (options->target ? !*options->target : command->target == ONE_TARGET || options->keep)
+    if (options->target ? !*options->target
+                        : (command->target == ONE_TARGET && !options->all) || options->keep)
         refuse("a file or a name must follow ", command->name);
 }
 
@@ -149,6 +162,12 @@ static int run_program(char **argv)
     return tool_run(argv, survive);
 }
 
+/* Collective. */
+static enum tool_exit recover_all(const struct tool_options *options)
+{
+    return tool_recover_sets(options);
+}
+
 static int64_t run_command(const struct command *command, struct tool_options *options)
 {
     int error = store_power_loss_check();
@@ -159,7 +178,11 @@ static int64_t run_command(const struct command *command, struct tool_options *o
         error = core_agree(MPI_COMM_WORLD, error);
     if (error)
         return core_job.rank == 0 ? tool_report(error) : TOOL_USAGE;
-    int64_t status = command->collective || core_job.rank == 0 ? command->run(options) : TOOL_DONE;
+    int64_t status = TOOL_DONE;
+    if (options->all)
+        status = recover_all(options);
+    else if (command->collective || core_job.rank == 0)
+        status = command->run(options);
     if (fflush(stdout) || ferror(stdout))
         status = tool_report(core_fail_errno(errno, "cannot write the output"));
     if (core_job.started)

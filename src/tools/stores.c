@@ -182,8 +182,13 @@ enum tool_exit tool_ls(const struct tool_options *options)
 
 static enum tool_exit on_versions(struct walk *walk,
                                   enum tool_exit (*act)(const struct tool_options *),
+                                  enum tool_exit (*act_on_sets)(const struct tool_options *, int *),
                                   enum tool_exit status)
 {
+    if (core_job.rank == 0) {
+        enum tool_exit own = act_on_sets(walk->options, &walk->found);
+        status = CORE_MAX(status, own);
+    }
     if (core_job.rank == 0 && tool_file_has_versions(walk->options)) {
         enum tool_exit own = act(walk->options);
         status = CORE_MAX(status, own);
@@ -205,7 +210,8 @@ enum tool_exit tool_verify(const struct tool_options *options)
     struct walk walk = {.options = options, .visit = verify_store};
     enum tool_exit status = walk_stores(&walk);
     enum tool_exit complete = tool_report(tool_verify_sets_complete(options));
-    return on_versions(&walk, tool_verify_versions, CORE_MAX(status, complete));
+    return on_versions(&walk, tool_verify_versions, tool_verify_set_versions,
+                       CORE_MAX(status, complete));
 }
 
 static int prune_store(const struct store *store, struct walk *walk)
@@ -220,7 +226,9 @@ enum tool_exit tool_prune(const struct tool_options *options)
 {
     struct walk walk = {.options = options, .visit = prune_store};
     enum tool_exit status = walk_stores(&walk);
-    return options->target ? on_versions(&walk, tool_prune_versions, status) : status;
+    return options->target
+               ? on_versions(&walk, tool_prune_versions, tool_prune_set_versions, status)
+               : status;
 }
 
 static int remove_from_store(const struct store *store, struct walk *walk)
@@ -232,6 +240,10 @@ static int remove_from_store(const struct store *store, struct walk *walk)
 enum tool_exit tool_rm(const struct tool_options *options)
 {
     struct walk walk = {.options = options, .visit = remove_from_store};
+    /* The versions on the file system go first, or the next run would find them and resume. */
+    int error = tool_remove_set_versions(options, &walk.found);
+    if (error)
+        return core_job.rank == 0 ? tool_report(error) : TOOL_FAILED;
     enum tool_exit file =
         core_job.rank == 0 ? tool_report(tool_remove_file(options, &walk.found)) : TOOL_DONE;
     /* The other ranks serve rank 0 until it is done. */

@@ -2,6 +2,7 @@
 #ifndef TOOLS_TOOL_H
 #define TOOLS_TOOL_H
 
+#include "snapshot/snapshot.h"
 #include "store/media/store.h"
 
 enum tool_exit { TOOL_DONE, TOOL_FAILED, TOOL_USAGE };
@@ -12,7 +13,7 @@ struct tool_options {
     const char *to;     /* --to, or NULL */
     int64_t version;    /* --version N, or CORE_VERSION_LATEST */
     int64_t keep;       /* --keep N, or 0 */
-    bool force, json;
+    bool all, force, json;
     bool list_hints;
     struct core_hints hints; /* of the target, as a file */
 };
@@ -23,6 +24,25 @@ enum tool_exit tool_report(int error);
 /* run.c and survive.c. They return only if the program could not be run, or with its status. */
 int tool_run(char **argv, bool survive);
 int tool_survive(char **argv);
+
+/* table.c: the output of `mpipmem versions`. A table starts zeroed. */
+struct tool_table {
+    size_t rows;
+};
+
+/* `found` is NULL for a version that cannot be read, and `ranks` is 0 for a file's. */
+void tool_print_version(struct tool_table *table, const struct tool_options *options,
+                        int64_t version, const struct snapshot_version *found, int ranks);
+void tool_end_table(const struct tool_table *table, const struct tool_options *options);
+
+/* set_versions.c and export.c: the versions of windows and states on the file system. Only rank 0
+ * calls the first three. */
+enum tool_exit tool_list_set_versions(const struct tool_options *options, struct tool_table *table);
+enum tool_exit tool_verify_set_versions(const struct tool_options *options, int *found);
+enum tool_exit tool_prune_set_versions(const struct tool_options *options, int *found);
+int tool_remove_set_versions(const struct tool_options *options, int *found);
+enum tool_exit tool_recover_sets(const struct tool_options *options);
+enum tool_exit tool_export(const struct tool_options *options);
 
 /* versions.c: a file's versions. Only rank 0 calls these. */
 bool tool_file_has_versions(const struct tool_options *options);

@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 /* A terminal gets one line that is redrawn; a log gets a line now and then. */
@@ -86,58 +85,21 @@ bool tool_file_has_versions(const struct tool_options *options)
     return exists;
 }
 
-static const char *format_of(const struct snapshot_version *found)
-{
-    return found->delta ? "delta" : "full";
-}
-
-/* `found` is NULL for a version whose manifest can't be read. */
-static void print_json(int64_t version, const struct snapshot_version *found)
-{
-    printf("{\"version\": %" PRId64, version);
-    if (found)
-        printf(", \"bytes\": %" PRIu64 ", \"time\": %.3f, \"format\": \"%s\", \"stored\": %" PRIu64
-               "}",
-               found->bytes, (double)found->time_ns / CORE_SECOND, format_of(found), found->stored);
-    else
-        fputs(", \"bytes\": null, \"time\": null, \"damaged\": true}", stdout);
-}
-
-static void print_row(int64_t version, const struct snapshot_version *found)
-{
-    if (!found) {
-        printf("%7" PRId64 "  damaged\n", version);
-        return;
-    }
-    time_t seconds = found->time_ns / CORE_SECOND;
-    struct tm local;
-    char date[64] = "";
-    if (localtime_r(&seconds, &local))
-        strftime(date, sizeof date, "%F %T", &local);
-    printf("%7" PRId64 "  %-19s  %15" PRIu64 "  %-6s  %15" PRIu64 "\n", version, date, found->bytes,
-           format_of(found), found->stored);
-}
-
 static enum tool_exit print_versions(const struct subject *subject)
 {
-    bool json = subject->options->json;
-    enum tool_exit status = TOOL_DONE;
-    if (json)
-        putchar('[');
-    else if (subject->count > 0)
-        printf("VERSION  %-19s  %15s  FORMAT  %15s\n", "TIME", "BYTES", "STORED");
+    struct tool_table table = {0};
+    enum tool_exit status =
+        subject->count ? TOOL_DONE : tool_list_set_versions(subject->options, &table);
     for (size_t i = 0; i < subject->count; i++) {
         struct snapshot_version found;
         int error = snapshot_describe(subject->series, subject->versions[i], &found);
         if (error)
             status = tool_report(error);
-        if (json && i > 0)
-            fputs(",\n ", stdout);
-        (json ? print_json : print_row)(subject->versions[i], error ? NULL : &found);
+        tool_print_version(&table, subject->options, subject->versions[i], error ? NULL : &found,
+                           0);
     }
-    if (json)
-        puts("]");
-    else if (subject->count == 0)
+    tool_end_table(&table, subject->options);
+    if (!subject->options->json && !table.rows && status == TOOL_DONE)
         (void)tool_report(fail_no_versions(subject)); /* an empty list is no failure */
     return status;
 }

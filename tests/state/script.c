@@ -4,6 +4,7 @@
  * checks for itself that whatever it is handed belongs to the version that the state reports.
  * Exit 0: done. 1: a call failed, which each rank that saw it prints. 3: wrong bytes. */
 #include <inttypes.h>
+#include <limits.h>
 #include <mpipmem.h>
 #include <pthread.h>
 #include <signal.h>
@@ -12,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { MAX_OBJECTS = 16, GHOST_BYTES = 8 };
@@ -191,6 +193,62 @@ static int limit_files(rlim_t bytes)
     return setrlimit(RLIMIT_FSIZE, &limit) == 0 ? MPI_SUCCESS : MPI_ERR_OTHER;
 }
 
+/* A file's length and bytes follow from the version that wrote it. */
+static int use_file(const char *key, int64_t version, bool write)
+{
+    char path[PATH_MAX];
+    int64_t size;
+    int code = mpipmem_state_file(state, key, write ? MPI_MODE_WRONLY : MPI_MODE_RDONLY, path,
+                                  sizeof path);
+    if (code != MPI_SUCCESS || (code = mpipmem_state_size(state, key, &size)) != MPI_SUCCESS)
+        return code;
+    const struct object model = {.kind = 'c', .key = key};
+    int64_t bytes = version < 0 ? -1 : version % 4 * (30011 + rank);
+    FILE *file = fopen(path, write ? "wx" : "r");
+    bool right = write ? file != NULL : size == bytes && (bytes < 0 ? !*path : file != NULL);
+    for (int64_t at = 0; right && at < bytes; at++) {
+        int byte = byte_of(&model, (size_t)at, version);
+        right = (write ? fputc(byte, file) : fgetc(file)) == byte;
+    }
+    if (file) {
+        struct stat status;
+        right &= (write || fgetc(file) == EOF) && !fstat(fileno(file), &status);
+        printf("rank %d: inode %ju\n", rank, right ? (uintmax_t)status.st_ino : 0);
+        right &= fclose(file) == 0;
+    }
+    if (!right) {
+        printf("rank %d: the file %s is not of version %" PRId64 "\n", rank, key, version);
+        MPI_Abort(MPI_COMM_WORLD, 3);
+    }
+    return MPI_SUCCESS;
+}
+
+static int say_size(const char *key)
+{
+    int64_t bytes;
+    int code = mpipmem_state_size(state, key, &bytes);
+    if (code == MPI_SUCCESS)
+        printf("rank %d: size of %s %" PRId64 "\n", rank, key, bytes);
+    return code;
+}
+
+static int say_advice(void)
+{
+    int commit, stop, code = mpipmem_state_advise(state, &commit, &stop);
+    if (code == MPI_SUCCESS)
+        printf("rank %d: advice %d%d\n", rank, commit, stop);
+    return code;
+}
+
+/* Waits for the test to make this file, or to end the job. */
+static int await_file(const char *path)
+{
+    printf("rank %d: awaits %s\n", rank, path);
+    while (access(path, F_OK) != 0)
+        usleep(2000);
+    return MPI_SUCCESS;
+}
+
 static int64_t number(const char *text)
 {
     return strtoll(text, NULL, 10);
@@ -205,6 +263,20 @@ static int run_call(const char *verb, const char *const word[3])
         return advance(number(word[0]), mpipmem_state_commit, !strcmp(verb, "receive"));
     if (!strcmp(verb, "overlap"))
         return advance(number(word[0]), mpipmem_state_commit_begin, false);
+    if (!strcmp(verb, "write") || !strcmp(verb, "read"))
+        return use_file(word[0], *word[1] ? number(word[1]) : written, !strcmp(verb, "write"));
+    if (!strcmp(verb, "route")) /* asks for a path, and writes nothing */
+        return mpipmem_state_file(
+            state, word[0], (int)number(word[1]) ? (int)number(word[1]) : MPI_MODE_WRONLY,
+            (char[PATH_MAX]){0}, *word[2] ? (size_t)number(word[2]) : PATH_MAX);
+    if (!strcmp(verb, "size"))
+        return say_size(word[0]);
+    if (!strcmp(verb, "advise"))
+        return say_advice();
+    if (!strcmp(verb, "sleep"))
+        return usleep((useconds_t)number(word[0]) * 1000);
+    if (!strcmp(verb, "await"))
+        return await_file(word[0]);
     if (!strcmp(verb, "scribble"))
         return commit_scribbles(state);
     if (!strcmp(verb, "ghosts") || !strcmp(verb, "poke"))

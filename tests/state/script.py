@@ -1,6 +1,8 @@
 """Runs tests/state/script, whose arguments are state calls, and reads what it prints."""
 
+import json
 import re
+import shutil
 
 PROGRAM = "tests/state/script"
 OBJECTS = "copied:clock:24 tracked:table:150000 pair:grid:20000"
@@ -36,3 +38,15 @@ def refused(cluster, ranks, steps, call, *words, on=None, **hints):
     assert sorted(map(int, messages)) == (on or list(range(ranks))), result
     for word in words:
         assert all(word in message for message in messages.values()), result
+
+
+def wipe(cluster):
+    """Deletes every store, as when the job comes to other nodes."""
+    for store in cluster.shm.iterdir():
+        shutil.rmtree(store)
+
+
+def listed(cluster, name="s", **hints):
+    """The versions on the file system."""
+    found = json.loads(cluster.tool("versions", name, "--json", **hints).stdout)
+    return [entry["version"] for entry in found]

@@ -107,7 +107,9 @@ static int stage(struct store_set *set, struct commit *commit)
                          "a rank can keep no more than %d versions, or copies of "
                          "objects: lower pmem_keep",
                          STORE_INDEX_MAX_VERSIONS);
-    commit->version.number = store_index_newest(staged) + 1;
+    if (set->renumbered)
+        store_index_forget(staged, set->next_number, INT64_MAX);
+    commit->version.number = set->renumbered ? set->next_number : store_index_newest(staged) + 1;
     if ((error = list_objects(set, staged, commit->version.number)))
         return error;
     staged->versions[staged->head.versions++] = commit->version;

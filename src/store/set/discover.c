@@ -302,7 +302,8 @@ int store_discover(struct store_set *set, const struct store_set_options *option
     struct discovery discovery = {.topo = &set->topo};
     int error = scan(&discovery);
     if (!error) {
-        set->opened = find_latest(&discovery);
+        int64_t above_all = find_latest(&discovery);
+        set->opened = CORE_MAX(above_all, options->after + 1);
         error = core_allreduce_max(set->topo.comm, &set->opened, 1);
     }
     if (!error) {

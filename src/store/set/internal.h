@@ -26,6 +26,7 @@ struct store_object {
     struct store_entry entry; /* its contents now; `written` is 0 until an index has listed them */
     bool claimed;             /* if not, it is only carried from version to version */
     bool restored;
+    bool is_put;   /* by contents.c, and claimed only until a commit has listed it */
     bool unfenced; /* its current slot was written in place, and awaits a fence */
     enum store_object_kind kind;
     struct store_slot *slots;   /* the youngest first */
@@ -53,9 +54,10 @@ struct store_object {
 /* Why a slot's number is taken. */
 enum store_slot_use {
     STORE_SLOT_EXISTS = 1,
-    STORE_SLOT_OWNED = 2,  /* by an object */
-    STORE_SLOT_LISTED = 4, /* by the index, so it must not be written */
-    STORE_SLOT_STAYS = 8,  /* listed once the commit under way is over */
+    STORE_SLOT_OWNED = 2,   /* by an object */
+    STORE_SLOT_LISTED = 4,  /* by the index, so it must not be written */
+    STORE_SLOT_STAYS = 8,   /* listed once the commit under way is over */
+    STORE_SLOT_PINNED = 16, /* read by a copy to level 3, and so as good as listed */
 };
 
 /* This rank's place among the stores of a set's communicator. */
@@ -80,6 +82,8 @@ struct store_set {
     bool append;
     bool discarded;
     bool rolled_back; /* some rank keeps versions after the one that it opened */
+    bool renumbered;  /* the next version is `next_number` */
+    int64_t next_number;
     int64_t version;
     int64_t opened;     /* this open's stamp */
     int64_t stamp;      /* of the last collective commit in this version */

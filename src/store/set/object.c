@@ -34,7 +34,8 @@ void store_slots_mark(struct store_set *set, const struct store_index *index,
                       enum store_slot_use use)
 {
     for (size_t number = 0; number < set->use_count; number++)
-        set->uses[number] &= ~use;
+        set->uses[number] =
+            (set->uses[number] & ~use) | (set->uses[number] & STORE_SLOT_PINNED ? use : 0);
     for (size_t i = 0; i < index->head.entries; i++)
         set->uses[index->entries[i].slot] |= use | STORE_SLOT_EXISTS;
 }
@@ -249,7 +250,7 @@ const char *store_set_unclaimed(const struct store_set *set)
 {
     const struct store_object *object;
     TAILQ_FOREACH(object, &set->objects, link)
-    if (!object->claimed)
+    if (!object->claimed && object->entry.label[0] != STORE_KEY_CARRIED[0])
         return object->entry.label;
     return NULL;
 }

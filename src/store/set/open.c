@@ -179,10 +179,16 @@ static int choose(struct store_set *set, struct store_index *index, bool votes)
 
 /* ---- Opening ---- */
 
-static int check_request(struct store_set *set)
+static int check_request(struct store_set *set, const struct store_set_options *options)
 {
     struct store_topology *topo = &set->topo;
-    topo->hints.failsafe &= ~CORE_LEVEL_CHECKPOINT;
+    if (topo->hints.failsafe & CORE_LEVEL_CHECKPOINT && !options->has_snapshots) {
+        topo->hints.failsafe &= ~CORE_LEVEL_CHECKPOINT;
+        if (topo->rank == 0)
+            core_warn_once(
+                "\"%s\" stays in the stores: pmem_failsafe=checkpoint does not apply to it",
+                topo->id.name);
+    }
     topo->hints.failsafe |= CORE_LEVEL_NODE;
     int64_t way = CORE_MIN(topo->hints.version, 0), ways[] = {way, -way};
     int error = store_topology_min(topo, ways, 2);
@@ -237,7 +243,7 @@ static int start(struct store_set *set, const struct store_set_options *options)
     struct store_index index = {0};
     uint32_t nonempty = 0;
     int64_t checked = 0;
-    int error = check_request(set);
+    int error = check_request(set, options);
     if (!error)
         error = store_discover(set, options, &nonempty, &checked);
     if (set->topo.hints.version == CORE_VERSION_NONE)

@@ -30,6 +30,8 @@ struct store_set_options {
     bool empty;        /* this rank will add no bytes, so the loss of its store loses nothing */
     bool existing;     /* fail with MPI_ERR_NO_SUCH_FILE rather than make a new set */
     bool append;       /* after a rollback, keep the later versions and number on from the newest */
+    bool has_snapshots; /* the caller sees to level 3 */
+    int64_t after;      /* a stamp that this open's must exceed, whatever the clocks say */
 };
 
 enum store_object_kind {
@@ -39,6 +41,9 @@ enum store_object_kind {
     STORE_OBJECT_FIXED /* in the store, in one place for all versions. The caller flushes it,
                         * and keeps it consistent; no earlier contents are kept. */
 };
+
+/* A key that starts with this need not be added again, and is never called unclaimed. */
+#define STORE_KEY_CARRIED "\001"
 
 struct store_object_options {
     enum store_object_kind kind;
