@@ -14,7 +14,7 @@ from pathlib import Path
 ORDER = {
     "src": "core < store backend < snapshot < mpiio-cache osc-pmem state ft < esr < pmpi tools",
     "src/store": "media < track < set",
-    "src/tools/ipv": "runtime < compiler",
+    "src/tools/ipv": "runtime < compiler < driver",
 }
 
 # Includes that go against the order: the including folder, and the header.

@@ -20,7 +20,8 @@ class Program:
 @functools.cache
 def build(cluster, source, *flags):
     plain, transformed = (cluster.dir / f"{source.stem}{suffix}" for suffix in (".plain", ""))
-    cluster.run(None, configured("MPICC"), *flags, source, "-o", plain, "-lm")
+    cxx = ["-DMPICH_SKIP_MPICXX", "-DOMPI_SKIP_MPICXX", "-lstdc++"] * (source.suffix == ".cpp")
+    cluster.run(None, configured("MPICC"), *flags, source, "-o", plain, *cxx, "-lm")
     report = cluster.run(None, "mpipmem-ipv", *flags, source, "-o", transformed, "-lm").stderr
     return Program(plain, transformed, report)
 

@@ -41,8 +41,28 @@ static void window(void)
     finish(u, n);
 }
 
+/* Only the neighbour writes `inbox`, which the pragma does not name. */
+static void accumulated_into(void)
+{
+    double *u = fresh(n), *inbox = fresh(4);
+    MPI_Win win;
+    MPI_Win_create(inbox, 4 * sizeof *u, sizeof *u, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+#pragma mpipmem persist(u [0:n])
+    for (int step = 0; step < STEPS; step++) {
+        MPI_Win_fence(0, win);
+        MPI_Accumulate(u, 4, MPI_DOUBLE, RIGHT, 0, 4, MPI_DOUBLE, MPI_SUM, win);
+        MPI_Win_fence(0, win);
+        die_at(step);
+        for (int i = 0; i < n; i++)
+            u[i] = u[i] / 2 + inbox[i % 4] / 16;
+    }
+    MPI_Win_free(&win);
+    finish(u, n);
+}
+
 int main(int argc, char **argv)
 {
-    static const struct test_case cases[] = {CASE(persistent_requests), CASE(window)};
+    static const struct test_case cases[] = {CASE(persistent_requests), CASE(window),
+                                             CASE(accumulated_into)};
     return run_cases(argc, argv, cases, sizeof cases / sizeof *cases);
 }

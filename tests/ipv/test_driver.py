@@ -22,7 +22,9 @@ ERRORS = [
     ("#pragma mpipmem persist(u[0:n]) often\n" + LOOP + ";", 4, "unexpected 'often'"),
     ("#pragma mpipmem persist(w[0:n])\n" + LOOP + ";", 4, "undeclared identifier 'w'"),
     ("#pragma mpipmem persist(u)\n" + LOOP + ";", 4, "holds pointers"),
-    ("#pragma mpipmem persist(rows[0:n][0:n])\n" + LOOP + ";", 4, "holds pointers"),
+    ("#pragma mpipmem persist(n) scratch(rows[0:n])\n" + LOOP + ";", 4, "holds pointers"),
+    ("#pragma mpipmem persist(n) every(0)\n" + LOOP + ";", 4, "at least 1"),
+    ("#pragma mpipmem persist(n) keep keep\n" + LOOP + ";", 4, "stands twice"),
     (PRAGMA + "u[0] = 1;", 4, "must be followed by a for, while or do loop"),
     (PRAGMA + "do u[0] = 1; while (0);", 4, "never repeats"),
     (PRAGMA + LOOP + "{\n" + PRAGMA + "while (n--) u[n] = 0; }", 7, "inside another"),
@@ -108,19 +110,20 @@ def test_compile_errors_name_the_file_and_line(cluster):
 
 def test_threads_that_cannot_be_resumed_are_refused(cluster, openmp):
     check_errors(cluster, OPENMP_ERRORS, "-fopenmp")
-    # A region in another file shows only when the program runs.
+    # A region in a file that is out of sight shows only when the program runs.
     (cluster.dir / "work.c").write_text(f"{HEAD}{PRAGMA}{LOOP}{{\n#pragma omp barrier\n}}}}")
     (cluster.dir / "team.c").write_text(TEAM)
     cluster.run(None, "mpipmem-ipv", "-fopenmp", "-c", "work.c")
-    cluster.run(None, "mpipmem-ipv", "-fopenmp", "team.c", "work.o")
+    cluster.run(None, configured("MPICC"), "-fopenmp", "-c", "team.c")
+    cluster.run(None, "mpipmem-ipv", "-fopenmp", "team.o", "work.o")
     result = cluster.run(None, cluster.dir / "a.out", check=False)
     assert result.returncode != 0 and "work.c:4: two threads" in result.stderr
 
 
-def test_a_pragma_in_another_language_is_not_dropped(cluster):
-    (cluster.dir / "other.cpp").write_text(f"{HEAD}{PRAGMA}{LOOP};}}")
-    result = cluster.run(None, "mpipmem-ipv", "-c", "other.cpp", check=False)
-    assert result.returncode == 1 and "other.cpp:4: error" in result.stderr
+def test_a_pragma_in_preprocessed_source_is_not_dropped(cluster):
+    (cluster.dir / "other.i").write_text(f"{HEAD}{PRAGMA}{LOOP};}}")
+    result = cluster.run(None, "mpipmem-ipv", "-c", "other.i", check=False)
+    assert result.returncode == 1 and "other.i:4: error" in result.stderr
 
 
 def test_the_command_line(cluster):
@@ -137,13 +140,18 @@ def test_the_command_line(cluster):
     assert "u: in place: its first update, at scale.c:1, covers all of it" in report
     check_resumes(cluster, "a.out", "in place")
 
-    # Compiled apart, it is out of sight there.
-    report = cluster.run(
-        None, "mpipmem-ipv", *flags, "-O3", "-g", "-MMD", "-c", "main.c", "scale.c"
-    )
-    assert "u: copied: the loop calls scale at main.c:15" in report.stderr
+    # So it is when they are compiled apart. Only mpipmem-ipv can link that.
+    cluster.run(None, "mpipmem-ipv", *flags, "-O3", "-g", "-MMD", "-c", "main.c", "scale.c")
     assert (cluster.dir / "main.d").read_text().startswith("main.o: main.c")
-    assert cluster.run(None, "mpipmem-ipv", "main.o", "scale.o", "-oapart").stderr == ""
+    assert cluster.run(None, "mpipmem-ipv", "main.o", "scale.o", "-oapart").stderr == report
+    check_resumes(cluster, "apart", "in place")
+    plain = cluster.run(None, configured("MPICC"), "main.o", "scale.o", check=False)
+    assert "__mpipmem_persist" in plain.stderr
+
+    # An object file of mpicc's is out of sight, but this one plainly has no variables.
+    cluster.run(None, configured("MPICC"), "-c", "scale.c")
+    report = cluster.run(None, "mpipmem-ipv", "main.o", "scale.o", "-oapart").stderr
+    assert "u: copied: the loop calls scale at main.c:15" in report
     check_resumes(cluster, "apart", "copied")
     assert cluster.run(None, "mpipmem-ipv", "--quiet", *flags, "-S", "main.c").stderr == ""
     assert "mpipmem_ipv_commit" in (cluster.dir / "main.s").read_text()
@@ -159,18 +167,6 @@ def test_it_works_installed(cluster):
     cluster.run(None, compiler, "-O2", "-DSIZE=1000", "main.c", "scale.c")
     assert str(root) in cluster.run(None, "ldd", "a.out").stdout
     check_resumes(cluster, "a.out", "in place")
-
-
-@pytest.mark.parametrize("ranks, size, parameter", [(1, 3000, 3), (1, 3001, 2), (2, 3000, 2)])
-def test_another_problem_ignores_the_state(workshop, cluster, ranks, size, parameter):
-    program = build(workshop, SOURCE / "tests/ipv/patterns.c", "-O1")
-    cluster.env["MPIPMEM_NAMESPACE"] = "same"
-    cluster.run(1, program.transformed, "basic", 3000, 5, 2, check=False)
-    assert cluster.stored()
-    plain = cluster.run(ranks, program.plain, "basic", size, -1, parameter)
-    result = cluster.run(ranks, program.transformed, "basic", size, -1, parameter, verbose=1)
-    assert result.stdout == plain.stdout
-    assert resumed_at(result, ranks - 1) == [0]
 
 
 @pytest.mark.parametrize("case", ["overlapped", "swapped_halos"])

@@ -1,5 +1,6 @@
 """Transformed programs print what their plain builds print, undisturbed and after crashes."""
 
+import os
 import random
 import re
 
@@ -12,6 +13,7 @@ N, STEPS, PARAMETER = 3000, 12, 2
 
 # The cases, in their order in each file. An array is "copied", or versioned in place with at most
 # so many whole copies over the run: 0.9 if it is not listed.
+ANY = None
 CASES = {
     "patterns": {
         "basic": {"u": 0},
@@ -41,11 +43,22 @@ CASES = {
         "callers_stack": {"u": 0},
         "row_pointers": {"rows[0]": 0},
         "in_a_structure": {"s->u": 0},
-        "unnamed": {"history": 3},
+        "unnamed": {"sums": 0},
         "early_break": {"u": 1},
         "break_before_update": {"u": 0, "v": 0},
         "through_a_pointer": {"u": "copied", "v": "copied"},
         "late_library_call": {"u": "copied"},
+    },
+    "unnamed": {
+        "boundary_first": {"v": ANY},
+        "sometimes_written": {"once": ANY, "shrinking": ANY, "large": ANY},
+        "read_ahead": {"w": ANY},
+        "left_early": {"u": ANY, "t": ANY},
+        "row_by_row": {},
+        "linked_list": {"u": ANY},
+        "swapped_structures": {"fields[0].values": ANY, "fields[].values": ANY},
+        "aliased_scratch": {"t": ANY},
+        "declared_scratch": {"u": 0},
     },
     "messages": {
         "overlapped": {},
@@ -57,7 +70,9 @@ CASES = {
         "independent": {"u": 0},
         "in_groups": {"u": 0},
     },
-    "shared": {"persistent_requests": {"u": "copied"}, "window": {"u": "copied"}},
+    "shared": {
+        case: {"u": "copied"} for case in ("persistent_requests", "window", "accumulated_into")
+    },
     "threads": {
         "parallel_for": {"u": "copied", "v": "copied", "serial": 0},
         "carried_in_a_region": {"model->u": "copied", "history": "copied"},
@@ -66,9 +81,11 @@ CASES = {
 
 
 def check_methods(expected, found):
-    assert found and set(expected) <= set(found)
+    assert (found or not expected) and set(expected) <= set(found)
     for name, (method, copies) in found.items():
         limit = expected.get(name, 0.9)
+        if limit is ANY:
+            continue
         assert method == ("copied" if limit == "copied" else "in place"), name
         assert limit == "copied" or copies <= limit, name
 
@@ -97,7 +114,8 @@ def check_cases(workshop, cluster, file, ranks, *flags):
             assert run(case, step, check=False, **power).returncode != 0
             result = run(case, -1, verbose=1)
             assert result.stdout == expected[case]
-            assert resumed_at(result, (ranks or 1) - 1) == [step]
+            last = STEPS - 1 if case == "left_early" else step
+            assert resumed_at(result, (ranks or 1) - 1) == [last]
     assert cluster.stored() == []
     return program.report
 
@@ -115,6 +133,23 @@ def test_aliases_scalars_and_exits(workshop, cluster):
     assert "sums: saved, though not named" in report
     assert "scratch: not saved" in report
     assert "u: copied: the loop calls through a pointer" in report
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="no core is free")
+@pytest.mark.parametrize("file, case", [("patterns", "periodic"), ("pointers", "swapped")])
+def test_a_free_core_flushes_large_arrays(workshop, cluster, file, case):
+    program = build(workshop, SOURCE / f"tests/ipv/{file}.c", "-O2")
+    command = [None, program.transformed, case, 530000]
+    cluster.run(*command, 6, PARAMETER, check=False, test_power_loss=3)
+    result = cluster.run(*command, -1, PARAMETER, verbose=1, flush="cpu")
+    assert result.stdout == cluster.run(None, program.plain, case, 530000, -1, PARAMETER).stdout
+    # The commit that was being flushed does not count.
+    assert resumed_at(result) == [5] and "flushed by a helper thread" in result.stderr
+
+
+def test_what_the_pragma_leaves_out(workshop, cluster):
+    report = check_cases(workshop, cluster, "unnamed", None)
+    assert "warning" not in report and report.count("not saved") == 1
 
 
 def test_arrays_passed_to_mpi(workshop, cluster):

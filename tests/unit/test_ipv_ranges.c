@@ -9,7 +9,7 @@ static void fill(struct ipv_ranges *set, uint64_t bits)
     set->count = 0;
     for (int i = 0; i < 64; i++)
         if (bits >> i & 1)
-            ipv_ranges_append(set, (struct ipv_comb){i, 1, 0, 1});
+            ipv_ranges_append(set, (struct ipv_strided){i, 1, 0, 1});
 }
 
 static void assert_holds(const struct ipv_ranges *set, uint64_t expected)
@@ -66,7 +66,7 @@ static void rows_are_handled_together(void **state)
     (void)state;
     const int64_t rows = INT64_C(1) << 40;
     struct ipv_ranges interior = {0}, ghosts = {0}, set = {0};
-    ipv_ranges_append(&interior, (struct ipv_comb){88, 64, 80, rows});
+    ipv_ranges_append(&interior, (struct ipv_strided){88, 64, 80, rows});
     ipv_ranges_assign(&ghosts, 0, 80);
     ipv_ranges_add(&set, &interior);
     ipv_ranges_add(&set, &ghosts);

@@ -1,9 +1,13 @@
 // What the compiler knows about the functions that it cannot see into, and small helpers.
 #include "passes.h"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/DebugInfoMetadata.h>
+#include <llvm/Support/Regex.h>
+
+#include <dlfcn.h>
 
 using namespace llvm;
 
@@ -22,6 +26,38 @@ constexpr const char *SYSTEM_FUNCTIONS =
     "lrint llrint remainder nextafter fdim scalbn ilogb cexp clog csqrt cpow carg __muldc3 "
     "__divdc3 __mulsc3 __divsc3 __printf_chk __fprintf_chk __isoc99_fscanf __ctype_b_loc "
     "omp_get_wtime omp_get_thread_num omp_get_num_threads omp_get_max_threads";
+
+constexpr const char *OUTPUT_FUNCTIONS =
+    "printf fprintf sprintf snprintf vprintf vfprintf vsprintf vsnprintf dprintf __printf_chk "
+    "__fprintf_chk __sprintf_chk __snprintf_chk __vfprintf_chk puts fputs putc fputc putchar "
+    "fwrite "
+    "write pwrite perror fflush fopen fopen64 open creat fclose close fsync access mkdir unlink "
+    "remove rename strftime ctime localtime system";
+
+constexpr const char *INPUT_FUNCTIONS =
+    "getenv secure_getenv read pread fread __fread_chk fgets fgetc getc getchar getline scanf "
+    "fscanf __isoc99_scanf __isoc99_fscanf mmap getrandom H5Dread H5Aread";
+
+constexpr const char *STATEFUL_FUNCTIONS = "rand random drand48 lrand48 mrand48 strtok";
+
+// The files of the C and C++ libraries are asked, so that no list of their functions is needed.
+bool isInSystemLibrary(const std::string &name)
+{
+    static const std::array<void *, 4> libraries = {
+        dlopen("libc.so.6", RTLD_LAZY), dlopen("libm.so.6", RTLD_LAZY),
+        dlopen("libstdc++.so.6", RTLD_LAZY), dlopen("libgcc_s.so.1", RTLD_LAZY)};
+    return any_of(libraries,
+                  [&](void *library) { return library && dlsym(library, name.c_str()); });
+}
+
+bool isBlas(StringRef name)
+{
+    static const Regex fortran(
+        "^(i[sdcz]amax|(sc|dz|[sdcz])(axpy|copy|scal|swap|dot[uc]?|nrm2|asum|"
+        "rot|ger|(ge|gb|gt|sy|sb|sp|he|hb|tr|po|pb|pt|or|un|la)"
+        "(mm|mv|sm|sv|sd|svd|sdd|ev[drx]?|tr[fis]|rk|qrf|ls|[gm]qr|nge|cpy)))_$");
+    return name.startswith("cblas_") || name.startswith("LAPACKE_") || fortran.match(name);
+}
 
 struct MessageRow {
     const char *functions;
@@ -65,6 +101,53 @@ bool isKnownLibrary(const Function &function)
 
 } // namespace
 
+bool isStateless(const std::string &function)
+{
+    StringRef name = function;
+    if (readsOutside(name) || isOneOf(name, STATEFUL_FUNCTIONS) ||
+        name.startswith("_ZNSt6thread15_M_start")) // which runs code that cannot be followed
+        return false;
+    for (const char *prefix : {"MPI_", "PMPI_", "ompi_", "omp_", "H5", "nc_put_", "ncmpi_put_"})
+        if (name.startswith(prefix))
+            return true;
+    return name == "_GLOBAL_OFFSET_TABLE_" || isBlas(name) || isInSystemLibrary(function);
+}
+
+bool readsOutside(StringRef name)
+{
+    return isOneOf(name, INPUT_FUNCTIONS) || name.startswith("MPI_File_read") ||
+           name.startswith("MPI_File_iread") || name.startswith("_ZNSi") ||
+           name.startswith("_ZStrs") || name.startswith("_ZSt7getline");
+}
+
+bool allocates(StringRef name)
+{
+    return isOneOf(name, "malloc calloc realloc aligned_alloc memalign strdup") ||
+           name.startswith("_Znw") || name.startswith("_Zna");
+}
+
+bool isOstream(Type *type)
+{
+    return structureName(type) == "class.std::basic_ostream";
+}
+
+bool isOutput(const CallBase &call)
+{
+    const Function *function = calledFunction(call);
+    if (!function || !function->isDeclaration() || readsOutside(function->getName()))
+        return false;
+    return isOneOf(function->getName(), OUTPUT_FUNCTIONS) ||
+           (function->getName().startswith("_Z") && isStateless(function->getName().str()) &&
+            any_of(call.args(), [](const Value *argument) {
+                Type *type = argument->getType();
+                StringRef name =
+                    type->isPointerTy() ? structureName(type->getPointerElementType()) : "";
+                return name.startswith("class.std::") &&
+                       (name.contains("stream") || name.contains("ios") || name.endswith("buf") ||
+                        name.contains("locale"));
+            }));
+}
+
 bool isOneOf(StringRef name, StringRef spaceSeparated)
 {
     while (!spaceSeparated.empty()) {
@@ -103,6 +186,9 @@ Callee classify(const CallBase &call)
         call.isLifetimeStartOrEnd() || function->getName().startswith("llvm.prefetch") ||
         function->getName().startswith("llvm.stack"))
         return Callee::Inert;
+    if (function->getName().startswith("_Z") &&
+        (isOutput(call) || function->getName().endswith("3nowEv")))
+        return Callee::Library;
     if (function->isIntrinsic() || (isKnownLibrary(*function) && !takesCallback(call)))
         return Callee::Library;
     return Callee::Opaque;
@@ -112,7 +198,7 @@ SmallVector<Message, 2> messagesOf(const CallBase &call)
 {
     SmallVector<Message, 2> messages;
     StringRef name = calleeName(call);
-    if (classify(call) != Callee::Library || !name.consume_front("MPI_"))
+    if (!name.consume_front("MPI_") || classify(call) != Callee::Library)
         return messages;
     name.consume_back("_c");
     for (const MessageRow &row : MESSAGES)
@@ -168,7 +254,7 @@ CallInst *callRuntime(IRBuilder<> &builder, StringRef name, Type *result,
     return call;
 }
 
-std::string placeOf(const Instruction &instruction)
+std::string locationOf(const Instruction &instruction)
 {
     // Optimization leaves some instructions without a line; their neighbours are near enough.
     const DILocation *location = instruction.getDebugLoc();
@@ -178,6 +264,18 @@ std::string placeOf(const Instruction &instruction)
     if (!location)
         return instruction.getFunction()->getName().str();
     return (location->getFilename() + ":" + Twine(location->getLine())).str();
+}
+
+StringRef withoutNumber(StringRef symbol)
+{
+    auto [stem, number] = symbol.rsplit('.');
+    return !number.empty() && all_of(number, isDigit) ? withoutNumber(stem) : symbol;
+}
+
+StringRef structureName(Type *type)
+{
+    auto *structure = dyn_cast<StructType>(type);
+    return structure && structure->hasName() ? withoutNumber(structure->getName()) : "";
 }
 
 bool holdsPointers(Type *type)

@@ -30,7 +30,7 @@ struct Update {
 };
 
 // Optimization wraps some uses of a variable in `freeze`.
-Value *thawed(Value *value)
+Value *stripFreeze(Value *value)
 {
     return isa<FreezeInst>(value) ? cast<FreezeInst>(value)->getOperand(0) : value;
 }
@@ -41,10 +41,17 @@ bool isWholeObject(const Value *base)
     return isa<GlobalVariable>(base) || isa<AllocaInst>(base) || isNoAliasCall(base);
 }
 
-class Judge
+void chooseCopy(Array &array, const std::string &reason)
+{
+    auto *call = cast<CallInst>(array.call);
+    array.copyReason = reason;
+    call->setArgOperand(FLAGS, ConstantInt::get(call->getArgOperand(FLAGS)->getType(), IPV_COPY));
+}
+
+class Coverage
 {
   public:
-    Judge(Array &array, ScalarEvolution &evolution)
+    Coverage(Array &array, ScalarEvolution &evolution)
         : array(array), call(*cast<CallInst>(array.call)), evolution(evolution),
           address(evolution.getSCEV(call.getArgOperand(ADDRESS))),
           base(baseOf(call.getArgOperand(ADDRESS)))
@@ -57,26 +64,28 @@ class Judge
     {
         std::vector<Update> updates = findUpdates(kernels);
         if (updates.empty()) {
-            array.verdict = hasCallees
-                                ? "traced: it may be updated in a recursive or very large function"
-                                : "traced: any update of it goes through other pointers";
+            array.explanation =
+                hasCallees ? "traced: it may be updated in a recursive or very large function"
+                           : "traced: any update of it goes through other pointers";
             return;
         }
         const Update &update = updates.front();
-        std::string place = placeOf(*update.access->instruction);
+        std::string location = locationOf(*update.access->instruction);
         if (update.access->flags & (IPV_UNBOUNDED | IPV_MAYBE)) {
-            array.verdict =
-                "traced: its first update, at " + place + ", is " +
+            array.explanation =
+                "traced: its first update, at " + location + ", is " +
                 (update.access->flags & IPV_UNBOUNDED ? "indirect or irregular" : "conditional");
         } else if (!update.span) {
-            array.verdict = "traced: how much its first update, at " + place +
-                            ", covers is known only at run time";
+            array.explanation = "traced: how much its first update, at " + location +
+                                ", covers is known only at run time";
         } else if (const Update *wider = findWider(updates)) {
-            chooseCopy("nonuniform updates: the one at " + placeOf(*wider->access->instruction) +
-                       " covers elements that the first, at " + place + ", does not");
+            chooseCopy(array, "nonuniform updates: the one at " +
+                                  locationOf(*wider->access->instruction) +
+                                  " covers elements that the first, at " + location + ", does not");
         } else {
-            array.verdict =
-                "in place: its first update, at " + place + ", covers " + extentOf(*update.span) +
+            array.explanation =
+                "in place: its first update, at " + location + ", covers " +
+                extentOf(*update.span) +
                 (isReadLater(kernels, update) ? "; later reads use the working version" : "");
         }
     }
@@ -91,7 +100,7 @@ class Judge
             if (!unknown || !unknown->getType()->isIntegerTy())
                 return false;
             auto known = find_if(variables, [&](Value *other) {
-                return alike(thawed(other), thawed(unknown->getValue()));
+                return alike(stripFreeze(other), stripFreeze(unknown->getValue()));
             });
             if (known == variables.end() && isSection)
                 known = variables.insert(known, unknown->getValue());
@@ -178,15 +187,9 @@ class Judge
                 if (!(access.flags & IPV_WRITE) && touches(access) &&
                     (&kernel == update.kernel ? &access > update.access
                                               : &kernel > update.kernel) &&
-                    placeOf(*access.instruction) != placeOf(*update.access->instruction))
+                    locationOf(*access.instruction) != locationOf(*update.access->instruction))
                     return true;
         return false;
-    }
-
-    void chooseCopy(const std::string &reason)
-    {
-        array.copyReason = reason;
-        call.setArgOperand(FLAGS, ConstantInt::get(call.getArgOperand(FLAGS)->getType(), IPV_COPY));
     }
 
     Array &array;
@@ -200,11 +203,23 @@ class Judge
 
 } // namespace
 
-void judgeArrays(MainLoop &loop, const std::vector<Kernel> &kernels, Analyses &analyses)
+void chooseMethods(MainLoop &loop, const std::vector<Kernel> &kernels, Analyses &analyses)
 {
     for (Array &array : loop.arrays)
-        if (array.call && array.copyReason.empty() && array.verdict.empty())
-            Judge(array, analyses.evolution).decide(kernels, !loop.callees.empty());
+        if (array.call && array.copyReason.empty() && array.explanation.empty())
+            Coverage(array, analyses.evolution).decide(kernels, !loop.callees.empty());
+}
+
+void copyAll(MainLoop &loop, const std::string &reason)
+{
+    for (Array &array : loop.arrays) {
+        if (array.call && array.copyReason.empty()) {
+            array.explanation.clear();
+            chooseCopy(array, reason);
+        }
+    }
+    auto *start = cast<CallInst>(loop.start);
+    start->setArgOperand(1, ConstantInt::get(start->getArgOperand(1)->getType(), 0));
 }
 
 void dropUnrelated(const MainLoop &loop, std::vector<Kernel> &kernels)
@@ -215,7 +230,7 @@ void dropUnrelated(const MainLoop &loop, std::vector<Kernel> &kernels)
             return;
         objects.insert(baseOf(cast<CallInst>(array.call)->getArgOperand(ADDRESS)));
     }
-    if (loop.movesPointers || !all_of(objects, isWholeObject))
+    if (loop.versionsUnnamed || !all_of(objects, isWholeObject))
         return;
     for (Kernel &kernel : kernels)
         erase_if(kernel.accesses, [&](const Access &access) {

@@ -64,8 +64,9 @@ SmallVector<BasicBlock *, 2> liveExits(const Loop &loop)
     SmallVector<BasicBlock *, 2> exits;
     loop.getExitEdges(edges);
     for (auto [from, to] : edges)
-        if (none_of(*to,
-                    [](Instruction &first) { return calleeName(first) == "mpipmem_ipv_abandon"; }))
+        if (none_of(*to, [](Instruction &first) {
+                return isOneOf(calleeName(first), "mpipmem_ipv_abandon mpipmem_ipv_unwind");
+            }))
             exits.push_back(from);
     return exits;
 }
@@ -280,7 +281,7 @@ Optional<Kernel> describeNest(Loop &nest, const Blocks &blocks, Analyses &analys
          make_filter_range(blocks, [&](BasicBlock *any) { return nest.contains(any); })) {
         for (Instruction &instruction : *block) {
             const auto *call = dyn_cast<CallBase>(&instruction);
-            if (needsHook(instruction) ||
+            if (needsRuntimeCall(instruction) ||
                 (call && classify(*call) != Callee::Inert && classify(*call) != Callee::Library))
                 return None;
             for (Access &access : accessesOf(instruction)) {
@@ -319,7 +320,7 @@ Kernel describeInstruction(Instruction &instruction, ScalarEvolution &evolution)
 
 } // namespace
 
-bool needsHook(Instruction &instruction)
+bool needsRuntimeCall(Instruction &instruction)
 {
     auto *call = dyn_cast<CallBase>(&instruction);
     if (!call)

@@ -110,20 +110,20 @@ void exposeRegions(Module &module)
         exposeRegion(*fork);
 }
 
-void rejectUnresumableThreads(const MainLoop &loop)
+void rejectUnresumableThreads(const MainLoop &loop, const Function &real)
 {
     SmallPtrSet<const Function *, 8> seen;
-    if (runsInRegion(*loop.host, seen))
-        throw Error{loop.place, "a persisted loop cannot run inside a parallel region: put the "
-                                "region inside the loop"};
+    if (runsInRegion(real, seen))
+        throw Error{loop.location, "a persisted loop cannot run inside a parallel region: put the "
+                                   "region inside the loop"};
     std::vector<Instruction *> all = loop.instructions();
     bool forks = any_of(all, [](const Instruction *any) { return calleeName(*any) == FORK; });
     for (Instruction *instruction : all) {
         if (isOneOf(calleeName(*instruction), "__kmpc_omp_task_alloc __kmpc_fork_teams"))
-            throw Error{placeOf(*instruction),
+            throw Error{locationOf(*instruction),
                         "what OpenMP's tasks and teams write cannot be followed: use parallel for"};
         if (forks && any_of(instruction->operand_values(), isThreadLocal))
-            throw Error{placeOf(*instruction),
+            throw Error{locationOf(*instruction),
                         "other threads' copies of a thread-local variable cannot be saved"};
     }
 }

@@ -2,9 +2,10 @@
 #ifndef IPV_PASSES_H
 #define IPV_PASSES_H
 
-#include "driver.h"
+#include "compiler.h"
 #include "tools/ipv/runtime/abi.h"
 
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/SetVector.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -27,31 +28,43 @@ struct Array {
     std::string name;
     llvm::WeakTrackingVH call; // of mpipmem_ipv_array
     std::string copyReason;    // empty unless the compiler chose copying
-    std::string verdict;
+    std::string explanation;
+};
+
+// An array that the pragma names, or a clause.
+struct PragmaItem {
+    llvm::StringRef clause; // empty for an array
+    llvm::StringRef name;
+    llvm::Value *address, *number;
 };
 
 struct MainLoop {
-    llvm::Function *host = nullptr;
-    std::string place; // of the pragma
+    llvm::Function *function = nullptr;
+    std::string location; // of the pragma
+    std::string name;     // of its states
     llvm::CallInst *marker = nullptr;
     llvm::BasicBlock *after = nullptr;
 
-    // Valid until the host is optimized. `blocks` is in program order.
+    // Valid until the function is optimized. `blocks` is in program order.
     llvm::BasicBlock *preheader = nullptr, *header = nullptr, *latch = nullptr;
     Blocks blocks;
     llvm::SmallPtrSet<llvm::Value *, 8> temporaries; // the locals of inlined functions
 
+    // Whether its calls have been followed, so that arrays can be versioned in place.
+    bool isInlined = false;
     // Private copies of the functions that the loop calls and that could not be inlined.
     llvm::SetVector<llvm::Function *> callees;
-    // Those that it may reach through pointers. They are read, but not changed.
+    // The other functions that it may reach. They are read, but not changed.
     llvm::SetVector<llvm::Function *> callbacks;
     std::vector<Array> arrays;
-    bool movesPointers = false; // then the runtime may add an array's partner in a swap
+    bool versionsUnnamed = false; // the runtime may version further arrays in place
     std::vector<std::string> notes;
-    llvm::WeakTrackingVH start, commit; // the calls of the runtime
+    llvm::WeakTrackingVH start; // the call of the runtime, whose last argument is versionsUnnamed
 
-    // All that an iteration can run, in the host, `callees` and `callbacks`.
+    // All that an iteration can run, in `blocks`, `callees` and `callbacks`.
     std::vector<llvm::Instruction *> instructions() const;
+    std::vector<PragmaItem> items() const;
+    bool contains(const llvm::Value *value) const;
 };
 
 // ---- calls.cpp: what the compiler knows about functions, and small helpers
@@ -75,6 +88,12 @@ llvm::StringRef calleeName(const llvm::Value &value); // empty unless it is a di
 bool isOneOf(llvm::StringRef name, llvm::StringRef spaceSeparated);
 Callee classify(const llvm::CallBase &call);
 llvm::SmallVector<Message, 2> messagesOf(const llvm::CallBase &call); // sends first
+// Whether it formats or writes output, and so changes nothing that the loop computes.
+bool isOutput(const llvm::CallBase &call);
+bool isOstream(llvm::Type *type);
+// Whether it reads a file or the environment.
+bool readsOutside(llvm::StringRef name);
+bool allocates(llvm::StringRef name);
 bool communicates(const llvm::CallBase &call);
 bool startsRequest(llvm::StringRef name);
 bool completesRequests(llvm::StringRef name);
@@ -84,26 +103,74 @@ bool sharesMemory(llvm::StringRef name);
 // Calls mpipmem_ipv_NAME. Pointers are passed as i8 *, and integers as i64.
 llvm::CallInst *callRuntime(llvm::IRBuilder<> &builder, llvm::StringRef name, llvm::Type *result,
                             llvm::ArrayRef<llvm::Value *> arguments);
-std::string placeOf(const llvm::Instruction &instruction);
+std::string locationOf(const llvm::Instruction &instruction);
+// Empty unless it is a structure with a name. Without the number that linking may have added.
+llvm::StringRef structureName(llvm::Type *type);
+llvm::StringRef withoutNumber(llvm::StringRef symbol);
 bool holdsPointers(llvm::Type *type);
 // Whether two values are computed alike, taking loads from one address to be equal.
 bool alike(const llvm::Value *a, const llvm::Value *b);
 // The pointer that an address is derived from.
 llvm::Value *baseOf(llvm::Value *address);
 
+// ---- pipelines.cpp
+
+// Runs LLVM's passes on these functions only.
+void runPasses(llvm::ArrayRef<llvm::Function *> functions, const char *pipeline);
+// Promotes variables to registers, and makes calls as plain as they can be.
+void canonicalize(llvm::Module &module);
+// Hoists what is invariant out of the loop's nests, until its kernels can be described.
+void simplifyKernels(MainLoop &loop);
+
 // ---- loop.cpp
 
-// Finds the loop behind a marker, and pulls the functions that it calls into it.
+// Finds the loop behind a marker.
 MainLoop findLoop(llvm::CallInst &marker);
 void refreshBlocks(MainLoop &loop);
 // A function's blocks, each after those that can run before it in the same trip of a loop.
 Blocks inProgramOrder(llvm::Function &function, const llvm::LoopInfo &loops);
 // Throws if a resumed run could not behave as an undisturbed one.
 void rejectUnresumable(const MainLoop &loop);
-// Whether the program is on its way to dying once it is in this block outside the loop.
-bool isDeath(const MainLoop &loop, llvm::BasicBlock *exit);
+// Whether the program is dying, or throwing, once it is in this block outside the loop.
+bool isAbnormalExit(const MainLoop &loop, llvm::BasicBlock *exit);
 // Why code that the compiler cannot see may touch this array during the loop; empty if none can.
+// A null address stands for any array.
 std::string hiddenAccess(const MainLoop &loop, llvm::Value *address);
+
+// ---- inlining.cpp
+
+// Pulls the functions that a loop calls into it, unless that would make it slow to compile.
+void inlineIfSmall(MainLoop &loop);
+// The defined functions that a call may run: its callee, its callbacks, or those of its type.
+llvm::SmallVector<llvm::Function *, 2> targetsOf(const llvm::CallBase &call);
+
+// A copy of a loop's function with all calls inlined. It is only analysed, and never runs.
+struct FlatLoop : MainLoop {
+    explicit FlatLoop(const MainLoop &real);
+    FlatLoop(const FlatLoop &) = delete;
+    ~FlatLoop();
+    // What a value from before the loop is in the real function, or null.
+    llvm::Value *real(llvm::Value *value) const;
+
+  private:
+    llvm::DenseMap<llvm::Value *, llvm::Value *> reals;
+};
+
+// ---- clocks.cpp
+
+// The values of a module that are clock readings, or sums and differences of them.
+class Clocks
+{
+  public:
+    explicit Clocks(llvm::Module &module);
+    bool isTime(const llvm::Value *value) const;
+    // Has the program tell the runtime where it stores them.
+    void instrument() const;
+
+  private:
+    llvm::DenseSet<const llvm::Value *> times;
+    std::vector<llvm::WeakVH> stores;
+};
 
 // ---- openmp.cpp
 
@@ -112,39 +179,36 @@ void exposeRegions(llvm::Module &module);
 // Whether this is a call of OpenMP's runtime that Clang has made for a directive.
 bool callsOpenMp(const llvm::Value &value);
 // Throws if the loop uses threads in a way that a resumed run could not repeat.
-void rejectUnresumableThreads(const MainLoop &loop);
+void rejectUnresumableThreads(const MainLoop &loop, const llvm::Function &real);
 
 // ---- variables.cpp
 
-// Tells the runtime about the variables of `host` and of its callers.
-void registerLocals(llvm::Function &host, llvm::SmallPtrSetImpl<llvm::Function *> &done);
-// The same for the module's global variables, or those for which isRegistered holds.
+// Tells the runtime about the variables of a function and of its callers.
+void registerLocals(llvm::Function &function, llvm::SmallPtrSetImpl<llvm::Function *> &done);
+// The same for the module's variables, constants, and functions whose address is taken.
 void registerGlobals(llvm::IRBuilder<> &builder);
-bool isRegistered(const llvm::GlobalVariable &global);
+// A constant array of structures, as an i8 *.
+llvm::Constant *defineTable(llvm::Module &module, llvm::ArrayRef<llvm::Constant *> rows);
+bool isVariable(const llvm::GlobalVariable &global);
 // Whether an array that is versioned in place could lie at this address.
 bool mayBeVersioned(llvm::Value *address);
 
-// ---- resume.cpp, carried.cpp, inputs.cpp
+// ---- format1_carried.cpp, format1_inputs.cpp
 
-// The code before a loop that tells the runtime what to save.
-struct Prologue {
-    Prologue(MainLoop &loop, uint64_t codeHash);
-    void addArray(const std::string &name, llvm::Value *address, llvm::Value *bytes, int64_t flags);
-    void addCells(llvm::Value *address, llvm::Type *type, uint64_t offset, int64_t flags);
+// Describes a loop as a state of format 1 has it, so that such a state can be resumed.
+struct Format1 {
+    void addScalars(llvm::Value *address, llvm::Type *type, uint64_t offset, int64_t flags);
+    // Adds the scalars in memory, and the unnamed arrays, that plainly outlive an iteration.
+    void addCarried();
+    void addInput(llvm::Value *value);
 
-    MainLoop &loop;
-    llvm::IRBuilder<> builder; // at the end of the preheader
+    const MainLoop &loop;
+    llvm::IRBuilder<> &builder; // at the end of the preheader
     const llvm::DataLayout &layout;
-    llvm::Value *handle = nullptr;
-    std::vector<llvm::Value *> named; // the bases of the pragma's arrays
+    llvm::Value *handle;
 };
 
-// Makes the loop commit each iteration and resume. The program is then right if all is copied.
-void makeResumable(MainLoop &loop, uint64_t codeHash);
-// Adds the scalars in memory, and the unnamed arrays, that outlive an iteration.
-void addCarried(Prologue &prologue);
-// The values from before the loop that bear on what it computes.
-llvm::SetVector<llvm::Value *> findInputs(const MainLoop &loop);
+llvm::SetVector<llvm::Value *> findFormat1Inputs(const MainLoop &loop);
 
 // ---- kernels.cpp, coverage.cpp, redirect.cpp
 
@@ -173,9 +237,11 @@ struct Analyses;
 // The kernels in `blocks`, in program order.
 std::vector<Kernel> findKernels(const Blocks &blocks, Analyses &analyses);
 // Whether the runtime must be told of this instruction by a call of its own.
-bool needsHook(llvm::Instruction &instruction);
-// Sets each array's verdict, from the first update in an iteration and how much it covers.
-void judgeArrays(MainLoop &loop, const std::vector<Kernel> &kernels, Analyses &analyses);
+bool needsRuntimeCall(llvm::Instruction &instruction);
+// Sets each array's explanation, from the first update in an iteration and how much it covers.
+void chooseMethods(MainLoop &loop, const std::vector<Kernel> &kernels, Analyses &analyses);
+// Has all the loop's arrays copied.
+void copyAll(MainLoop &loop, const std::string &reason);
 // Leaves out the accesses that cannot reach any of the loop's arrays, so that they stay as they
 // are.
 void dropUnrelated(const MainLoop &loop, std::vector<Kernel> &kernels);

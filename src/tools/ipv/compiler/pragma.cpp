@@ -1,8 +1,9 @@
-// Parses `#pragma mpipmem persist(u[0:n], ...) [comm(c)]` in preprocessed C.
-#include "driver.h"
+// Parses `#pragma mpipmem persist(u[0:n], ...) CLAUSE...` in preprocessed source.
+#include "compiler.h"
 
 #include <cctype>
 #include <cstdlib>
+#include <set>
 #include <sstream>
 
 namespace ipv
@@ -56,19 +57,14 @@ size_t findOutermost(const std::string &text, char wanted, size_t from = 0)
 class Pragma
 {
   public:
-    Pragma(std::string where, std::string text) : where(std::move(where))
+    Pragma(std::string where, std::string text, bool isCxx) : where(std::move(where)), isCxx(isCxx)
     {
         if (!takeWord(text, "persist"))
             fail("expected 'persist(ARRAY[FIRST:COUNT], ...)' after '#pragma mpipmem'");
-        std::string list = takeArguments(text);
-        for (size_t from = 0, comma = 0; comma != NONE; from = comma + 1) {
-            comma = findOutermost(list, ',', from);
-            addSection(trim(list.substr(from, comma == NONE ? NONE : comma - from)));
-        }
-        if (takeWord(text, "comm"))
-            comm = "(MPI_Comm[]){" + takeArguments(text) + "}";
-        if (!trim(text).empty())
-            fail("unexpected '" + trim(text) + "' in the pragma");
+        for (const std::string &item : takeList(text))
+            addSection(item);
+        while (!trim(text).empty())
+            addClause(text);
     }
 
     std::string marker() const
@@ -91,6 +87,54 @@ class Pragma
         std::string inside = text.substr(0, close);
         text.erase(0, close + 1);
         return inside;
+    }
+
+    Words takeList(std::string &text) const
+    {
+        Words items;
+        std::string list = takeArguments(text);
+        for (size_t from = 0, comma = 0; comma != NONE; from = comma + 1) {
+            comma = findOutermost(list, ',', from);
+            items.push_back(trim(list.substr(from, comma == NONE ? NONE : comma - from)));
+        }
+        return items;
+    }
+
+    bool takeClause(std::string &text, const std::string &clause)
+    {
+        if (!takeWord(text, clause))
+            return false;
+        if (!clauses.insert(clause).second)
+            fail("'" + clause + "' stands twice in the pragma");
+        prefix = clause + ":";
+        return true;
+    }
+
+    void addClause(std::string &text)
+    {
+        if (takeClause(text, "comm")) {
+            comm = isCxx ? "&static_cast<const MPI_Comm &>(" + takeArguments(text) + ")"
+                         : "(MPI_Comm[]){" + takeArguments(text) + "}";
+        } else if (takeClause(text, "keep")) {
+            add("", "(void *)0", "0");
+        } else if (takeClause(text, "every")) {
+            std::string count = trim(takeArguments(text));
+            if (count.empty())
+                fail("'every' needs a number of iterations, or auto");
+            add(count == "auto" ? count : "", "(void *)0", count == "auto" ? "1" : count);
+        } else if (takeClause(text, "scratch")) {
+            for (const std::string &item : takeList(text))
+                addSection(item);
+        } else if (takeClause(text, "trust")) {
+            for (const std::string &item : takeList(text)) {
+                if (item.empty() || item.find_first_of("\"\\") != NONE)
+                    fail("'trust' needs the names of functions or variables");
+                add(item, "(void *)0", "0");
+            }
+        } else {
+            fail("unexpected '" + trim(text) +
+                 "' in the pragma: its clauses are every, keep, comm, scratch and trust");
+        }
     }
 
     void addSection(const std::string &text)
@@ -137,11 +181,14 @@ class Pragma
 
     void add(const std::string &name, const std::string &address, const std::string &bytes)
     {
-        names += name + "\\n";
+        names += prefix + name + "\\n";
         sections += ", " + address + ", (long)(" + bytes + ")";
     }
 
     std::string where;
+    bool isCxx;
+    std::set<std::string> clauses;
+    std::string prefix; // of the items of the clause that is being read
     std::string names;
     std::string comm = "0";
     std::string sections;
@@ -169,10 +216,12 @@ struct Position {
 
 } // namespace
 
-bool replacePragmas(std::string &source)
+bool replacePragmas(std::string &source, bool isCxx)
 {
     std::istringstream lines(source);
-    std::string result = std::string("int ") + MARKER + "(const char *, const void *, ...);\n";
+    std::string result =
+        std::string(isCxx ? "extern \"C\" __attribute__((nothrow)) int " : "int ") + MARKER +
+        "(const char *, const void *, ...);\n";
     std::string awaitsLoop; // where the last pragma stood
     Position position;
     bool found = false;
@@ -189,7 +238,7 @@ bool replacePragmas(std::string &source)
             if (!awaitsLoop.empty())
                 throw Error{position.str(), "a loop takes one pragma: name all its arrays there"};
             awaitsLoop = position.str();
-            line = Pragma(awaitsLoop, rest).marker();
+            line = Pragma(awaitsLoop, rest, isCxx).marker();
             found = true;
         } else if (!awaitsLoop.empty() && !trim(rest).empty()) {
             if (!takeWord(rest, "for") && !takeWord(rest, "while") && !takeWord(rest, "do"))

@@ -17,7 +17,7 @@ namespace
 constexpr size_t WORDS = sizeof(ipv_access) / sizeof(int64_t);
 
 // A kernel, ready to be rewritten.
-struct Plan {
+struct Descriptor {
     const Kernel *kernel = nullptr;
     std::vector<Value *> words;  // the ipv_access structures
     std::vector<unsigned> slots; // of each access
@@ -26,9 +26,9 @@ struct Plan {
 
 // Accesses through one base share a slot, except for reads beside a write: each of those may come
 // before or after the update.
-void assignSlots(Plan &plan)
+void assignSlots(Descriptor &descriptor)
 {
-    const std::vector<Access> &accesses = plan.kernel->accesses;
+    const std::vector<Access> &accesses = descriptor.kernel->accesses;
     for (unsigned i = 0; i < accesses.size(); i++) {
         auto sameBase = [&](const Access &other) { return other.base == accesses[i].base; };
         auto write = find_if(accesses, [&](const Access &other) {
@@ -36,17 +36,17 @@ void assignSlots(Plan &plan)
         });
         bool hasWrite = write != accesses.end();
         unsigned main = (hasWrite ? write : find_if(accesses, sameBase)) - accesses.begin();
-        plan.mains.push_back(main);
-        plan.slots.push_back(hasWrite && !(accesses[i].flags & IPV_WRITE) ? i : main);
+        descriptor.mains.push_back(main);
+        descriptor.slots.push_back(hasWrite && !(accesses[i].flags & IPV_WRITE) ? i : main);
     }
 }
 
 // Appends the members of an ipv_access, in their order.
-void describe(Plan &plan, const Access &access, unsigned slot, SCEVExpander &expander)
+void describe(Descriptor &descriptor, const Access &access, unsigned slot, SCEVExpander &expander)
 {
-    IRBuilder<> builder(plan.kernel->entry);
+    IRBuilder<> builder(descriptor.kernel->entry);
     auto expand = [&](const SCEV *value) {
-        return builder.CreateZExt(expander.expandCodeFor(value, nullptr, plan.kernel->entry),
+        return builder.CreateZExt(expander.expandCodeFor(value, nullptr, descriptor.kernel->entry),
                                   builder.getInt64Ty());
     };
     Value *flags = builder.getInt64(access.flags);
@@ -57,17 +57,17 @@ void describe(Plan &plan, const Access &access, unsigned slot, SCEVExpander &exp
     }
     Value *base = builder.CreatePtrToInt(access.base, builder.getInt64Ty());
     // One byte on, a variable's address cannot be taken for the end of the variable before it.
-    bool isVariable = isa<GlobalVariable>(access.base) || isa<AllocaInst>(access.base);
-    plan.words.insert(plan.words.end(),
-                      {builder.CreateAdd(base, builder.getInt64(isVariable)),
-                       builder.CreateAdd(base, expand(access.offset)), expand(access.bytes), flags,
-                       builder.getInt64(slot), builder.getInt64(access.loop)});
+    bool isObject = isa<GlobalVariable>(access.base) || isa<AllocaInst>(access.base);
+    descriptor.words.insert(descriptor.words.end(),
+                            {builder.CreateAdd(base, builder.getInt64(isObject)),
+                             builder.CreateAdd(base, expand(access.offset)), expand(access.bytes),
+                             flags, builder.getInt64(slot), builder.getInt64(access.loop)});
     for (unsigned d = 0; d < IPV_MAX_DEPTH; d++)
-        plan.words.push_back(d < access.strides.size() ? expand(access.strides[d])
-                                                       : builder.getInt64(0));
+        descriptor.words.push_back(d < access.strides.size() ? expand(access.strides[d])
+                                                             : builder.getInt64(0));
     for (unsigned d = 0; d < IPV_MAX_DEPTH; d++)
-        plan.words.push_back(d < access.counts.size() ? expand(access.counts[d])
-                                                      : builder.getInt64(1));
+        descriptor.words.push_back(d < access.counts.size() ? expand(access.counts[d])
+                                                            : builder.getInt64(1));
 }
 
 Value *allocate(Function &function, Type *type, size_t count)
@@ -77,9 +77,9 @@ Value *allocate(Function &function, Type *type, size_t count)
 }
 
 // Emits the description and returns each access's shift, which is 0 while all arrays are copied.
-std::vector<Value *> askRuntime(const Plan &plan, Value *space, Analyses &analyses)
+std::vector<Value *> askRuntime(const Descriptor &descriptor, Value *space, Analyses &analyses)
 {
-    Instruction *entry = plan.kernel->entry;
+    Instruction *entry = descriptor.kernel->entry;
     IRBuilder<> builder(entry);
     Type *word = builder.getInt64Ty();
     BasicBlock *before = entry->getParent();
@@ -90,13 +90,14 @@ std::vector<Value *> askRuntime(const Plan &plan, Value *space, Analyses &analys
         nullptr, &analyses.dominators, &analyses.loops);
 
     builder.SetInsertPoint(asking);
-    for (size_t i = 0; i < plan.words.size(); i++)
-        builder.CreateStore(plan.words[i], builder.CreateConstGEP1_64(word, space, i));
-    Value *answers = builder.CreateConstGEP1_64(word, space, plan.words.size());
-    callRuntime(builder, "kernel", nullptr, {space, builder.getInt64(plan.slots.size()), answers});
+    for (size_t i = 0; i < descriptor.words.size(); i++)
+        builder.CreateStore(descriptor.words[i], builder.CreateConstGEP1_64(word, space, i));
+    Value *answers = builder.CreateConstGEP1_64(word, space, descriptor.words.size());
+    callRuntime(builder, "kernel", nullptr,
+                {space, builder.getInt64(descriptor.slots.size()), answers});
 
-    std::vector<Value *> shifts(plan.slots.size());
-    for (unsigned slot : plan.slots) {
+    std::vector<Value *> shifts(descriptor.slots.size());
+    for (unsigned slot : descriptor.slots) {
         if (shifts[slot])
             continue;
         PHINode *shift = PHINode::Create(word, 2, "shift", &entry->getParent()->front());
@@ -157,26 +158,27 @@ void duplicate(Loop &nest, Value *condition, ValueToValueMapTy &copies, Analyses
     analyses.dominators.recalculate(*choice->getParent());
 }
 
-void rewrite(const Plan &plan, Value *space, Analyses &analyses)
+void rewrite(const Descriptor &descriptor, Value *space, Analyses &analyses)
 {
-    const std::vector<Access> &accesses = plan.kernel->accesses;
-    std::vector<Value *> shifts = askRuntime(plan, space, analyses);
+    const std::vector<Access> &accesses = descriptor.kernel->accesses;
+    std::vector<Value *> shifts = askRuntime(descriptor, space, analyses);
     // After the first update, reads and writes use one version. The optimizer must be able to see
     // that, or it will take them for overlapping arrays and not vectorize.
-    if (plan.kernel->nest && plan.slots != plan.mains) {
-        IRBuilder<> builder(plan.kernel->entry);
+    if (descriptor.kernel->nest && descriptor.slots != descriptor.mains) {
+        IRBuilder<> builder(descriptor.kernel->entry);
         Value *areEqual = builder.getTrue();
         for (size_t i = 0; i < accesses.size(); i++)
-            areEqual = builder.CreateAnd(
-                areEqual, builder.CreateICmpEQ(shifts[plan.slots[i]], shifts[plan.mains[i]]));
+            areEqual =
+                builder.CreateAnd(areEqual, builder.CreateICmpEQ(shifts[descriptor.slots[i]],
+                                                                 shifts[descriptor.mains[i]]));
         ValueToValueMapTy copies;
-        duplicate(*plan.kernel->nest, areEqual, copies, analyses);
+        duplicate(*descriptor.kernel->nest, areEqual, copies, analyses);
         for (size_t i = 0; i < accesses.size(); i++)
             shiftOperand(*cast<Instruction>(copies[accesses[i].instruction]), accesses[i].operand,
-                         shifts[plan.mains[i]]);
+                         shifts[descriptor.mains[i]]);
     }
     for (size_t i = 0; i < accesses.size(); i++)
-        shiftOperand(*accesses[i].instruction, accesses[i].operand, shifts[plan.slots[i]]);
+        shiftOperand(*accesses[i].instruction, accesses[i].operand, shifts[descriptor.slots[i]]);
 }
 
 void redirectMessage(CallBase &call, Message message)
@@ -193,7 +195,7 @@ void redirectMessage(CallBase &call, Message message)
     call.setArgOperand(message.buffer, builder.CreatePointerCast(version, buffer->getType()));
 }
 
-void bracketWait(CallBase &call)
+void instrumentWait(CallBase &call)
 {
     IRBuilder<> builder(&call);
     bool isSingle = call.getArgOperand(0)->getType()->isPointerTy();
@@ -204,7 +206,7 @@ void bracketWait(CallBase &call)
     callRuntime(builder, "after_wait", nullptr, {});
 }
 
-void hook(Instruction &instruction)
+void instrument(Instruction &instruction)
 {
     IRBuilder<> builder(&instruction);
     auto *call = dyn_cast<CallBase>(&instruction);
@@ -215,7 +217,7 @@ void hook(Instruction &instruction)
     }
     bool isLibrary = call && classify(*call) == Callee::Library;
     if (isLibrary && completesRequests(name))
-        return bracketWait(*call);
+        return instrumentWait(*call);
     if (isLibrary && name == "MPI_Irecv")
         return call->setCalledFunction(instruction.getModule()->getOrInsertFunction(
             "mpipmem_ipv_irecv", call->getFunctionType()));
@@ -240,31 +242,33 @@ void hook(Instruction &instruction)
 
 void redirect(const Blocks &blocks, const std::vector<Kernel> &kernels, Analyses &analyses)
 {
+    if (blocks.empty())
+        return;
     Function &function = *blocks.front()->getParent();
-    std::vector<Instruction *> hooked;
+    std::vector<Instruction *> instrumented;
     for (BasicBlock *block : blocks)
         for (Instruction &instruction : *block)
-            if (needsHook(instruction))
-                hooked.push_back(&instruction);
+            if (needsRuntimeCall(instruction))
+                instrumented.push_back(&instruction);
 
     // All descriptions are computed first: the analyses don't survive changes to the control flow.
-    std::vector<Plan> plans(kernels.size());
+    std::vector<Descriptor> descriptors(kernels.size());
     size_t most = 0;
     {
         SCEVExpander expander(analyses.evolution, function.getParent()->getDataLayout(), "ipv");
         for (size_t k = 0; k < kernels.size(); k++) {
-            plans[k].kernel = &kernels[k];
-            assignSlots(plans[k]);
+            descriptors[k].kernel = &kernels[k];
+            assignSlots(descriptors[k]);
             for (size_t i = 0; i < kernels[k].accesses.size(); i++)
-                describe(plans[k], kernels[k].accesses[i], plans[k].slots[i], expander);
+                describe(descriptors[k], kernels[k].accesses[i], descriptors[k].slots[i], expander);
             most = std::max(most, kernels[k].accesses.size());
         }
     }
     Value *space = allocate(function, Type::getInt64Ty(function.getContext()), most * (WORDS + 1));
-    for (const Plan &plan : plans)
-        rewrite(plan, space, analyses);
-    for (Instruction *instruction : hooked)
-        hook(*instruction);
+    for (const Descriptor &descriptor : descriptors)
+        rewrite(descriptor, space, analyses);
+    for (Instruction *instruction : instrumented)
+        instrument(*instruction);
 }
 
 } // namespace ipv

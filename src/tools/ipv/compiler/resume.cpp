@@ -1,173 +1,214 @@
-// Makes a loop commit and resume: tells the runtime its arrays, scalars and inputs.
-#include "passes.h"
+// Makes a loop commit and resume: tells the runtime its arrays, effects and inputs.
+#include "effects.h"
 
-#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/ADT/MapVector.h>
 #include <llvm/IR/CFG.h>
 #include <llvm/Support/Path.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
+
+#include <optional>
 
 using namespace llvm;
 
 namespace ipv
 {
-
-Prologue::Prologue(MainLoop &loop, uint64_t codeHash)
-    : loop(loop), builder(loop.preheader->getTerminator()),
-      layout(loop.host->getParent()->getDataLayout())
-{
-    builder.SetCurrentDebugLocation(loop.marker->getDebugLoc());
-    registerGlobals(builder);
-    bool isAlone = none_of(loop.instructions(), [](const Instruction *instruction) {
-        return isa<CallBase>(instruction) && communicates(*cast<CallBase>(instruction));
-    });
-    handle = callRuntime(builder, "open", builder.getInt8PtrTy(),
-                         {builder.CreateGlobalStringPtr(sys::path::filename(loop.place)),
-                          builder.getInt64(codeHash), loop.marker->getArgOperand(1),
-                          builder.getInt64(isAlone)});
-}
-
-void Prologue::addArray(const std::string &name, Value *address, Value *bytes, int64_t flags)
-{
-    Array array{name, nullptr, hiddenAccess(loop, address), ""};
-    array.call = callRuntime(builder, "array", nullptr,
-                             {handle, builder.CreateGlobalStringPtr(name), address, bytes,
-                              builder.getInt64(flags | (array.copyReason.empty() ? 0 : IPV_COPY))});
-    loop.arrays.push_back(array);
-}
-
-// Pointers get cells of their own, since they must be translated.
-void Prologue::addCells(Value *address, Type *type, uint64_t offset, int64_t flags)
-{
-    if (!holdsPointers(type) || type->isPointerTy()) {
-        loop.movesPointers |= type->isPointerTy();
-        Value *bytes = builder.CreatePointerCast(address, builder.getInt8PtrTy());
-        callRuntime(builder, "cell", nullptr,
-                    {handle, builder.CreateConstGEP1_64(builder.getInt8Ty(), bytes, offset),
-                     builder.getInt64(layout.getTypeStoreSize(type)),
-                     builder.getInt64(flags | (type->isPointerTy() ? IPV_POINTER : 0))});
-    } else if (auto *record = dyn_cast<StructType>(type)) {
-        for (unsigned i = 0; i < record->getNumElements(); i++)
-            addCells(address, record->getElementType(i),
-                     offset + layout.getStructLayout(record)->getElementOffset(i), flags);
-    } else if (type->isArrayTy()) {
-        Type *element = type->getArrayElementType();
-        for (uint64_t i = 0; i < type->getArrayNumElements(); i++)
-            addCells(address, element, offset + i * layout.getTypeAllocSize(element), flags);
-    }
-}
-
 namespace
 {
 
-void addNamedArrays(Prologue &prologue)
+class Instrumenter
 {
-    MainLoop &loop = prologue.loop;
-    StringRef names;
-    getConstantStringInfo(loop.marker->getArgOperand(0), names);
-    for (unsigned i = 2; i < loop.marker->arg_size(); i += 2) {
-        auto [name, rest] = names.split('\n');
-        names = rest;
-        Value *address = loop.marker->getArgOperand(i);
-        if (holdsPointers(address->getType()->getPointerElementType()))
-            throw Error{loop.place, "'" + name.str() +
-                                        "' is or holds pointers, which mean nothing to another "
-                                        "run: name the numbers, as in u[0:n] or rows[0][0:n*m]"};
-        prologue.addArray(name.str(), address, loop.marker->getArgOperand(i + 1), 0);
-        prologue.named.push_back(baseOf(address));
+  public:
+    Instrumenter(MainLoop &loop, const Summary &summary)
+        : loop(loop), summary(summary), module(*loop.function->getParent()),
+          builder(loop.preheader->getTerminator())
+    {
+        builder.SetCurrentDebugLocation(loop.marker->getDebugLoc());
     }
-}
 
-void addInput(Prologue &prologue, Value *value)
-{
-    IRBuilder<> &builder = prologue.builder;
-    Type *type = value->getType();
-    if (type->isPointerTy()) {
-        Type *pointee = type->getPointerElementType();
-        bool isLinked = holdsPointers(pointee) || !pointee->isSized() || pointee->isIntegerTy(8);
-        callRuntime(builder, "input", nullptr,
-                    {prologue.handle, builder.CreatePtrToInt(value, builder.getInt64Ty()),
-                     builder.getInt64(isLinked ? IPV_LINKED : IPV_NUMBERS)});
-    } else if (type->isAggregateType()) {
-        unsigned count =
-            type->isStructTy() ? type->getStructNumElements() : type->getArrayNumElements();
-        for (unsigned i = 0; i < count; i++)
-            addInput(prologue, builder.CreateExtractValue(value, i));
-    } else if (type->isSized()) {
-        uint64_t bits = prologue.layout.getTypeSizeInBits(type);
-        Value *number = builder.CreateBitCast(builder.CreateFreeze(value), builder.getIntNTy(bits));
-        for (uint64_t shift = 0; shift < bits; shift += 64)
-            callRuntime(
-                builder, "input", nullptr,
-                {prologue.handle, builder.CreateLShr(number, shift), builder.getInt64(IPV_VALUE)});
+    void run()
+    {
+        // Only a pragma without newer features can have left a state of format 1.
+        bool hasFormat1 =
+            loop.isInlined && !loop.function->hasPersonalityFn() && all_of(loop.items(), isSection);
+        SetVector<Value *> oldInputs = hasFormat1 ? findFormat1Inputs(loop) : SetVector<Value *>();
+        registerGlobals(builder);
+        create();
+        for (const Summary::Entry &input : summary.inputs)
+            addInput(input.name, input.value);
+        addItems();
+        if (hasFormat1)
+            describeFormat1(oldInputs);
+        for (const Summary::Entry &root : summary.roots)
+            call("root", {text(root.name), builder.getInt64(root.path), root.value});
+        for (const Summary::Entry &bound : summary.bounds)
+            call("bound",
+                 {text(bound.name), builder.CreateBitCast(bound.value, builder.getInt64Ty())});
+        startAndCommit();
+        markExits();
+        loop.marker->replaceAllUsesWith(ConstantInt::get(loop.marker->getType(), 0));
+        loop.marker->eraseFromParent();
+        loop.marker = nullptr;
     }
-}
 
-// The counter and the other carried values pass through memory, where the runtime sees them.
-void startAndCommit(Prologue &prologue)
-{
-    MainLoop &loop = prologue.loop;
-    IRBuilder<> &builder = prologue.builder;
-    IRBuilder<> atEntry(&loop.host->getEntryBlock().front());
-    IRBuilder<> atLatch(loop.latch->getTerminator());
-    atLatch.SetCurrentDebugLocation(loop.marker->getDebugLoc());
-    SmallVector<std::pair<PHINode *, Value *>, 8> homes;
-    for (PHINode &carried : loop.header->phis()) {
-        Value *home = atEntry.CreateAlloca(carried.getType());
-        Value *first = carried.getIncomingValueForBlock(loop.preheader);
-        builder.CreateStore(
-            isa<UndefValue>(first) ? Constant::getNullValue(carried.getType()) : first, home);
-        prologue.addCells(home, carried.getType(), 0, 0);
-        atLatch.CreateStore(carried.getIncomingValueForBlock(loop.latch), home);
-        homes.emplace_back(&carried, home);
+  private:
+    static bool isSection(const PragmaItem &item)
+    {
+        return item.clause.empty() &&
+               !holdsPointers(item.address->getType()->getPointerElementType());
     }
-    CallInst *start = callRuntime(builder, "start", nullptr, {prologue.handle});
-    CallInst *commit = callRuntime(atLatch, "commit", nullptr, {prologue.handle});
-    start->setCannotDuplicate();
-    commit->setCannotDuplicate();
-    loop.start = start;
-    loop.commit = commit;
-    for (auto [carried, home] : homes)
-        carried->setIncomingValueForBlock(loop.preheader,
-                                          builder.CreateLoad(carried->getType(), home));
-}
 
-void markExits(Prologue &prologue)
-{
-    MainLoop &loop = prologue.loop;
-    IRBuilder<> &builder = prologue.builder;
-    SetVector<std::pair<BasicBlock *, BasicBlock *>> edges;
-    for (BasicBlock *block : loop.blocks)
-        for (BasicBlock *next : successors(block))
-            if (!loop.blocks.count(next))
-                edges.insert({block, next});
-    for (auto [from, to] : edges) {
-        bool dies = isDeath(loop, to);
-        BasicBlock *edge = SplitBlockPredecessors(to, {from}, ".leave");
-        if (!edge)
-            throw Error{placeOf(*from->getTerminator()), "a computed goto leaves the loop"};
-        builder.SetInsertPoint(edge->getTerminator());
-        if (dies)
-            callRuntime(builder, "abandon", nullptr, {});
-        else
-            callRuntime(builder, "end", nullptr, {prologue.handle});
+    Constant *text(StringRef contents)
+    {
+        Constant *&known = texts[contents];
+        return known = known ? known : builder.CreateGlobalStringPtr(contents, "mpipmem_ipv_text");
     }
-}
+
+    CallInst *call(StringRef name, SmallVector<Value *, 6> arguments)
+    {
+        arguments.insert(arguments.begin(), handle);
+        return callRuntime(builder, name, nullptr, arguments);
+    }
+
+    // The members of an ipv_description and of each ipv_effect, in their order.
+    void create()
+    {
+        std::vector<Constant *> effects;
+        for (const auto &[name, effect] : summary.effects) {
+            const Address &at = effect.address;
+            SmallVector<Constant *, 9> members{text(name)};
+            for (int64_t word : {int64_t(at.path), int64_t(effect.target), at.offset, effect.bytes,
+                                 at.stride, at.from, at.to, effect.flags})
+                members.push_back(builder.getInt64(word));
+            effects.push_back(ConstantStruct::getAnon(members));
+        }
+        Constant *description = ConstantStruct::getAnon(
+            {text(sys::path::filename(loop.location)), text(loop.name), text(summary.doubt),
+             defineTable(module, effects), builder.getInt64(effects.size()),
+             builder.getInt64(summary.codeHash), builder.getInt64(summary.flags)});
+        Value *every = builder.getInt64(1);
+        for (const PragmaItem &item : loop.items())
+            every = item.clause == "every" ? item.number : every;
+        Value *comm = loop.marker->getArgOperand(1);
+        handle = callRuntime(builder, "create", builder.getInt8PtrTy(),
+                             {defineTable(module, description), comm, every});
+    }
+
+    void addItems()
+    {
+        for (const PragmaItem &item : loop.items()) {
+            if (item.clause == "scratch")
+                call("scratch", {item.address, item.number});
+            if (!isSection(item))
+                continue;
+            Array array{item.name.str(), nullptr, hiddenAccess(loop, item.address), ""};
+            array.call = call("array", {text(item.name), item.address, item.number,
+                                        builder.getInt64(array.copyReason.empty() ? 0 : IPV_COPY)});
+            loop.arrays.push_back(array);
+        }
+    }
+
+    void describeFormat1(const SetVector<Value *> &inputs)
+    {
+        uint64_t hash = std::stoull(loop.marker->getFnAttr(SOURCE_HASH).getValueAsString().str());
+        format1.emplace(Format1{loop, builder, module.getDataLayout(),
+                                callRuntime(builder, "format1", builder.getInt8PtrTy(),
+                                            {handle, builder.getInt64(hash)})});
+        format1->addCarried();
+        for (Value *input : inputs)
+            format1->addInput(input);
+    }
+
+    void addInput(const std::string &name, Value *value)
+    {
+        Type *type = value->getType();
+        if (type->isAggregateType()) {
+            unsigned count =
+                type->isStructTy() ? type->getStructNumElements() : type->getArrayNumElements();
+            for (unsigned i = 0; i < count; i++)
+                addInput(name, builder.CreateExtractValue(value, i));
+        } else if (type->isSized() && !type->isPtrOrPtrVectorTy()) {
+            uint64_t bits = module.getDataLayout().getTypeSizeInBits(type);
+            Value *number =
+                builder.CreateBitCast(builder.CreateFreeze(value), builder.getIntNTy(bits));
+            for (uint64_t shift = 0; shift < bits; shift += 64)
+                call("input", {text(name), builder.CreateLShr(number, shift)});
+        }
+    }
+
+    // The counter and the other carried values pass through memory, where the runtime sees them.
+    void startAndCommit()
+    {
+        IRBuilder<> atEntry(&loop.function->getEntryBlock().front());
+        IRBuilder<> atLatch(loop.latch->getTerminator());
+        atLatch.SetCurrentDebugLocation(loop.marker->getDebugLoc());
+        SmallVector<std::pair<PHINode *, Value *>, 8> slots;
+        for (PHINode &carried : loop.header->phis()) {
+            Type *type = carried.getType();
+            Value *slot = atEntry.CreateAlloca(type);
+            Value *first = carried.getIncomingValueForBlock(loop.preheader);
+            builder.CreateStore(isa<UndefValue>(first) ? Constant::getNullValue(type) : first,
+                                slot);
+            call("extent",
+                 {text(nameOfValue(&carried)), slot,
+                  builder.getInt64(module.getDataLayout().getTypeStoreSize(type)),
+                  builder.getInt64(IPV_REGISTER | (type->isPointerTy() ? IPV_POINTER : 0))});
+            if (format1)
+                format1->addScalars(slot, type, 0, 0);
+            atLatch.CreateStore(carried.getIncomingValueForBlock(loop.latch), slot);
+            slots.emplace_back(&carried, slot);
+        }
+        CallInst *start = call("start", {builder.getInt64(loop.versionsUnnamed)});
+        start->setCannotDuplicate();
+        if (summary.entryTest) {
+            BasicBlock *body = *find_if(successors(summary.entryTest),
+                                        [&](BasicBlock *next) { return loop.blocks.count(next); });
+            loop.blocks.insert(SplitBlockPredecessors(body, summary.entryTest, ".commit"));
+            atLatch.SetInsertPoint(loop.blocks.back()->getTerminator());
+        }
+        callRuntime(atLatch, "commit", nullptr, {handle})->setCannotDuplicate();
+        loop.start = start;
+        for (auto [carried, slot] : slots)
+            carried->setIncomingValueForBlock(loop.preheader,
+                                              builder.CreateLoad(carried->getType(), slot));
+    }
+
+    void markExits()
+    {
+        MapVector<BasicBlock *, Blocks> exits;
+        for (BasicBlock *block : loop.blocks)
+            for (BasicBlock *next : successors(block))
+                if (!loop.blocks.count(next))
+                    exits[next].insert(block);
+        for (auto &[to, from] : exits) {
+            bool isAbnormal = isAbnormalExit(loop, to);
+            BasicBlock *edge = SplitBlockPredecessors(to, from.getArrayRef(), ".leave");
+            if (!edge)
+                throw Error{locationOf(*from[0]->getTerminator()),
+                            "a computed goto leaves the loop"};
+            builder.SetInsertPoint(edge->getTerminator());
+            if (!isAbnormal)
+                call("end", {});
+            else if (loop.function->hasPersonalityFn())
+                call("unwind", {});
+            else
+                callRuntime(builder, "abandon", nullptr, {});
+        }
+    }
+
+    MainLoop &loop;
+    const Summary &summary;
+    Module &module;
+    IRBuilder<> builder; // at the end of the preheader
+    Value *handle = nullptr;
+    std::optional<Format1> format1;
+    StringMap<Constant *> texts;
+};
 
 } // namespace
 
-void makeResumable(MainLoop &loop, uint64_t codeHash)
+void makeResumable(MainLoop &loop, const Summary &summary)
 {
-    SetVector<Value *> inputs = findInputs(loop);
-    Prologue prologue(loop, codeHash);
-    addNamedArrays(prologue);
-    addCarried(prologue);
-    for (Value *input : inputs)
-        addInput(prologue, input);
-    startAndCommit(prologue);
-    markExits(prologue);
-    loop.marker->replaceAllUsesWith(ConstantInt::get(loop.marker->getType(), 0));
-    loop.marker->eraseFromParent();
-    loop.marker = nullptr;
+    Instrumenter(loop, summary).run();
 }
 
 } // namespace ipv

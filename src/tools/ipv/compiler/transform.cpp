@@ -1,20 +1,14 @@
-// Transforms the marked loops of a module: first makes each resumable, then simplifies it until its
-// kernels can be described, and sends their accesses to the right versions.
+// Transforms the marked loops of a program: first makes each resumable, then simplifies it until
+// its kernels can be described, and sends their accesses to the right versions.
 #include "analyses.h"
-#include "passes.h"
+#include "effects.h"
 
-#include <llvm-c/BitReader.h>
 #include <llvm-c/BitWriter.h>
-#include <llvm-c/Core.h>
-#include <llvm-c/Linker.h>
-#include <llvm-c/Transforms/PassBuilder.h>
-#include <llvm/Analysis/TypeBasedAliasAnalysis.h>
+#include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/DebugInfo.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Verifier.h>
-#include <llvm/Support/CommandLine.h>
-#include <llvm/Support/Error.h>
-#include <llvm/Support/xxhash.h>
+#include <llvm/Linker/Linker.h>
 
 using namespace llvm;
 
@@ -23,42 +17,8 @@ namespace ipv
 namespace
 {
 
-// These hoist what is invariant, tests included, and leave counted loops with one exit at the
-// bottom. Nothing here vectorizes, unrolls, inlines, or changes floating-point results.
-constexpr const char *ROTATE = "function(sroa,early-cse<memssa>,instcombine,"
-                               "simplifycfg<sink-common-insts>,loop-mssa(licm,loop-rotate,licm))";
-constexpr const char *SIMPLIFY =
-    "function(instcombine,simplifycfg,"
-    "repeat<3>(loop-mssa(licm,simple-loop-unswitch<nontrivial>),simplifycfg,early-cse<memssa>),"
-    "instcombine,loop-mssa(licm),loop(indvars),loop-simplify,lcssa)";
-
-void runPasses(Module &module, const char *pipeline)
-{
-    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-    LLVMErrorRef error = LLVMRunPasses(wrap(&module), pipeline, nullptr, options);
-    LLVMDisposePassBuilderOptions(options);
-    if (error)
-        throw Error{"mpipmem-ipv", toString(unwrap(error))};
-}
-
-std::unique_ptr<Module> link(const std::vector<std::string> &inputs, LLVMContext &context)
-{
-    std::unique_ptr<Module> linked;
-    for (const std::string &input : inputs) {
-        LLVMMemoryBufferRef buffer = nullptr;
-        LLVMModuleRef module = nullptr;
-        char *problem = nullptr;
-        if (LLVMCreateMemoryBufferWithContentsOfFile(input.c_str(), &buffer, &problem))
-            throw Error{input, problem};
-        bool failed = LLVMParseBitcodeInContext2(wrap(&context), buffer, &module);
-        LLVMDisposeMemoryBuffer(buffer);
-        if (failed || (linked && LLVMLinkModules2(wrap(linked.get()), module)))
-            throw Error{"mpipmem-ipv", "the sources cannot be linked together"};
-        if (!linked)
-            linked.reset(unwrap(module));
-    }
-    return linked;
-}
+// Each one that is described to the runtime takes Clang some milliseconds to optimize.
+constexpr size_t MAX_ACCESSES = 150;
 
 std::vector<CallInst *> findMarkers(Module &module)
 {
@@ -70,65 +30,61 @@ std::vector<CallInst *> findMarkers(Module &module)
     return markers;
 }
 
-// The structure that this instruction reads a member of, or null.
-Value *structureRead(Instruction &instruction)
+std::unique_ptr<Module> link(const std::vector<Unit> &units, LLVMContext &context)
 {
-    auto *load = dyn_cast<LoadInst>(&instruction);
-    auto *member =
-        load && load->isSimple() ? dyn_cast<GetElementPtrInst>(load->getPointerOperand()) : nullptr;
-    if (!member || !member->hasAllConstantIndices() ||
-        !member->getSourceElementType()->isStructTy() ||
-        !cast<Constant>(member->getOperand(1))->isNullValue())
-        return nullptr;
-    return member->getPointerOperand();
-}
-
-bool mayChange(const Loop &loop, const LoadInst &load)
-{
-    TypeBasedAAResult types;
-    SimpleAAQueryInfo query;
-    return any_of(loop.blocks(), [&](const BasicBlock *block) {
-        return any_of(*block, [&](const Instruction &other) {
-            const auto *store = dyn_cast<StoreInst>(&other);
-            return store ? types.alias(MemoryLocation::get(store), MemoryLocation::get(&load),
-                                       query) != AliasResult::NoAlias
-                         : other.mayWriteToMemory();
-        });
-    });
-}
-
-// LLVM leaves a->value inside the loop over rows, since all rows may be empty and `a` invalid. But
-// one member of a structure can be read wherever another has been.
-void hoistMembers(Function &function)
-{
-    DominatorTree dominators(function);
-    LoopInfo loops(dominators);
-    std::vector<Instruction *> reads;
-    for (BasicBlock *block : inProgramOrder(function, loops))
-        for (Instruction &instruction : *block)
-            if (structureRead(instruction))
-                reads.push_back(&instruction);
-    for (Instruction *read : reads) {
-        for (Loop *loop = loops.getLoopFor(read->getParent()); loop && loop->getLoopPreheader();
-             loop = loop->getParentLoop()) {
-            Instruction *before = loop->getLoopPreheader()->getTerminator();
-            bool moved = false;
-            auto provesValid = [&](Instruction *other) {
-                return structureRead(*other) == structureRead(*read) &&
-                       dominators.dominates(other, before);
-            };
-            if (none_of(reads, provesValid) || mayChange(*loop, *cast<LoadInst>(read)) ||
-                !loop->makeLoopInvariant(read->getOperand(0), moved))
-                break;
-            read->moveBefore(before);
-            read->dropUnknownNonDebugMetadata(LLVMContext::MD_tbaa);
-        }
+    std::unique_ptr<Module> linked;
+    for (const Unit &unit : units) {
+        auto module = parseBitcodeFile(MemoryBufferRef(unit.bitcode, ""), context);
+        if (!module)
+            throw Error{"mpipmem-ipv", toString(module.takeError())};
+        for (CallInst *marker : findMarkers(**module))
+            marker->addFnAttr(
+                Attribute::get(context, SOURCE_HASH, std::to_string(unit.sourceHash)));
+        if (!linked)
+            linked = std::move(*module);
+        else if (Linker::linkModules(*linked, std::move(*module)))
+            throw Error{"mpipmem-ipv", "the sources cannot be linked together"};
     }
+    canonicalize(*linked);
+    exposeRegions(*linked);
+    return linked;
+}
+
+// Loops of one function are told apart by their order.
+std::vector<MainLoop> findLoops(Module &module)
+{
+    std::vector<MainLoop> loops;
+    StringMap<int> counts;
+    for (CallInst *marker : findMarkers(module)) {
+        loops.push_back(findLoop(*marker));
+        if (int count = ++counts[loops.back().name]; count > 1)
+            loops.back().name += "." + std::to_string(count);
+    }
+    return loops;
+}
+
+void check(const FlatLoop &flat, const MainLoop &loop)
+{
+    for (const PragmaItem &item : loop.items()) {
+        Type *type = item.address->getType()->getPointerElementType();
+        bool isPointer = type->isPointerTy() && isa<Constant>(item.number) &&
+                         (isa<AllocaInst>(item.address) || isa<GlobalVariable>(item.address));
+        if (item.clause == "scratch" ? holdsPointers(type) : isPointer)
+            throw Error{loop.location, "'" + item.name.str() +
+                                           "' is or holds pointers: name the numbers, as in " +
+                                           item.name.str() + "[0:n]"};
+        const auto *count = dyn_cast<ConstantInt>(item.number);
+        if (item.clause == "every" && count && count->getSExtValue() < 1)
+            throw Error{loop.location, "'every' needs a count of at least 1, or auto"};
+    }
+    rejectUnresumable(flat);
+    rejectUnresumableThreads(flat, *loop.function);
 }
 
 bool leavesLoop(const Instruction &instruction)
 {
-    return isOneOf(calleeName(instruction), "mpipmem_ipv_end mpipmem_ipv_abandon");
+    return isOneOf(calleeName(instruction),
+                   "mpipmem_ipv_end mpipmem_ipv_abandon mpipmem_ipv_unwind");
 }
 
 // What runs between the runtime's start and its end. Optimization may have moved some of an
@@ -147,19 +103,40 @@ Blocks findRegion(Instruction &start)
     return region;
 }
 
+bool mayVersionInPlace(const MainLoop &loop)
+{
+    return loop.versionsUnnamed ||
+           any_of(loop.arrays, [](const Array &array) { return array.copyReason.empty(); });
+}
+
+size_t countAccesses(const std::vector<Kernel> &kernels)
+{
+    size_t count = 0;
+    for (const Kernel &kernel : kernels)
+        count += kernel.accesses.size();
+    return count;
+}
+
 void versionInPlace(MainLoop &loop)
 {
     if (!loop.start)
         return; // the loop turned out to be dead code
     Blocks unordered = findRegion(*cast<Instruction>(loop.start));
-    Analyses analyses(*loop.host);
-    Blocks region = inProgramOrder(*loop.host, analyses.loops);
+    Analyses analyses(*loop.function);
+    Blocks region = inProgramOrder(*loop.function, analyses.loops);
     region.remove_if([&](BasicBlock *block) { return !unordered.count(block); });
     std::vector<Kernel> kernels = findKernels(region, analyses);
-    judgeArrays(loop, kernels, analyses);
-    if (none_of(loop.arrays, [](const Array &array) { return array.copyReason.empty(); }))
+    chooseMethods(loop, kernels, analyses);
+    if (!mayVersionInPlace(loop))
         return;
     dropUnrelated(loop, kernels);
+    size_t accesses = countAccesses(kernels);
+    for (Function *callee : loop.callees) {
+        Analyses inCallee(*callee);
+        accesses += countAccesses(findKernels(inProgramOrder(*callee, inCallee.loops), inCallee));
+    }
+    if (accesses > MAX_ACCESSES)
+        return copyAll(loop, "the loop has too many loads and stores to follow");
     redirect(region, kernels, analyses);
     for (Function *callee : loop.callees) {
         Analyses inCallee(*callee);
@@ -172,55 +149,64 @@ std::string report(const MainLoop &loop)
 {
     std::string text;
     for (const Array &array : loop.arrays) {
-        std::string verdict = array.verdict;
+        std::string explanation = array.explanation;
         if (!array.copyReason.empty())
-            verdict += (verdict.empty() ? "copied: " : "; copied: ") + array.copyReason;
+            explanation += (explanation.empty() ? "copied: " : "; copied: ") + array.copyReason;
         if (array.call)
-            text += loop.place + ": " + array.name + ": " + verdict + "\n";
+            text += loop.location + ": " + array.name + ": " + explanation + "\n";
     }
     for (const std::string &note : loop.notes)
-        text += loop.place + ": " + note + "\n";
+        text += loop.location + ": " + note + "\n";
     return text;
 }
 
 } // namespace
 
-std::string transform(const std::vector<std::string> &inputs, const std::string &source,
-                      const std::string &output, bool keepDebugInfo)
+void checkLoops(const Unit &unit)
 {
-    // The guards of a stencil's inner loops must be hoisted even when its body is long.
-    static const char *const tuning[] = {"mpipmem-ipv", "-unswitch-threshold=1000"};
-    [[maybe_unused]] static const bool isTuned = cl::ParseCommandLineOptions(2, tuning);
-
     LLVMContext context;
-    std::unique_ptr<Module> module = link(inputs, context);
-    runPasses(*module, "function(sroa)");
-    exposeRegions(*module);
-    std::vector<CallInst *> markers = findMarkers(*module);
-    std::vector<MainLoop> loops;
-    SmallPtrSet<Function *, 8> registered;
-    loops.reserve(markers.size());
-    for (CallInst *marker : markers)
-        loops.push_back(findLoop(*marker));
-    runPasses(*module, "function(sroa)"); // frees the variables whose addresses went to callees
+    std::unique_ptr<Module> module = link({unit}, context);
+    for (const MainLoop &loop : findLoops(*module))
+        check(FlatLoop(loop), loop);
+}
+
+std::string transform(const Program &program, const std::string &output, bool keepDebugInfo)
+{
+    LLVMContext context;
+    std::unique_ptr<Module> module = link(program.units, context);
+    std::vector<MainLoop> loops = findLoops(*module);
+    for (MainLoop &loop : loops)
+        check(FlatLoop(loop), loop);
+    for (MainLoop &loop : loops)
+        inlineIfSmall(loop);
+    for (MainLoop &loop : loops) {
+        std::vector<Function *> functions{loop.function};
+        append_range(functions, loop.callees);
+        runPasses(functions, "sroa"); // frees the variables whose addresses went to callees
+    }
+
+    Clocks clocks(*module);
+    std::vector<Summary> summaries;
     for (MainLoop &loop : loops) {
         refreshBlocks(loop);
-        rejectUnresumable(loop);
-        rejectUnresumableThreads(loop);
+        summaries.push_back(summarize(loop, clocks, program.statelessFunctions));
     }
+    SmallPtrSet<Function *, 8> registered;
     for (MainLoop &loop : loops)
-        registerLocals(*loop.host, registered);
-    for (MainLoop &loop : loops)
-        makeResumable(loop, xxHash64(source));
-    runPasses(*module, ROTATE);
-    for (Function &function : *module)
-        if (!function.isDeclaration())
-            hoistMembers(function);
-    runPasses(*module, SIMPLIFY);
+        registerLocals(*loop.function, registered);
+    for (size_t i = 0; i < loops.size(); i++)
+        makeResumable(loops[i], summaries[i]);
+    clocks.instrument();
 
+    SmallPtrSet<Function *, 8> simplified;
+    for (MainLoop &loop : loops)
+        if (mayVersionInPlace(loop) &&
+            (simplified.insert(loop.function).second || !loop.callees.empty()))
+            simplifyKernels(loop);
     std::string text;
     for (MainLoop &loop : loops) {
-        versionInPlace(loop);
+        if (mayVersionInPlace(loop))
+            versionInPlace(loop);
         text += report(loop);
     }
     if (!keepDebugInfo)

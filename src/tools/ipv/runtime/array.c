@@ -83,7 +83,7 @@ static void list_runs(struct ipv_ranges *out, int64_t from, const struct shape *
     int64_t row = shape->depth > 0 ? shape->count[0] : 1;
     out->count = 0;
     for (int64_t listed = 0; listed < shape->runs; listed += row) {
-        ipv_ranges_append(out, (struct ipv_comb){from, shape->run, shape->stride[0], row});
+        ipv_ranges_append(out, (struct ipv_strided){from, shape->run, shape->stride[0], row});
         for (int d = 1; d < shape->depth; d++) {
             from += shape->stride[d];
             if (++index[d] < shape->count[d])
@@ -312,7 +312,7 @@ static void set_shifts(const struct ipv_array *array, const struct ipv_use *uses
                        const char *version, int64_t *shifts)
 {
     for (size_t i = 0; i < count; i++)
-        shifts[uses[i].access->slot] = (int64_t)((uintptr_t)version - (uintptr_t)array->home);
+        shifts[uses[i].access->slot] = (int64_t)((uintptr_t)version - (uintptr_t)array->original);
 }
 
 bool ipv_array_resolve(struct ipv_array *array, const struct ipv_use *uses, size_t count,
@@ -355,8 +355,8 @@ bool ipv_array_resolve(struct ipv_array *array, const struct ipv_use *uses, size
 void ipv_array_received(struct ipv_array *array, const struct ipv_ranges *ranges,
                         const char *version)
 {
-    if (array->is_copied && version != array->home) {
-        copy_set(array->home, version, ranges);
+    if (array->is_copied && version != array->original) {
+        copy_set(array->original, version, ranges);
     } else if (version == array->consistent) {
         /* A kernel may have copied these bytes across before they arrived. */
         ipv_ranges_remove(&array->fresh, ranges);
@@ -364,21 +364,21 @@ void ipv_array_received(struct ipv_array *array, const struct ipv_ranges *ranges
     }
 }
 
-void ipv_array_gather(struct ipv_array *array)
+void ipv_array_copy_back(struct ipv_array *array)
 {
-    if (array->consistent != array->home)
-        memcpy(array->home, array->consistent, (size_t)array->bytes);
-    copy_set(array->home, array->working, &array->fresh);
+    if (array->consistent != array->original)
+        memcpy(array->original, array->consistent, (size_t)array->bytes);
+    copy_set(array->original, array->working, &array->fresh);
 }
 
 bool ipv_array_complete(struct ipv_array *array)
 {
     array->iteration++;
-    if (!array->is_copied && !array->is_updated && array->consistent != array->home)
+    if (!array->is_copied && !array->is_updated && array->consistent != array->original)
         return false;
     if (array->is_copied) {
         if (array->working)
-            copy(array->working, array->home, (struct ipv_range){0, array->bytes});
+            copy(array->working, array->original, (struct ipv_range){0, array->bytes});
         array->copied += array->bytes;
     } else {
         copy_set(array->working, array->consistent, &array->stale);

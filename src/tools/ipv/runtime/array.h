@@ -10,10 +10,10 @@ enum { IPV_REASON_SIZE = 96 };
 
 struct ipv_array {
     const char *name;
-    char *home;
+    char *original;
     int64_t bytes;
     struct ipv_object object; /* that holds it; zeroed if unknown */
-    bool is_copied;           /* the program works at home, and each commit copies */
+    bool is_copied;           /* the program works on the original, and each commit copies */
     char reason[IPV_REASON_SIZE];
 
     char key[32];              /* in the state */
@@ -50,8 +50,8 @@ bool ipv_array_resolve(struct ipv_array *array, const struct ipv_use *uses, size
 /* A message has arrived in `version`, which was the right one when the receive was posted. */
 void ipv_array_received(struct ipv_array *array, const struct ipv_ranges *ranges,
                         const char *version);
-/* Makes home right. */
-void ipv_array_gather(struct ipv_array *array);
+/* Brings the original up to date. */
+void ipv_array_copy_back(struct ipv_array *array);
 /* Makes the whole working version right, for a commit. False if the iteration has not updated the
  * array, so that the consistent version can serve again. */
 bool ipv_array_complete(struct ipv_array *array);

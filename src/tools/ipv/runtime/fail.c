@@ -30,3 +30,11 @@ void *ipv_reserve(void *items, size_t *capacity, size_t count, size_t size)
         ipv_fail("out of memory");
     return items;
 }
+
+void *ipv_allocate(size_t bytes)
+{
+    void *memory = calloc(1, bytes + 1);
+    if (!memory)
+        ipv_fail("out of memory");
+    return memory;
+}

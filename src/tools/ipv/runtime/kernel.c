@@ -16,31 +16,31 @@ struct receive {
 
 int mpipmem_ipv_active;
 
-static struct ipv_loop *served;
+static struct ipv_loop *attached;
 static struct receive *receives;
 static size_t receive_count, receive_capacity;
 
 #define EACH_IN_PLACE(array)                                                                       \
-    for (struct ipv_array * (array) = served->arrays;                                              \
-         (array) < served->arrays + served->array_count; (array)++)                                \
+    for (struct ipv_array * (array) = attached->arrays.at;                                         \
+         (array) < attached->arrays.at + attached->arrays.count; (array)++)                        \
         if (!(array)->is_copied)
 
-void ipv_kernels_serve(struct ipv_loop *loop)
+void ipv_kernels_attach(struct ipv_loop *loop)
 {
-    served = loop;
+    attached = loop;
     mpipmem_ipv_active = 0;
-    for (size_t i = 0; loop && i < loop->array_count; i++)
-        mpipmem_ipv_active |= !loop->arrays[i].is_copied;
+    for (size_t i = 0; loop && i < loop->arrays.count; i++)
+        mpipmem_ipv_active |= !loop->arrays.at[i].is_copied;
 }
 
-/* From now on the program works at home. */
-static void evict(struct ipv_array *array, const char *reason, const char *detail)
+/* From now on the program works on the original. */
+static void switch_to_copying(struct ipv_array *array, const char *reason, const char *detail)
 {
     if (reason)
         snprintf(array->reason, sizeof array->reason, "%s%s", reason, detail);
-    ipv_array_gather(array);
+    ipv_array_copy_back(array);
     array->is_copied = true;
-    ipv_kernels_serve(served);
+    ipv_kernels_attach(attached);
 }
 
 static bool holds(const struct ipv_object *object, uintptr_t address)
@@ -92,15 +92,15 @@ static enum relation relate_by_base(const struct ipv_access *access, const struc
 static enum relation relate(const struct ipv_access *access, struct ipv_array *array,
                             struct ipv_use *use)
 {
-    int64_t home = (int64_t)(uintptr_t)array->home;
+    int64_t original = (int64_t)(uintptr_t)array->original;
     struct ipv_range hull;
     *use = (struct ipv_use){access, array, 0, {0, array->bytes}, false};
     if (!find_hull(access, &hull))
         return relate_by_base(access, array);
-    hull = (struct ipv_range){hull.from - home, hull.to - home};
+    hull = (struct ipv_range){hull.from - original, hull.to - original};
     if (hull.to <= 0 || hull.from >= array->bytes)
         return APART;
-    use->start = (int64_t)access->address - home;
+    use->start = (int64_t)access->address - original;
     use->is_regular = hull.from >= 0 && hull.to <= array->bytes;
     use->hull.from = hull.from < 0 ? 0 : hull.from;
     use->hull.to = hull.to > array->bytes ? array->bytes : hull.to;
@@ -142,9 +142,9 @@ static void resolve(struct ipv_array *array, const struct ipv_access *accesses, 
         is_clear = relation != UNCLEAR;
     }
     if (!is_clear || shares_a_slot(accesses, count, uses, use_count)) {
-        evict(array, "an access may fall both inside and outside it", "");
+        switch_to_copying(array, "an access may fall both inside and outside it", "");
     } else if (use_count > 0 && !ipv_array_resolve(array, uses, use_count, shifts)) {
-        evict(array, NULL, NULL);
+        switch_to_copying(array, NULL, NULL);
         for (size_t i = 0; i < use_count; i++)
             shifts[uses[i].access->slot] = 0;
     }
@@ -156,11 +156,11 @@ void mpipmem_ipv_kernel(const struct ipv_access *accesses, int64_t count, int64_
         shifts[accesses[i].slot] = 0;
     if (!mpipmem_ipv_active)
         return;
-    bool is_too_fine = ++served->kernels > served->kernel_limit;
+    bool is_too_fine = ++attached->kernels > attached->kernel_limit;
     EACH_IN_PLACE(array)
     {
         if (is_too_fine)
-            evict(array, "the loop works in too many small steps to follow", "");
+            switch_to_copying(array, "the loop works in too many small steps to follow", "");
         else
             resolve(array, accesses, count, shifts);
     }
@@ -241,7 +241,7 @@ int mpipmem_ipv_irecv(void *buffer, int count, MPI_Datatype type, int source, in
     if (!mpipmem_ipv_active || count <= 0 || type == MPI_DATATYPE_NULL || source == MPI_PROC_NULL)
         return MPI_Irecv(buffer, count, type, source, tag, comm, request);
     struct ipv_access access = describe_message(buffer, count, type, IPV_WRITE);
-    struct receive receive = {.array = ipv_array_at(served, (char *)access.address, 1)};
+    struct receive receive = {.array = ipv_array_at(attached, (char *)access.address, 1)};
     struct ipv_use use;
     MPI_Count size = 0;
     MPI_Type_size_x(type, &size);
@@ -249,7 +249,7 @@ int mpipmem_ipv_irecv(void *buffer, int count, MPI_Datatype type, int source, in
     if (receive.array && !receive.array->is_copied &&
         (relate(&access, receive.array, &use) != INSIDE || !ipv_use_list(&use, &receive.ranges) ||
          ipv_ranges_bytes(&receive.ranges) != count * size))
-        evict(receive.array, "MPI_Irecv fills it by an irregular datatype", "");
+        switch_to_copying(receive.array, "MPI_Irecv fills it by an irregular datatype", "");
     int64_t shift = 0;
     mpipmem_ipv_kernel(&access, 1, &shift);
     int error = MPI_Irecv((char *)buffer + shift, count, type, source, tag, comm, request);
@@ -264,9 +264,9 @@ int mpipmem_ipv_irecv(void *buffer, int count, MPI_Datatype type, int source, in
     return error;
 }
 
-static void retire(struct receive *receive)
+static void complete_receive(struct receive *receive)
 {
-    ipv_array_received(receive->array, &receive->ranges, receive->array->home + receive->shift);
+    ipv_array_received(receive->array, &receive->ranges, receive->array->original + receive->shift);
     ipv_ranges_free(&receive->ranges);
 }
 
@@ -285,25 +285,25 @@ void mpipmem_ipv_after_wait(void)
     size_t pending = 0;
     for (struct receive *receive = receives; receive < receives + receive_count; receive++) {
         if (receive->waited_as && *receive->waited_as == MPI_REQUEST_NULL)
-            retire(receive);
+            complete_receive(receive);
         else
             receives[pending++] = *receive;
     }
     receive_count = pending;
 }
 
-bool ipv_kernels_settle(void)
+bool ipv_kernels_wait_receives(void)
 {
-    bool was_settled = true;
+    bool was_idle = true;
     for (struct receive *receive = receives; receive < receives + receive_count; receive++) {
         int is_done = 0;
         while (!is_done)
             MPI_Request_get_status(receive->request, &is_done, MPI_STATUS_IGNORE);
-        retire(receive);
-        was_settled = false;
+        complete_receive(receive);
+        was_idle = false;
     }
     receive_count = 0;
-    return was_settled;
+    return was_idle;
 }
 
 void mpipmem_ipv_escape(const char *pointer, const char *callee)
@@ -313,7 +313,7 @@ void mpipmem_ipv_escape(const char *pointer, const char *callee)
     EACH_IN_PLACE(array)
     {
         if (holds(&array->object, (uintptr_t)pointer))
-            evict(array, "it was passed to ", callee);
+            switch_to_copying(array, "it was passed to ", callee);
     }
 }
 
@@ -323,6 +323,6 @@ void mpipmem_ipv_abandon(void)
         return;
     EACH_IN_PLACE(array)
     {
-        evict(array, "the program is exiting", "");
+        switch_to_copying(array, "the program is exiting", "");
     }
 }

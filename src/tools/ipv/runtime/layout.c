@@ -1,254 +1,289 @@
-/* What a loop saves: its arrays, and the cells that hold its counter and other scalars. */
+/* Decides what a loop saves, and how: as arrays, which have versions of their own, or as extents.
+ */
 #include "loop.h"
+#include "mappings.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_PAGE = 4096 };
-
-/* A pointer, in terms that another run of the program understands. */
-struct packed_pointer {
-    enum { NOWHERE, INTO_ARRAY, AS_CELL_BEGAN } kind;
-    uint32_t index;
-    int64_t offset;
+enum {
+    LINE = 64,
+    MAX_ARRAYS = 32,        /* each one costs time in every kernel, and files in the store */
+    MAX_ARRAYS_A_NAME = 8,  /* more are the rows of a grid */
+    SMALL_REMAINDER = 65536 /* is saved without more ado */
 };
 
-static bool overlap(const char *a, int64_t a_bytes, const char *b, int64_t b_bytes)
+static char *address_of(int64_t number)
 {
-    return (uintptr_t)a < (uintptr_t)b + (uintptr_t)b_bytes &&
-           (uintptr_t)b < (uintptr_t)a + (uintptr_t)a_bytes;
+    return (char *)(uintptr_t)number;
 }
 
 struct ipv_array *ipv_array_at(const struct ipv_loop *loop, const char *address, int64_t bytes)
 {
-    for (size_t i = 0; i < loop->array_count; i++)
-        if (overlap(loop->arrays[i].home, loop->arrays[i].bytes, address, bytes))
-            return &loop->arrays[i];
+    for (struct ipv_array *array = loop->arrays.at; array < loop->arrays.at + loop->arrays.count;
+         array++)
+        if ((uintptr_t)array->original < (uintptr_t)address + (uintptr_t)bytes &&
+            (uintptr_t)address < (uintptr_t)array->original + (uintptr_t)array->bytes)
+            return array;
     return NULL;
 }
 
-static bool holds_an_address(const char *from, const char *to)
+/* The versions keep the array's alignment within its object, which compiled code may rely on. */
+size_t ipv_array_skew(const struct ipv_array *array)
+{
+    return (size_t)(array->original - array->object.start) % LINE;
+}
+
+/* The first word that `is_address` holds for, or `to`. */
+static char *find_address(char *from, char *to, bool is_address(uint64_t))
 {
     from += -(uintptr_t)from % sizeof(uint64_t);
     for (uint64_t word; to - from >= (ptrdiff_t)sizeof word; from += sizeof word) {
         memcpy(&word, from, sizeof word);
-        if (ipv_looks_like_address(word))
-            return true;
+        if (is_address(word))
+            return from;
     }
-    return false;
+    return to;
+}
+
+static bool may_hold_address(char *from, char *to)
+{
+    return find_address(from, to, ipv_looks_like_address) != to;
 }
 
 /* Makes `array` cover an overlapping one as well, and removes that one. */
-static void absorb(struct ipv_loop *loop, struct ipv_array *array, struct ipv_array *other)
+static void merge(struct ipv_loop *loop, struct ipv_array *array, struct ipv_array *other)
 {
-    char *end = array->home + array->bytes;
-    if (other->home + other->bytes > end)
-        end = other->home + other->bytes;
-    if (other->home < array->home)
-        array->home = other->home;
-    array->bytes = end - array->home;
+    char *end = array->original + array->bytes;
+    if (other->original + other->bytes > end)
+        end = other->original + other->bytes;
+    if (other->original < array->original)
+        array->original = other->original;
+    array->bytes = end - array->original;
     array->name = other->name;
     array->is_copied |= other->is_copied;
-    loop->array_count--;
-    memmove(other, other + 1, (size_t)(loop->arrays + loop->array_count - other) * sizeof *other);
+    loop->arrays.count--;
+    memmove(other, other + 1,
+            (size_t)(loop->arrays.at + loop->arrays.count - other) * sizeof *other);
 }
 
-void mpipmem_ipv_array(struct ipv_loop *loop, const char *name, char *home, int64_t bytes,
+void mpipmem_ipv_array(struct ipv_loop *loop, const char *name, char *original, int64_t bytes,
                        int64_t flags)
 {
-    struct ipv_array array = {.name = name, .home = home, .bytes = bytes};
-    bool is_known = ipv_object_find((uintptr_t)home, &array.object);
+    struct ipv_array array = {.name = name, .original = original, .bytes = bytes};
+    bool is_known = ipv_object_find((uintptr_t)original, &array.object);
+    bool is_aggregate = array.object.kind == IPV_AGGREGATE;
+    ipv_inputs_digest(&loop->inputs, name);
     if (flags & IPV_IMPLIED) {
-        array.home = array.object.start;
+        array.original = array.object.start;
         array.bytes = array.object.bytes;
-        if (ipv_array_at(loop, array.home, array.bytes))
+        if (!is_known || ipv_array_at(loop, array.original, array.bytes) ||
+            may_hold_address(array.original, array.original + array.bytes))
             return;
-        if (!is_known || holds_an_address(array.home, array.home + array.bytes)) {
-            if (home)
-                fprintf(stderr, "mpipmem-ipv: %s: %s is not saved: name it in the pragma\n",
-                        loop->place, name);
-            return;
-        }
     }
-    if (!array.home || array.bytes <= 0)
+    if (!array.original || array.bytes <= 0)
         return;
-    if (is_known && array.bytes > array.object.start + array.object.bytes - array.home)
-        ipv_fail("%s: the section of %s runs past the end of its array", loop->place, name);
-    array.is_copied = (flags & IPV_COPY) || !array.object.is_aggregate;
-    for (struct ipv_array *other; (other = ipv_array_at(loop, array.home, array.bytes));)
-        absorb(loop, &array, other);
+    if (is_known && array.bytes > array.object.start + array.object.bytes - array.original)
+        ipv_fail("%s: the section of %s runs past the end of its array", loop->location, name);
+    array.is_copied = (flags & IPV_COPY) || !is_aggregate;
+    for (struct ipv_array *other; (other = ipv_array_at(loop, array.original, array.bytes));)
+        merge(loop, &array, other);
     if (array.is_copied)
         snprintf(array.reason, sizeof array.reason, "%s",
-                 array.object.is_aggregate ? "as the compiler reported"
-                                           : "it is not from malloc, nor a declared array");
-    loop->arrays = ipv_reserve(loop->arrays, &loop->array_capacity, loop->array_count + 1,
-                               sizeof *loop->arrays);
-    loop->arrays[loop->array_count++] = array;
+                 is_aggregate ? "as the compiler reported"
+                              : "it is not from malloc, nor a declared array");
+    IPV_APPEND(loop->arrays, array);
 }
 
-void mpipmem_ipv_cell(struct ipv_loop *loop, char *address, int64_t bytes, int64_t flags)
+void mpipmem_ipv_extent(struct ipv_loop *loop, const char *name, char *address, int64_t bytes,
+                        int64_t flags)
 {
-    if ((uintptr_t)address < FIRST_PAGE ||
-        ((flags & IPV_GUESSED) && !ipv_is_writable(address, bytes)))
-        return;
-    struct ipv_cell cell = {address, bytes, flags, NULL};
+    struct ipv_extent extent = {name, address, bytes, flags, NULL};
     if (flags & IPV_POINTER)
-        memcpy(&cell.first, address, sizeof cell.first);
-    loop->cells =
-        ipv_reserve(loop->cells, &loop->cell_capacity, loop->cell_count + 1, sizeof *loop->cells);
-    loop->cells[loop->cell_count++] = cell;
+        memcpy(&extent.first, address, sizeof extent.first);
+    IPV_APPEND(loop->extents, extent);
 }
 
-/* A section that leaves out only ghost cells or padding grows to its whole object. */
-static void widen(const struct ipv_loop *loop, struct ipv_array *array)
+void ipv_layout_widen(struct ipv_loop *loop)
 {
-    char *start = array->object.start;
-    char *end = start + array->object.bytes;
-    char *after = array->home + array->bytes;
-    if (!start || array->object.bytes > array->bytes + array->bytes / 2 ||
-        (start < array->home && ipv_array_at(loop, start, array->home - start)) ||
-        (after < end && ipv_array_at(loop, after, end - after)) ||
-        holds_an_address(start, array->home) || holds_an_address(after, end))
+    for (struct ipv_array *array = loop->arrays.at; array < loop->arrays.at + loop->arrays.count;
+         array++) {
+        char *start = array->object.start;
+        char *end = start + array->object.bytes;
+        char *after = array->original + array->bytes;
+        if (!start || array->object.bytes > array->bytes + array->bytes / 2 ||
+            (start < array->original && ipv_array_at(loop, start, array->original - start)) ||
+            (after < end && ipv_array_at(loop, after, end - after)) ||
+            may_hold_address(start, array->original) || may_hold_address(after, end))
+            continue;
+        array->original = start;
+        array->bytes = end - start;
+    }
+}
+
+static int compare_extents(const void *left, const void *right)
+{
+    uintptr_t a = (uintptr_t)((const struct ipv_extent *)left)->address;
+    uintptr_t b = (uintptr_t)((const struct ipv_extent *)right)->address;
+    return (a > b) - (a < b);
+}
+
+/* The first place, from `from` on, where the loop may store a pointer; or `to`. */
+static char *find_pointer_slot(const struct ipv_loop *loop, char *from, char *to)
+{
+    size_t low = 0;
+    for (size_t high = loop->pointer_slots.count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if ((uintptr_t)loop->pointer_slots.at[middle].address < (uintptr_t)from)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    char *slot = low < loop->pointer_slots.count ? loop->pointer_slots.at[low].address : to;
+    return (uintptr_t)slot + sizeof slot <= (uintptr_t)to ? slot : to;
+}
+
+static char *find_pointer(const struct ipv_loop *loop, const struct ipv_reached *reached,
+                          char *from, char *to)
+{
+    char *slot = find_pointer_slot(loop, from, to);
+    return reached->is_mixed ? find_address(from, slot, ipv_is_address) : slot;
+}
+
+static bool has_room_for_array(const struct ipv_loop *loop, const struct ipv_reached *reached)
+{
+    size_t namesakes = 0;
+    if (loop->arrays.count >= MAX_ARRAYS)
+        return false;
+    for (size_t i = 0; i < loop->reached.count && namesakes <= MAX_ARRAYS_A_NAME; i++)
+        namesakes += loop->reached.at[i].name == reached->name;
+    return namesakes <= MAX_ARRAYS_A_NAME;
+}
+
+/* Pointers get extents of their own, since they must be translated. */
+static void save(struct ipv_loop *loop, const struct ipv_reached *reached, char *from, char *to)
+{
+    if (to - from == reached->object.bytes && to - from > IPV_SMALL &&
+        reached->object.kind == IPV_AGGREGATE && find_pointer(loop, reached, from, to) == to &&
+        has_room_for_array(loop, reached)) {
+        mpipmem_ipv_array(loop, reached->name, from, to - from, loop->describes_all ? 0 : IPV_COPY);
         return;
-    array->home = start;
-    array->bytes = end - start;
-}
-
-/* If the loop moves a pointer to a named array, it may swap it with one that is not named. */
-static void imply_swap_partners(struct ipv_loop *loop)
-{
-    for (size_t i = 0; i < loop->cell_count; i++) {
-        const struct ipv_array *named = ipv_array_at(loop, loop->cells[i].first, 1);
-        if (!named || (loop->cells[i].flags & IPV_GUESSED))
-            continue;
-        int64_t bytes = named->object.bytes;
-        int64_t flags = IPV_IMPLIED | (named->is_copied ? IPV_COPY : 0);
-        for (size_t j = 0; j < loop->cell_count; j++) {
-            struct ipv_object object;
-            if (!(loop->cells[j].flags & IPV_GUESSED) &&
-                ipv_object_find((uintptr_t)loop->cells[j].first, &object) && object.bytes == bytes)
-                mpipmem_ipv_array(loop, "(swapped)", object.start, 0, flags);
-        }
+    }
+    for (char *pointer; from < to; from = pointer + sizeof pointer) {
+        pointer = find_pointer(loop, reached, from, to);
+        if (from < pointer)
+            mpipmem_ipv_extent(loop, reached->name, from, pointer - from, 0);
+        if (pointer < to)
+            mpipmem_ipv_extent(loop, reached->name, pointer, sizeof pointer, IPV_POINTER);
     }
 }
 
-static size_t packed_size(const struct ipv_cell *cell)
+static uint64_t digest_of(struct ipv_range range)
 {
-    return cell->flags & IPV_POINTER ? sizeof(struct packed_pointer) : (size_t)cell->bytes;
+    return ipv_hash(address_of(range.from), (size_t)(range.to - range.from), 0);
 }
 
-/* Leaves out of each cell what an array covers. */
-static void trim_cells(struct ipv_loop *loop)
+/* A section is often a small part of an array that was declared for the largest problem. */
+static void add_remainder(struct ipv_loop *loop, const char *name, struct ipv_range range)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < loop->cell_count; i++) {
-        struct ipv_cell cell = loop->cells[i];
-        const struct ipv_array *array = ipv_array_at(loop, cell.address, cell.bytes);
-        if (!array) {
-            loop->cells[kept++] = cell;
-            continue;
-        }
-        char *after = array->home + array->bytes;
-        if (cell.address < array->home)
-            mpipmem_ipv_cell(loop, cell.address, array->home - cell.address, cell.flags);
-        if (cell.address + cell.bytes > after)
-            mpipmem_ipv_cell(loop, after, cell.address + cell.bytes - after, cell.flags);
-    }
-    loop->cell_count = kept;
+    IPV_APPEND(loop->remainders, (struct ipv_remainder){name, range, digest_of(range)});
 }
 
-size_t ipv_layout(struct ipv_loop *loop)
+const char *ipv_layout_changed_remainder(const struct ipv_loop *loop)
 {
-    for (size_t i = 0; i < loop->array_count; i++)
-        widen(loop, &loop->arrays[i]);
-    imply_swap_partners(loop);
-    trim_cells(loop);
-    size_t bytes = 1;
-    size_t capacity = 0;
-    for (size_t i = 0; i < loop->cell_count; i++)
-        bytes += packed_size(&loop->cells[i]);
-    loop->packed_cells = memset(ipv_reserve(NULL, &capacity, bytes, 1), 0, bytes);
-    return bytes;
-}
-
-static bool pack_pointer(const struct ipv_loop *loop, const struct ipv_cell *cell,
-                         struct packed_pointer *packed)
-{
-    char *pointer;
-    memcpy(&pointer, cell->address, sizeof pointer);
-    *packed = (struct packed_pointer){NOWHERE, 0, 0};
-    if (!pointer)
-        return true;
-    const struct ipv_array *array = ipv_array_at(loop, pointer, 1);
-    if (array) {
-        *packed = (struct packed_pointer){INTO_ARRAY, (uint32_t)(array - loop->arrays),
-                                          pointer - array->home};
-        return true;
-    }
-    if (ipv_array_at(loop, cell->first, 1) && !ipv_array_at(loop, pointer - 1, 1))
-        return false; /* a named array has been exchanged for memory that is not saved */
-    for (size_t i = 0; i < loop->cell_count; i++) {
-        char *first = loop->cells[i].first;
-        struct ipv_object object;
-        if (first == pointer || (first && ipv_object_find((uintptr_t)first, &object) &&
-                                 overlap(object.start, object.bytes + 1, pointer, 1))) {
-            *packed = (struct packed_pointer){AS_CELL_BEGAN, (uint32_t)i, pointer - first};
-            return true;
-        }
-    }
-    return false;
-}
-
-static char *unpack_pointer(const struct ipv_loop *loop, struct packed_pointer packed)
-{
-    if (packed.kind == INTO_ARRAY && packed.index < loop->array_count)
-        return loop->arrays[packed.index].home + packed.offset;
-    if (packed.kind == AS_CELL_BEGAN && packed.index < loop->cell_count)
-        return loop->cells[packed.index].first + packed.offset;
+    for (size_t i = 0; i < loop->remainders.count; i++)
+        if (digest_of(loop->remainders.at[i].range) != loop->remainders.at[i].digest)
+            return loop->remainders.at[i].name;
     return NULL;
 }
 
-/* As a uintptr_t or a union may. */
-static bool hides_a_pointer(const struct ipv_cell *cell)
+static void add_written(struct ipv_loop *loop, struct ipv_reached *reached, size_t named_arrays,
+                        bool finds_scratch)
 {
-    uint64_t word = 0;
-    struct ipv_object object;
-    if (cell->bytes == sizeof word)
-        memcpy(&word, cell->address, sizeof word);
-    return ipv_looks_like_address(word) && ipv_object_find(word, &object);
+    int64_t named_bytes = 0;
+    for (const struct ipv_array *array = loop->arrays.at; array < loop->arrays.at + named_arrays;
+         array++) {
+        struct ipv_strided run = {(int64_t)(uintptr_t)array->original, array->bytes, 0, 1};
+        ipv_ranges_remove(&reached->written, &(struct ipv_ranges){&run, 1, 0});
+        named_bytes += array->object.start == reached->object.start ? array->bytes : 0;
+    }
+    ipv_ranges_remove(&reached->written, &loop->declared_scratch);
+    int64_t bytes = ipv_ranges_bytes(&reached->written);
+    if (finds_scratch && (reached->all_flags & IPV_SCRATCH) && reached->path >= 0 &&
+        bytes > IPV_SMALL)
+        return;
+    bool is_remainder =
+        (reached->all_flags & IPV_NAMED) && named_bytes > 0 && bytes > SMALL_REMAINDER;
+    for (struct ipv_runs runs = {.set = &reached->written}; ipv_runs_next(&runs);) {
+        if (is_remainder)
+            add_remainder(loop, reached->name, runs.run);
+        else
+            save(loop, reached, address_of(runs.run.from), address_of(runs.run.to));
+    }
+    ipv_object_mark(reached->object.start, reached->object.number, true);
 }
 
-bool ipv_cells_pack(struct ipv_loop *loop)
+static void add_to_layout(struct ipv_loop *loop, const char *name, int64_t bytes, int64_t kind)
 {
-    bool is_resumable = true;
-    char *packed = loop->packed_cells;
-    for (const struct ipv_cell *cell = loop->cells; cell < loop->cells + loop->cell_count; cell++) {
-        struct packed_pointer pointer;
-        if (cell->flags & IPV_POINTER) {
-            is_resumable &= pack_pointer(loop, cell, &pointer);
-            memcpy(packed, &pointer, sizeof pointer);
-        } else {
-            memcpy(packed, cell->address, (size_t)cell->bytes);
-            is_resumable &= !hides_a_pointer(cell);
-        }
-        packed += packed_size(cell);
-    }
-    return is_resumable;
+    uint64_t *layout = &loop->inputs.problem.layout;
+    *layout = ipv_hash(name, strlen(name), *layout);
+    ipv_digest_word(layout, (uint64_t)(2 * bytes + kind));
 }
 
-void ipv_cells_unpack(const struct ipv_loop *loop)
+/* What is saved is an input too: an iteration may leave some of it as it began. */
+static void hash_saved(struct ipv_loop *loop)
 {
-    const char *packed = loop->packed_cells;
-    for (const struct ipv_cell *cell = loop->cells; cell < loop->cells + loop->cell_count; cell++) {
-        if (cell->flags & IPV_POINTER) {
-            struct packed_pointer pointer;
-            memcpy(&pointer, packed, sizeof pointer);
-            char *value = unpack_pointer(loop, pointer);
-            memcpy(cell->address, &value, sizeof value);
-        } else {
-            memcpy(cell->address, packed, (size_t)cell->bytes);
-        }
-        packed += packed_size(cell);
+    for (size_t i = 0; i < loop->arrays.count; i++) {
+        const struct ipv_array *array = &loop->arrays.at[i];
+        add_to_layout(loop, array->name, array->bytes, array->is_copied);
+        ipv_digest_memory(ipv_inputs_digest(&loop->inputs, array->name), array->original,
+                          array->original + array->bytes, false);
     }
+    for (size_t i = 0; i < loop->extents.count; i++) {
+        const struct ipv_extent *extent = &loop->extents.at[i];
+        add_to_layout(loop, extent->name, extent->bytes, extent->flags & IPV_POINTER);
+        if (extent->flags & IPV_REGISTER)
+            continue; /* the compiler has passed its first value as an input, unless it is a time */
+        uint64_t *digest = ipv_inputs_digest(&loop->inputs, extent->name);
+        if (extent->flags & IPV_POINTER)
+            ipv_digest_pointer(digest, (uintptr_t)extent->first);
+        else
+            ipv_digest_memory(digest, extent->address, extent->address + extent->bytes, false);
+    }
+}
+
+void ipv_layout(struct ipv_loop *loop)
+{
+    size_t named_arrays = loop->arrays.count;
+    bool finds_scratch = true; /* unless an alias has misled the compiler */
+    for (size_t i = 0; i < loop->reached.count && finds_scratch; i++)
+        finds_scratch = !ipv_ranges_meet(&loop->reached.at[i].written, &loop->assumed_constant);
+    if (loop->pointer_slots.count > 0)
+        qsort(loop->pointer_slots.at, loop->pointer_slots.count, sizeof *loop->pointer_slots.at,
+              compare_extents);
+    for (size_t i = 0; i < loop->reached.count; i++)
+        if (loop->reached.at[i].name)
+            add_written(loop, &loop->reached.at[i], named_arrays, finds_scratch);
+    hash_saved(loop);
+}
+
+void ipv_layout_free(struct ipv_loop *loop)
+{
+    for (struct ipv_reached *reached = loop->reached.at;
+         reached < loop->reached.at + loop->reached.count; reached++) {
+        ipv_object_mark(reached->object.start, 0, false);
+        ipv_ranges_free(&reached->written);
+    }
+    for (size_t i = 0; i < loop->arrays.count; i++)
+        ipv_array_free(&loop->arrays.at[i]);
+    ipv_ranges_free(&loop->declared_scratch);
+    ipv_ranges_free(&loop->assumed_constant);
+    free(loop->roots.at);
+    free(loop->reached.at);
+    free(loop->pointer_slots.at);
+    free((void *)loop->streams.at);
+    free(loop->arrays.at);
+    free(loop->extents.at);
+    free(loop->remainders.at);
 }

@@ -5,53 +5,54 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct ipv_comb one_run(int64_t from, int64_t to)
+static struct ipv_strided one_run(int64_t from, int64_t to)
 {
-    return (struct ipv_comb){from, to - from, 0, 1};
+    return (struct ipv_strided){from, to - from, 0, 1};
 }
 
-static int64_t last_run_of(const struct ipv_comb *comb)
+static int64_t last_run_of(const struct ipv_strided *strided)
 {
-    return comb->from + (comb->count - 1) * comb->stride;
+    return strided->from + (strided->count - 1) * strided->stride;
 }
 
-static int64_t end_of(const struct ipv_comb *comb)
+static int64_t end_of(const struct ipv_strided *strided)
 {
-    return last_run_of(comb) + comb->bytes;
+    return last_run_of(strided) + strided->bytes;
 }
 
 /* ---- Building ---- */
 
-/* Adds a comb that starts after a gap, as more runs of the last one if it goes on in step. */
-static void push(struct ipv_ranges *set, struct ipv_comb comb)
+/* Adds a strided range that starts after a gap, as more runs of the last one if it goes on in step.
+ */
+static void push(struct ipv_ranges *set, struct ipv_strided strided)
 {
     if (set->count > 0) {
-        struct ipv_comb *last = &set->at[set->count - 1];
-        int64_t stride = comb.from - last_run_of(last);
-        if (last->bytes == comb.bytes && (last->count == 1 || last->stride == stride) &&
-            (comb.count == 1 || comb.stride == stride)) {
+        struct ipv_strided *last = &set->at[set->count - 1];
+        int64_t stride = strided.from - last_run_of(last);
+        if (last->bytes == strided.bytes && (last->count == 1 || last->stride == stride) &&
+            (strided.count == 1 || strided.stride == stride)) {
             last->stride = stride;
-            last->count += comb.count;
+            last->count += strided.count;
             return;
         }
     }
     set->at = ipv_reserve(set->at, &set->capacity, set->count + 1, sizeof *set->at);
-    set->at[set->count++] = comb;
+    set->at[set->count++] = strided;
 }
 
-void ipv_ranges_append(struct ipv_ranges *set, struct ipv_comb comb)
+void ipv_ranges_append(struct ipv_ranges *set, struct ipv_strided strided)
 {
-    if (set->count > 0 && end_of(&set->at[set->count - 1]) == comb.from) {
+    if (set->count > 0 && end_of(&set->at[set->count - 1]) == strided.from) {
         /* The two runs that touch become one. */
-        struct ipv_comb *last = &set->at[set->count - 1];
-        struct ipv_comb joined = one_run(last_run_of(last), comb.from + comb.bytes);
+        struct ipv_strided *last = &set->at[set->count - 1];
+        struct ipv_strided joined = one_run(last_run_of(last), strided.from + strided.bytes);
         set->count -= --last->count == 0;
         push(set, joined);
-        comb.from += comb.stride;
-        comb.count--;
+        strided.from += strided.stride;
+        strided.count--;
     }
-    if (comb.count > 0)
-        push(set, comb);
+    if (strided.count > 0)
+        push(set, strided);
 }
 
 void ipv_ranges_assign(struct ipv_ranges *set, int64_t from, int64_t to)
@@ -69,7 +70,7 @@ void ipv_ranges_free(struct ipv_ranges *set)
 
 /* ---- Walking two sets side by side ---- */
 
-/* The first comb, from `first` on, that ends after `offset`. It is often near. */
+/* The first strided range, from `first` on, that ends after `offset`. It is often near. */
 static size_t seek(const struct ipv_ranges *set, size_t first, int64_t offset)
 {
     size_t last = set->count;
@@ -85,38 +86,38 @@ static size_t seek(const struct ipv_ranges *set, size_t first, int64_t offset)
     return first;
 }
 
-/* The number of a comb's runs that end by `offset`. */
-static int64_t runs_before(const struct ipv_comb *comb, int64_t offset)
+/* The number of a strided range's runs that end by `offset`. */
+static int64_t runs_before(const struct ipv_strided *strided, int64_t offset)
 {
-    if (offset < comb->from + comb->bytes)
+    if (offset < strided->from + strided->bytes)
         return 0;
-    if (offset >= end_of(comb))
-        return comb->count;
-    return (offset - comb->from - comb->bytes) / comb->stride + 1;
+    if (offset >= end_of(strided))
+        return strided->count;
+    return (offset - strided->from - strided->bytes) / strided->stride + 1;
 }
 
 /* The next bytes of a set, from `offset` on. They start at INT64_MAX if there are none. */
-static struct ipv_comb ahead(const struct ipv_ranges *set, size_t *index, int64_t offset)
+static struct ipv_strided ahead(const struct ipv_ranges *set, size_t *index, int64_t offset)
 {
     *index = seek(set, *index, offset);
     if (*index == set->count)
         return one_run(INT64_MAX, INT64_MAX);
-    struct ipv_comb comb = set->at[*index];
-    int64_t passed = runs_before(&comb, offset);
-    comb.from += passed * comb.stride;
-    comb.count -= passed;
-    return comb.from < offset ? one_run(offset, comb.from + comb.bytes) : comb;
+    struct ipv_strided strided = set->at[*index];
+    int64_t passed = runs_before(&strided, offset);
+    strided.from += passed * strided.stride;
+    strided.count -= passed;
+    return strided.from < offset ? one_run(offset, strided.from + strided.bytes) : strided;
 }
 
-/* The start of a comb, up to `limit`. */
-static struct ipv_comb clip(struct ipv_comb comb, int64_t limit)
+/* The start of a strided range, up to `limit`. */
+static struct ipv_strided clip(struct ipv_strided strided, int64_t limit)
 {
-    comb.count = runs_before(&comb, limit);
-    return comb.count > 0 ? comb : one_run(comb.from, limit);
+    strided.count = runs_before(&strided, limit);
+    return strided.count > 0 ? strided : one_run(strided.from, limit);
 }
 
-/* How two combs that start together go on together. */
-static struct ipv_comb common_start(struct ipv_comb a, struct ipv_comb b)
+/* How two strided ranges that start together go on together. */
+static struct ipv_strided common_start(struct ipv_strided a, struct ipv_strided b)
 {
     if (a.bytes == b.bytes && a.stride == b.stride)
         return a.count < b.count ? a : b;
@@ -137,11 +138,11 @@ static struct walk start_walk(const struct ipv_ranges *a, const struct ipv_range
     return (struct walk){a, b, wanted, 0, 0, INT64_MIN};
 }
 
-static bool next_piece(struct walk *walk, struct ipv_comb *piece)
+static bool next_piece(struct walk *walk, struct ipv_strided *piece)
 {
     while (walk->offset < INT64_MAX) {
-        struct ipv_comb a = ahead(walk->a, &walk->in_a, walk->offset);
-        struct ipv_comb b = ahead(walk->b, &walk->in_b, walk->offset);
+        struct ipv_strided a = ahead(walk->a, &walk->in_a, walk->offset);
+        struct ipv_strided b = ahead(walk->b, &walk->in_b, walk->offset);
         if (a.from == b.from) {
             *piece = common_start(a, b);
             walk->offset = end_of(piece);
@@ -163,7 +164,7 @@ static bool next_piece(struct walk *walk, struct ipv_comb *piece)
 static void collect(struct ipv_ranges *out, struct walk walk)
 {
     out->count = 0;
-    for (struct ipv_comb piece; next_piece(&walk, &piece);)
+    for (struct ipv_strided piece; next_piece(&walk, &piece);)
         ipv_ranges_append(out, piece);
 }
 
@@ -210,7 +211,7 @@ void ipv_ranges_intersect(struct ipv_ranges *out, const struct ipv_ranges *a,
 bool ipv_ranges_meet(const struct ipv_ranges *a, const struct ipv_ranges *b)
 {
     struct walk walk = start_walk(a, b, BOTH);
-    struct ipv_comb piece;
+    struct ipv_strided piece;
     return next_piece(&walk, &piece);
 }
 
@@ -239,13 +240,13 @@ struct ipv_range ipv_ranges_hull(const struct ipv_ranges *set)
 
 bool ipv_runs_next(struct ipv_runs *runs)
 {
-    if (runs->comb == runs->set->count)
+    if (runs->strided == runs->set->count)
         return false;
-    const struct ipv_comb *comb = &runs->set->at[runs->comb];
-    int64_t from = comb->from + runs->number * comb->stride;
-    runs->run = (struct ipv_range){from, from + comb->bytes};
-    if (++runs->number == comb->count) {
-        runs->comb++;
+    const struct ipv_strided *strided = &runs->set->at[runs->strided];
+    int64_t from = strided->from + runs->number * strided->stride;
+    runs->run = (struct ipv_range){from, from + strided->bytes};
+    if (++runs->number == strided->count) {
+        runs->strided++;
         runs->number = 0;
     }
     return true;

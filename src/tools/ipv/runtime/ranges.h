@@ -13,20 +13,20 @@ struct ipv_range {
 
 /* `count` runs of `bytes`, each `stride` after the one before. If there are several, they have gaps
  * between them. */
-struct ipv_comb {
+struct ipv_strided {
     int64_t from, bytes, stride, count;
 };
 
-/* Each comb ends before the next one starts. All zeros is the empty set. */
+/* Each strided range ends before the next one starts. All zeros is the empty set. */
 struct ipv_ranges {
-    struct ipv_comb *at;
+    struct ipv_strided *at;
     size_t count, capacity;
 };
 
 /* Makes the set hold one range, which may be empty. */
 void ipv_ranges_assign(struct ipv_ranges *set, int64_t from, int64_t to);
-/* Adds a comb of at least one byte, which starts no earlier than the set ends. */
-void ipv_ranges_append(struct ipv_ranges *set, struct ipv_comb comb);
+/* Adds a strided range of at least one byte, which starts no earlier than the set ends. */
+void ipv_ranges_append(struct ipv_ranges *set, struct ipv_strided strided);
 void ipv_ranges_add(struct ipv_ranges *set, const struct ipv_ranges *other);
 void ipv_ranges_remove(struct ipv_ranges *set, const struct ipv_ranges *other);
 /* Replaces `out` with the bytes that are in both. */
@@ -43,8 +43,8 @@ void ipv_ranges_free(struct ipv_ranges *set);
 struct ipv_runs {
     const struct ipv_ranges *set;
     struct ipv_range run;
-    size_t comb;
-    int64_t number; /* of the next run in that comb */
+    size_t strided;
+    int64_t number; /* of the next run in that strided range */
 };
 
 bool ipv_runs_next(struct ipv_runs *runs);

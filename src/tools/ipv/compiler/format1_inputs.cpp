@@ -1,6 +1,6 @@
-// Finds the values that make a loop's problem what it is. A value that only decides what is
-// printed, or when a test kills the program, is not among them; nor is the time.
-#include "passes.h"
+// The values that the identity of a state of format 1 covers. Their order decides the hash, so this
+// must go on finding exactly what it finds now. See runtime/format1.c.
+#include "effects.h"
 
 #include <llvm/IR/CFG.h>
 #include <llvm/IR/InstIterator.h>
@@ -58,20 +58,20 @@ bool changesData(const Instruction &instruction)
 }
 
 // A backward slice from the loop's stores, carried values and ways of ending.
-class Slice
+class InputFinder
 {
   public:
-    explicit Slice(const MainLoop &loop) : loop(loop)
+    explicit InputFinder(const MainLoop &loop) : loop(loop)
     {
         busy.insert(loop.header);
         for (Instruction *instruction : loop.instructions())
-            if (instruction->getFunction() != loop.host || changesData(*instruction) ||
+            if (instruction->getFunction() != loop.function || changesData(*instruction) ||
                 (isa<PHINode>(instruction) && instruction->getParent() == loop.header))
                 add(instruction);
         for (size_t before = 0; before < seen.size();) {
             before = seen.size();
             for (BasicBlock *block : reverse(loop.blocks)) // a branch may hinge on later ones
-                if (block->getTerminator()->getNumSuccessors() > 1 && choiceMatters(block))
+                if (choiceMatters(loop, block, busy, seen))
                     add(block->getTerminator());
         }
     }
@@ -83,60 +83,56 @@ class Slice
     {
         for (SmallVector<Value *, 32> work{root}; !work.empty();) {
             Value *value = work.pop_back_val();
-            if (!seen.insert(value).second)
+            if (!seen.insert(value))
                 continue;
             auto *instruction = dyn_cast<Instruction>(value);
             auto *argument = dyn_cast<Argument>(value);
-            bool isInside = instruction && (instruction->getFunction() != loop.host ||
+            bool isInside = instruction && (instruction->getFunction() != loop.function ||
                                             loop.blocks.count(instruction->getParent()));
             if (isInside)
                 busy.insert(instruction->getParent());
             if (isInside || isa<ConstantExpr>(value))
                 append_range(work, cast<User>(value)->operand_values());
             else if ((instruction || isa<GlobalVariable>(value) ||
-                      (argument && argument->getParent() == loop.host)) &&
+                      (argument && argument->getParent() == loop.function)) &&
                      !loop.temporaries.count(value) && !isTime(value))
                 inputs.insert(value);
         }
     }
 
-    // Whether a branch can lead to different work, or to the same with different values.
-    bool choiceMatters(BasicBlock *from) const
-    {
-        SetVector<BasicBlock *> reached(succ_begin(from), succ_end(from));
-        BasicBlock *next = nullptr;
-        unsigned ways = 0;
-        for (size_t i = 0; i < reached.size(); i++) {
-            BasicBlock *block = reached[i];
-            bool isOutside = !loop.blocks.count(block);
-            if (isOutside && isDeath(loop, block))
-                continue;
-            if (isOutside || busy.count(block)) {
-                next = block;
-                ways++;
-            } else {
-                reached.insert(succ_begin(block), succ_end(block));
-            }
-        }
-        if (ways != 1 || !busy.count(next))
-            return ways > 1;
-        auto isOnTheWay = [&](BasicBlock *block) {
-            return block == from || (reached.count(block) && block != next);
-        };
-        return count_if(predecessors(next), isOnTheWay) > 1 &&
-               any_of(next->phis(), [&](PHINode &phi) { return seen.count(&phi); });
-    }
-
     const MainLoop &loop;
-    SmallPtrSet<Value *, 32> seen;
-    SmallPtrSet<BasicBlock *, 32> busy; // blocks with an instruction of the slice
+    SetVector<Value *> seen;
+    Blocks busy; // blocks with an instruction of the slice
 };
 
 } // namespace
 
-SetVector<Value *> findInputs(const MainLoop &loop)
+void Format1::addInput(Value *value)
 {
-    return Slice(loop).inputs;
+    Type *type = value->getType();
+    if (type->isPointerTy()) {
+        Type *pointee = type->getPointerElementType();
+        bool isLinked = holdsPointers(pointee) || !pointee->isSized() || pointee->isIntegerTy(8);
+        callRuntime(builder, "format1_input", nullptr,
+                    {handle, builder.CreatePtrToInt(value, builder.getInt64Ty()),
+                     builder.getInt64(isLinked ? IPV_LINKED : IPV_NUMBERS)});
+    } else if (type->isAggregateType()) {
+        unsigned count =
+            type->isStructTy() ? type->getStructNumElements() : type->getArrayNumElements();
+        for (unsigned i = 0; i < count; i++)
+            addInput(builder.CreateExtractValue(value, i));
+    } else if (type->isSized()) {
+        uint64_t bits = layout.getTypeSizeInBits(type);
+        Value *number = builder.CreateBitCast(builder.CreateFreeze(value), builder.getIntNTy(bits));
+        for (uint64_t shift = 0; shift < bits; shift += 64)
+            callRuntime(builder, "format1_input", nullptr,
+                        {handle, builder.CreateLShr(number, shift), builder.getInt64(IPV_VALUE)});
+    }
+}
+
+SetVector<Value *> findFormat1Inputs(const MainLoop &loop)
+{
+    return InputFinder(loop).inputs;
 }
 
 } // namespace ipv

@@ -1,7 +1,6 @@
-// Finds what an iteration leaves in memory for the next, besides the arrays that the pragma names.
+// What a state of format 1 holds besides the named arrays. This decides the order of its bytes, so
+// it must go on finding exactly what it finds now. See runtime/format1.c.
 #include "passes.h"
-
-#include <llvm/IR/DebugInfo.h>
 
 using namespace llvm;
 
@@ -12,32 +11,13 @@ namespace
 
 constexpr uint64_t SMALL = 4096; // a variable of up to this many bytes is saved with the scalars
 
-// The name in the source of the variable that holds, or is, this pointer.
-std::string nameOf(Value *pointer)
-{
-    if (auto *load = dyn_cast<LoadInst>(pointer))
-        return "memory reached through " + nameOf(baseOf(load->getPointerOperand()));
-    if (isa<GlobalVariable>(pointer))
-        return pointer->getName().str();
-    SmallVector<Value *, 4> forms{pointer};
-    copy_if(pointer->users(), std::back_inserter(forms),
-            [](User *user) { return isa<CastInst>(user); });
-    for (Value *form : forms) {
-        SmallVector<DbgVariableIntrinsic *, 4> records;
-        findDbgUsers(records, form);
-        for (const DbgVariableIntrinsic *record : records)
-            if (!record->getDebugLoc().getInlinedAt())
-                return record->getVariable()->getName().str();
-    }
-    return "a pointer";
-}
-
 class Finder
 {
   public:
-    explicit Finder(Prologue &prologue)
-        : prologue(prologue), loop(prologue.loop), builder(prologue.builder)
+    explicit Finder(Format1 &format) : format(format), loop(format.loop), builder(format.builder)
     {
+        for (const PragmaItem &item : loop.items())
+            named.push_back(baseOf(item.address));
     }
 
     void run()
@@ -61,8 +41,8 @@ class Finder
     {
         auto *instruction = dyn_cast<Instruction>(value);
         if (auto *argument = dyn_cast<Argument>(value))
-            return argument->getParent() == loop.host ? value : nullptr;
-        if (!instruction || (instruction->getFunction() == loop.host &&
+            return argument->getParent() == loop.function ? value : nullptr;
+        if (!instruction || (instruction->getFunction() == loop.function &&
                              !loop.blocks.count(instruction->getParent())))
             return loop.temporaries.count(value) ? nullptr : value;
         bool isPeek = isa<LoadInst>(value) && value->getType()->isPointerTy();
@@ -76,7 +56,8 @@ class Finder
         if (isPeek) {
             isGuess = true;
             return builder.CreatePointerCast(
-                callRuntime(builder, "peek", builder.getInt8PtrTy(), operands), value->getType());
+                callRuntime(builder, "format1_peek", builder.getInt8PtrTy(), operands),
+                value->getType());
         }
         Instruction *copy = builder.Insert(instruction->clone());
         copy->dropPoisonGeneratingFlags();
@@ -87,20 +68,20 @@ class Finder
 
     bool isSmall(Type *type) const
     {
-        return type->isSized() && prologue.layout.getTypeAllocSize(type) <= SMALL &&
-               prologue.layout.getTypeAllocSize(type) > 0;
+        return type->isSized() && format.layout.getTypeAllocSize(type) <= SMALL &&
+               format.layout.getTypeAllocSize(type) > 0;
     }
 
-    bool addCellsOnce(Value *address, Type *type, bool isGuess)
+    bool addOnce(Value *address, Type *type, bool isGuess)
     {
-        for (auto [known, knownType] : cells)
+        for (auto [known, knownType] : scalars)
             if (knownType == type && alike(known, address))
                 return true;
         Value *hoisted = isSmall(type) ? hoist(address, isGuess) : nullptr;
         if (!hoisted)
             return false;
-        cells.emplace_back(address, type);
-        prologue.addCells(hoisted, type, 0, isGuess ? IPV_GUESSED : 0);
+        scalars.emplace_back(address, type);
+        format.addScalars(hoisted, type, 0, isGuess ? IPV_GUESSED : 0);
         return true;
     }
 
@@ -113,8 +94,7 @@ class Finder
         if (!first || !first->isNullValue())
             return false;
         Value *outer = element->getPointerOperand();
-        return addCellsOnce(outer, element->getSourceElementType(), true) ||
-               saveEnclosingMember(outer);
+        return addOnce(outer, element->getSourceElementType(), true) || saveEnclosingMember(outer);
     }
 
     // Saves what a write changes, if that lies at one small place. `type` is null for a call,
@@ -125,9 +105,9 @@ class Finder
         auto *local = dyn_cast<AllocaInst>(base);
         Type *whole = base->getType()->getPointerElementType();
         if (((local && !local->isArrayAllocation()) || isa<GlobalVariable>(base)) && isSmall(whole))
-            return addCellsOnce(base, whole, false);
+            return addOnce(base, whole, false);
         if (type)
-            return addCellsOnce(address, type, false) || saveEnclosingMember(address);
+            return addOnce(address, type, false) || saveEnclosingMember(address);
         Type *given = address->getType()->getPointerElementType();
         if (isa<BitCastOperator>(address) && given->isIntegerTy(8))
             address = cast<Operator>(address)->getOperand(0);
@@ -135,7 +115,7 @@ class Finder
         Type *outer = address->stripPointerCasts()->getType()->getPointerElementType();
         type = isSmall(outer) && outer->isAggregateType() ? outer : given;
         auto *member = dyn_cast<GEPOperator>(address);
-        return !type->isIntegerTy(8) && addCellsOnce(address, type, true) &&
+        return !type->isIntegerTy(8) && addOnce(address, type, true) &&
                (type->isStructTy() || (member && member->getNumIndices() == 2 &&
                                        member->getSourceElementType()->isStructTy()));
     }
@@ -149,8 +129,8 @@ class Finder
         if (isa<PHINode>(value) && instruction->getParent() == loop.header)
             return true;
         if (auto *load = dyn_cast<LoadInst>(value); load && load->getType()->isIntegerTy())
-            return any_of(cells, [&](auto cell) {
-                return alike(baseOf(cell.first), baseOf(load->getPointerOperand()));
+            return any_of(scalars, [&](auto scalar) {
+                return alike(baseOf(scalar.first), baseOf(load->getPointerOperand()));
             });
         return any_of(instruction->operands(),
                       [&](Value *operand) { return dependsOnIteration(operand, seen); });
@@ -160,10 +140,10 @@ class Finder
     {
         Value *base = baseOf(address);
         const auto *global = dyn_cast<GlobalVariable>(base);
-        if (global ? !isRegistered(*global) : isa<Constant>(base))
+        if (global ? !isVariable(*global) : isa<Constant>(base))
             return;
         if ((writes && saveScalars(address, type)) ||
-            any_of(prologue.named, [&](Value *array) { return alike(array, base); }))
+            any_of(named, [&](Value *array) { return alike(array, base); }))
             return;
         auto found =
             find_if(unnamed, [&](const Unnamed &array) { return alike(array.base, base); });
@@ -173,14 +153,6 @@ class Finder
             found->write = found->write ? found->write : &instruction;
             indexed.emplace_back(found - unnamed.begin(), address);
         }
-    }
-
-    void noteUnseen(StringRef function)
-    {
-        std::string note = function.str() + " is out of sight: its own variables are not saved";
-        if (!function.empty() && !function.startswith("MPI_") && !function.startswith("__") &&
-            !is_contained(loop.notes, note))
-            loop.notes.push_back(note);
     }
 
     void noteAccesses(Instruction &instruction)
@@ -193,14 +165,12 @@ class Finder
         if (callsOpenMp(instruction))
             return; // openmp.cpp has put the region's own accesses beside it
         auto *call = dyn_cast<CallBase>(&instruction);
-        if (call && classify(*call) == Callee::Opaque && !call->doesNotReturn())
-            noteUnseen(calleeName(*call));
         if (call ? classify(*call) == Callee::Inert : !instruction.mayWriteToMemory())
             return;
         for (Use &operand : reverse(call ? call->args() : instruction.operands())) {
             Type *type = operand->getType();
             if (!type->isPointerTy() || type->getPointerElementType()->isFunctionTy() ||
-                isStream(type->getPointerElementType()))
+                isFile(type->getPointerElementType()))
                 continue;
             bool onlyReads = call && (call->onlyReadsMemory(operand.getOperandNo()) ||
                                       any_of(messagesOf(*call), [&](Message message) {
@@ -211,10 +181,9 @@ class Finder
         }
     }
 
-    static bool isStream(Type *type)
+    static bool isFile(Type *type)
     {
-        return type->isStructTy() && !cast<StructType>(type)->isLiteral() &&
-               type->getStructName().startswith("struct._IO_FILE");
+        return structureName(type) == "struct._IO_FILE";
     }
 
     // An array that the pragma leaves out is scratch, unless it plainly outlives an iteration.
@@ -224,43 +193,51 @@ class Finder
             SmallPtrSet<Value *, 16> seen{baseOf(address)};
             unnamed[index].isCarried |= dependsOnIteration(address, seen);
         }
-        const Instruction *roaming = nullptr; // writes through a pointer that differs each time
         for (const Unnamed &array : unnamed) {
             bool isGuess = false;
-            Value *hoisted = array.write ? hoist(array.base, isGuess) : nullptr;
-            if (!hoisted) {
-                if (array.write && !roaming && isa<LoadInst>(array.base))
-                    roaming = array.write;
+            Value *hoisted = array.write && array.isCarried ? hoist(array.base, isGuess) : nullptr;
+            if (!hoisted)
                 continue;
-            }
-            std::string name = nameOf(array.base);
-            if (!array.isCarried) {
-                loop.notes.push_back(name + ": not saved: it is not named, and is written at " +
-                                     placeOf(*array.write) + " before it is read");
-                continue;
-            }
-            prologue.addArray(name, hoisted, builder.getInt64(0), IPV_IMPLIED);
-            loop.arrays.back().verdict = "saved, though not named: what is written at " +
-                                         placeOf(*array.write) + " outlives the iteration";
+            int64_t flags = IPV_IMPLIED | (hiddenAccess(loop, hoisted).empty() ? 0 : IPV_COPY);
+            callRuntime(builder, "array", nullptr,
+                        {format.handle, builder.CreateGlobalStringPtr(""), hoisted,
+                         builder.getInt64(0), builder.getInt64(flags)});
         }
-        if (roaming)
-            loop.notes.push_back("of what is written through a table of pointers, as at " +
-                                 placeOf(*roaming) + ", only the named arrays are saved");
     }
 
-    Prologue &prologue;
-    MainLoop &loop;
+    Format1 &format;
+    const MainLoop &loop;
     IRBuilder<> &builder;
-    std::vector<std::pair<Value *, Type *>> cells;
+    std::vector<Value *> named; // the bases of the pragma's arrays
+    std::vector<std::pair<Value *, Type *>> scalars;
     std::vector<Unnamed> unnamed;
     std::vector<std::pair<size_t, Value *>> indexed; // the addresses written in each of those
 };
 
 } // namespace
 
-void addCarried(Prologue &prologue)
+void Format1::addScalars(Value *address, Type *type, uint64_t offset, int64_t flags)
 {
-    Finder(prologue).run();
+    if (!holdsPointers(type) || type->isPointerTy()) {
+        Value *bytes = builder.CreatePointerCast(address, builder.getInt8PtrTy());
+        callRuntime(builder, "format1_extent", nullptr,
+                    {handle, builder.CreateConstGEP1_64(builder.getInt8Ty(), bytes, offset),
+                     builder.getInt64(layout.getTypeStoreSize(type)),
+                     builder.getInt64(flags | (type->isPointerTy() ? IPV_POINTER : 0))});
+    } else if (auto *record = dyn_cast<StructType>(type)) {
+        for (unsigned i = 0; i < record->getNumElements(); i++)
+            addScalars(address, record->getElementType(i),
+                       offset + layout.getStructLayout(record)->getElementOffset(i), flags);
+    } else if (type->isArrayTy()) {
+        Type *element = type->getArrayElementType();
+        for (uint64_t i = 0; i < type->getArrayNumElements(); i++)
+            addScalars(address, element, offset + i * layout.getTypeAllocSize(element), flags);
+    }
+}
+
+void Format1::addCarried()
+{
+    Finder(*this).run();
 }
 
 } // namespace ipv

@@ -1,6 +1,7 @@
 #include "command.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <iomanip>
 
@@ -32,11 +33,25 @@ bool takesValue(const std::string &option)
     return std::find(options.begin(), options.end(), option) != options.end();
 }
 
+std::string languageOf(const std::string &file)
+{
+    static const Words cxx = {".cc", ".cpp", ".cxx", ".c++", ".C"};
+    std::string suffix = std::filesystem::path(file).extension();
+    if (std::find(cxx.begin(), cxx.end(), suffix) != cxx.end())
+        return "c++";
+    return suffix == ".c" ? "c" : "";
+}
+
+// Of an option such as -L, which may be joined to it.
+std::string valueOf(const Argument &option)
+{
+    return option.words.size() > 1 ? option.words[1] : option.words[0].substr(2);
+}
+
 Argument::Kind kindOf(const std::string &word)
 {
     if (word.empty() || word[0] != '-')
-        return word.size() > 2 && word.substr(word.size() - 2) == ".c" ? Argument::Source
-                                                                       : Argument::OtherInput;
+        return Argument::OtherInput;
     if (word == "-c" || word == "-S")
         return Argument::Stage;
     if (startsWith(word, "-o"))
@@ -80,17 +95,19 @@ Words operator+(Words left, const Words &right)
     return left;
 }
 
-Command::Command(const Words &given)
+Command::Command(const Words &line)
 {
-    Words words = expand(given);
-    bool isC = false; // after -x c
+    Words words = expand(line);
+    std::string given = "none"; // by -x
     for (size_t i = 0; i < words.size(); i++) {
         Argument argument{kindOf(words[i]), {words[i]}};
         if (takesValue(words[i]) && i + 1 < words.size())
             argument.words.push_back(words[++i]);
         if (startsWith(argument.words[0], "-x"))
-            isC = argument.words.back() == "c" || argument.words.back() == "-xc";
-        if (isC && argument.kind == Argument::OtherInput)
+            given = valueOf(argument);
+        std::string language = given == "none" ? languageOf(argument.words[0]) : given;
+        argument.isCxx = language == "c++";
+        if (argument.kind == Argument::OtherInput && (argument.isCxx || language == "c"))
             argument.kind = Argument::Source;
         if (argument.words[0] == "--quiet")
             isQuiet = true;
@@ -106,6 +123,30 @@ Words Command::only(std::initializer_list<Argument::Kind> kinds) const
         if (std::find(kinds.begin(), kinds.end(), argument.kind) != kinds.end())
             words = words + argument.words;
     return words;
+}
+
+Words Command::all() const
+{
+    Words words;
+    for (const Argument &argument : arguments)
+        words = words + argument.words;
+    return words;
+}
+
+std::string Command::archiveOf(const Argument &argument) const
+{
+    if (argument.kind != Argument::Other || !startsWith(argument.words[0], "-l"))
+        return "";
+    for (const Argument &directory : arguments) {
+        if (directory.kind != Argument::Other || !startsWith(directory.words[0], "-L"))
+            continue;
+        std::string stem = valueOf(directory) + "/lib" + valueOf(argument);
+        if (std::filesystem::exists(stem + ".so") && !has("-static"))
+            return "";
+        if (std::filesystem::exists(stem + ".a"))
+            return stem + ".a";
+    }
+    return "";
 }
 
 bool Command::has(const std::string &word) const
