@@ -15,13 +15,17 @@
 enum { PAPER_SIDE = 42, PAPER_LAYERS = 100 }; /* 176,400 rows a rank */
 
 struct variant {
-    const char *name, *protect, *backend, *transport;
+    const char *name, *protect, *backend, *transport, *failsafe;
     bool on_disk;
     int copies;
 };
 
 static const struct variant NONE = {.name = "unprotected", .protect = "none"};
 static const struct variant LOCAL = {.name = "local, file", .protect = "local"};
+static const struct variant LOG = {.name = "local, log", .protect = "local", .failsafe = "log"};
+static const struct variant MEMORY = {.name = "memory, one copy", .protect = "memory"};
+static const struct variant DISK = {
+    .name = "local, file on disk with msync", .protect = "local", .on_disk = true};
 static const struct variant PRD = {.name = "prd", .protect = "prd"};
 static const struct variant PUT = {.name = "prd, by put", .protect = "prd", .transport = "put"};
 
@@ -43,6 +47,7 @@ static MPI_Info make_info(const struct bench *bench, const struct variant *varia
     MPI_Info_set(info, "protect", variant->protect);
     MPI_Info_set(info, "backend", variant->backend ? variant->backend : "file");
     MPI_Info_set(info, "transport", variant->transport ? variant->transport : "auto");
+    MPI_Info_set(info, "pmem_failsafe", variant->failsafe ? variant->failsafe : "node");
     MPI_Info_set(info, "rtol", "0");
     set_number(info, "max-iter", iterations);
     set_number(info, "copies", CORE_MAX(variant->copies, 1));
@@ -140,6 +145,28 @@ BENCH_SUITE(solver_large, "solver-large", "persisting every iteration, far beyon
     compare(bench, "Poisson 128", cube(bench, 128, bench->ranks), false, 100);
 }
 
+static void compare_plug_in(const struct bench *bench, const char *preconditioner)
+{
+#ifdef HAVE_PETSC
+    struct problem problem = cube(bench, 128, bench->ranks);
+    problem_compare_esrcg(bench, &problem, preconditioner);
+    problem_free(&problem);
+#else
+    (void)bench, (void)preconditioner;
+    bench_skip("no PETSc for this MPI was found");
+#endif
+}
+
+BENCH_SUITE(esrcg_jacobi, "esrcg-jacobi", "the PETSc plug-in beside cg, with Jacobi")
+{
+    compare_plug_in(bench, "jacobi");
+}
+
+BENCH_SUITE(esrcg_gamg, "esrcg-gamg", "the PETSc plug-in beside cg, with algebraic multigrid")
+{
+    compare_plug_in(bench, "gamg");
+}
+
 /* A barrier that spins would take from the other ranks whatever their cores share. */
 static void sleep_until_all_come(void)
 {
@@ -195,8 +222,13 @@ BENCH_SUITE(solver_modes, "solver-modes", "NVM-ESR's back ends, beside in-memory
         {"memory, a copy on every rank", "memory", .copies = bench->ranks - 1},
         LOCAL,
         {"local, pmemobj", "local", .backend = "pmemobj"},
+
+#ifdef HAVE_PMEMBLK
+        {"local, pmemblk", "local", .backend = "pmemblk"},
+#endif
         {"local, window", "local", .backend = "window"},
-        {"local, file on disk with msync", "local", .on_disk = true},
+        LOG,
+        DISK,
     };
     if (!has_two_ranks(bench))
         return;
@@ -204,7 +236,85 @@ BENCH_SUITE(solver_modes, "solver-modes", "NVM-ESR's back ends, beside in-memory
     for (int repeat = 0; repeat < bench->repeats; repeat++)
         for (size_t i = 0; i < CORE_COUNT(variants); i++)
             sample_time(bench, "176,400 rows a rank", MPI_COMM_WORLD, &problem, &variants[i],
-                        variants[i].on_disk ? 30 : 200);
+                        variants[i].on_disk || variants[i].backend ? 30 : 200);
+    problem_free(&problem);
+}
+
+/* As in the NVM-ESR paper, each rank has the same rows however many there are. */
+BENCH_SUITE(solver_ranks, "solver-ranks", "what protection costs on 1, 2, 4, ... ranks")
+{
+    const struct variant *const variants[] = {&NONE, &LOCAL, &DISK, &MEMORY, &LOG};
+    for (int ranks = 1; ranks <= bench->ranks; ranks *= 2) {
+        char group[32];
+        MPI_Comm comm;
+        snprintf(group, sizeof group, "%d ranks", ranks);
+        MPI_Comm_split(MPI_COMM_WORLD, bench->rank >= ranks, 0, &comm);
+        struct problem problem = paper_problem(bench, ranks);
+        size_t count = CORE_COUNT(variants) - (ranks == 1 ? 2 : 0); /* those need a partner */
+        for (int repeat = 0; repeat < bench->repeats && bench->rank < ranks; repeat++)
+            for (size_t i = 0; i < count; i++)
+                sample_time(bench, group, comm, &problem, variants[i],
+                            variants[i]->on_disk ? 5 : 40);
+        sleep_until_all_come();
+        problem_free(&problem);
+        MPI_Comm_free(&comm);
+    }
+}
+
+/* The seconds of a whole step of implicit heat: the new data, and a solve from the last x. */
+static double time_step(mpipmem_pcg *pcg, const double *values)
+{
+    const double *x;
+    BENCH_MPI(mpipmem_pcg_solution(pcg, &(int64_t){0}, &(int64_t){0}, &x));
+    double start = bench_start();
+    if (values)
+        BENCH_MPI(mpipmem_pcg_set_values(pcg, values));
+    BENCH_MPI(mpipmem_pcg_set_rhs(pcg, x, x));
+    BENCH_MPI(mpipmem_pcg_solve(pcg));
+    return bench_stop(start);
+}
+
+static void sample_steps(const struct bench *bench, const struct problem *problem,
+                         const struct variant *variant, bool new_values)
+{
+    enum { STEPS = 21 };
+    char group[64];
+    snprintf(group, sizeof group, "%s; new %s", variant->name, new_values ? "values and b" : "b");
+    MPI_Info info = make_info(bench, variant, 1000);
+    MPI_Info_set(info, "rtol", "1e-8");
+    mpipmem_pcg *pcg;
+    BENCH_MPI(mpipmem_pcg_create(MPI_COMM_WORLD, info, &pcg));
+    BENCH_MPI(mpipmem_pcg_set_rows(pcg, problem->first, problem->rows, problem->start,
+                                   problem->columns, problem->values, NULL, NULL));
+    BENCH_MPI(mpipmem_pcg_set_rhs(pcg, problem->b, NULL));
+    BENCH_MPI(mpipmem_pcg_solve(pcg));
+    double whole[STEPS], loop[STEPS], iterations[STEPS];
+    for (int step = 0; step < STEPS; step++) {
+        whole[step] = time_step(pcg, new_values ? problem->values : NULL);
+        iterations[step] = figure(pcg, "iterations");
+        loop[step] = iterations[step] * figure(pcg, "seconds_per_iteration");
+    }
+    bench_sample(group, "its iterations", "ms", 1e3 * bench_median(loop, STEPS));
+    bench_sample(group, "the whole step", "ms", 1e3 * bench_median(whole, STEPS));
+    bench_sample("iterations in a step", group, "", bench_median(iterations, STEPS));
+    BENCH_MPI(mpipmem_pcg_free(&pcg));
+    MPI_Info_free(&info);
+}
+
+BENCH_SUITE(solver_steps, "solver-steps", "short solves on one handle, beside their iterations")
+{
+    const double step = 0.3; /* over the square of a cell's width */
+    struct problem problem = cube(bench, 40, bench->ranks);
+    for (int64_t i = 0; i < problem.rows; i++)
+        for (int64_t e = problem.start[i]; e < problem.start[i + 1]; e++)
+            problem.values[e] =
+                step * problem.values[e] + (problem.columns[e] == problem.first + i);
+    for (int repeat = 0; repeat < bench->repeats; repeat++) {
+        sample_steps(bench, &problem, &LOCAL, false);
+        sample_steps(bench, &problem, &LOCAL, true);
+        if (bench->ranks > 1)
+            sample_steps(bench, &problem, &LOG, false);
+    }
     problem_free(&problem);
 }
 

@@ -23,4 +23,9 @@ void problem_free(struct problem *problem);
  * HAVE_PETSC is defined. */
 double problem_time_petsc(const struct problem *problem, int iterations);
 
+/* Likewise: samples whole solves by PETSc's `cg` and by the plug-in, with one PC of that type. */
+struct bench;
+void problem_compare_esrcg(const struct bench *bench, const struct problem *problem,
+                           const char *preconditioner);
+
 #endif

@@ -7,6 +7,8 @@ libmpipmem_petsc_la_LIBADD = libinternal.la $(PETSC_LIBS)
 libmpipmem_petsc_la_LDFLAGS = -shared -avoid-version -Wl,-z,nodelete -Wl,--as-needed \
 	-export-symbols-regex '^PetscDLLibraryRegister_'
 
+mpipmem_bench_LDADD += libmpipmem_petsc.la
+
 check_PROGRAMS += tests/solver/petsc_app
 tests_solver_petsc_app_LDADD = $(PETSC_LIBS)
 endif
