@@ -1,6 +1,7 @@
 /* The iteration, and the ways in which it stops. */
 #include "esr/solver.h"
 
+#include "esr/protect/checkpoint.h"
 #include "esr/protect/recover.h"
 
 #include <math.h>
@@ -74,16 +75,20 @@ static int test_stop(esr_solver *solver, bool may_restart)
 }
 
 /* q = A p and p . q. This reduction also shows that every rank has kept the current state, so the
- * slots of the oldest one are free. Sets `*halt` if some rank has a deferred error. */
+ * slots of the oldest one are free. Sets `*halt` if some rank has a deferred error, and otherwise
+ * takes a checkpoint if some rank finds that due. */
 static int curvature(esr_solver *solver, double *pq, bool *halt)
 {
     struct esr_record record = {solver->protection.iteration, solver->cg.beta};
-    double sums[2] = {0, 0};
+    double sums[3] = {0};
     ESR_TRY(esr_protected_product(&solver->protection, record, solver->cg.p, &sums[0]));
     sums[1] = solver->comm.deferred || solver->protection.halted;
-    ESR_TRY(esr_sum(&solver->comm, &solver->comm.compute, sums, 2));
+    sums[2] = esr_checkpoint_is_due(&solver->protection);
+    ESR_TRY(esr_sum(&solver->comm, &solver->comm.compute, sums, CORE_COUNT(sums)));
     *pq = sums[0];
     *halt = sums[1] > 0;
+    if (!*halt && sums[2] > 0)
+        esr_checkpoint_take(&solver->protection);
     return MPI_SUCCESS;
 }
 
@@ -136,6 +141,12 @@ int esr_iterate(esr_solver *solver)
         before = now;
     }
     report->iterations = solver->protection.iteration;
+    if (report->reason == ESR_MAX_ITER && solver->protection.checkpoint.wanted) {
+        double errors = solver->comm.deferred != MPI_SUCCESS;
+        ESR_TRY(esr_sum(&solver->comm, &solver->comm.compute, &errors, 1));
+        if (errors == 0)
+            esr_checkpoint_take(&solver->protection);
+    }
     if (report->reason == ESR_CONVERGED || solver->user.test)
         return MPI_SUCCESS;
     double squared = 0;

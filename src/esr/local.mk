@@ -42,6 +42,7 @@ libinternal_la_SOURCES += \
 	src/esr/linalg/vector.c src/esr/linalg/vector.h
 libinternal_la_SOURCES += \
 	src/esr/protect/banks.c src/esr/protect/banks.h \
+	src/esr/protect/checkpoint.c src/esr/protect/checkpoint.h \
 	src/esr/protect/control.c src/esr/protect/control.h \
 	src/esr/protect/open.c src/esr/protect/open.h \
 	src/esr/protect/prd.c src/esr/protect/prd.h \
@@ -72,3 +73,9 @@ mpipmem_bench_LDADD += $(PETSC_LIBS)
 AM_CPPFLAGS += $(PETSC_CFLAGS)
 LINT_FLAGS += $(patsubst -I%,-isystem%,$(PETSC_CFLAGS))
 EXTRA_DIST += bench/solver_deaths.py
+
+EXTRA_DIST += src/esr/fortran.sym
+if FORTRAN
+libmpipmem_la_SOURCES += src/esr/fortran.c
+EXPORTS += src/esr/fortran.sym
+endif

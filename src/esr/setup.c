@@ -65,15 +65,17 @@ int esr_take_part(esr_solver *solver)
     return esr_protection_take_part(&solver->protection);
 }
 
-/* Gives the callbacks their communicator, and says what they rule out. */
-static int admit_callbacks(esr_solver *solver)
+/* Gives callbacks and checkpoints their communicator, and says what they rule out. */
+static int admit_blocking_calls(esr_solver *solver)
 {
     struct esr_comm *comm = &solver->comm;
+    bool callbacks = esr_system_has_callbacks(&solver->system);
     if (comm->rank == 0 && comm->spares > 0 && esr_comm_survives(comm))
-        core_warn_once("the spares will stay idle: a callback that waits for a dead rank cannot be "
+        core_warn_once("the spares will stay idle: %s that waits for a dead rank cannot be "
                        "interrupted, so a death ends the job; %s",
+                       callbacks ? "a callback" : "a checkpoint",
                        esr_restart_advice(&solver->options));
-    if (comm->rank == 0 && solver->user.chose_precond)
+    if (comm->rank == 0 && callbacks && solver->user.chose_precond)
         core_warn_once("precond has no effect with the user's operator or preconditioner");
     if (comm->part < 0)
         return MPI_SUCCESS;
@@ -98,8 +100,8 @@ int esr_set_up(esr_solver *solver)
     ESR_TRY(esr_system_summarize(system, solver->options.symmetrize));
     if (solver->options.max_iter < 0)
         solver->options.max_iter = esr_default_max_iter(system);
-    if (esr_system_has_callbacks(system))
-        ESR_TRY(admit_callbacks(solver));
+    if (esr_may_block(&solver->protection))
+        ESR_TRY(admit_blocking_calls(solver));
     if (comm->part >= 0)
         esr_defer(comm, prepare(solver));
     return esr_agree_deferred(comm);

@@ -4,6 +4,7 @@
 #include "esr/comm/spares.h"
 #include "esr/io/output.h"
 #include "esr/protect/banks.h"
+#include "esr/protect/checkpoint.h"
 #include "esr/protect/control.h"
 #include "esr/protect/open.h"
 #include "esr/protect/recover.h"
@@ -111,9 +112,7 @@ static int attempt(esr_solver *solver)
 /* Attempts the solve until no failure interrupts it. */
 static int retry(esr_solver *solver)
 {
-    /* A callback may block in MPI, where nothing could tell it of a death. */
-    int error =
-        esr_system_has_callbacks(&solver->system) ? MPI_SUCCESS : esr_comm_arm(&solver->comm);
+    int error = esr_may_block(&solver->protection) ? MPI_SUCCESS : esr_comm_arm(&solver->comm);
     while (error != ESR_BROKEN) {
         error = attempt(solver);
         if (error != ESR_LOST && error != ESR_BROKEN) {
@@ -131,6 +130,7 @@ static int retry(esr_solver *solver)
 static int solve(esr_solver *solver)
 {
     ESR_TRY(esr_set_up(solver));
+    ESR_TRY(esr_checkpoint_open(&solver->protection));
     for (bool again = false;; again = true) {
         ESR_TRY(esr_choose_state(&solver->protection, again));
         int error = retry(solver);
@@ -151,9 +151,13 @@ int esr_solve(esr_solver *solver)
     solver->comm.broken |= error == ESR_BROKEN;
     solver->comm.deferred = MPI_SUCCESS; /* all have heard of it */
     solver->system.reused = true;
-    if (error == MPI_SUCCESS)
+    if (error == MPI_SUCCESS) {
         protection->spent = solver->report.reason != ESR_MAX_ITER;
-    else
+        error = esr_checkpoint_close(protection, protection->spent);
+    } else {
+        CORE_KEEPING_MESSAGE(esr_checkpoint_close(protection, false));
+    }
+    if (error != MPI_SUCCESS)
         solver->report.reason = ESR_UNDECIDED;
     if (error != MPI_SUCCESS || !(solver->system.total.flags & ESR_REUSED))
         CORE_KEEPING_MESSAGE(esr_protection_close(protection));

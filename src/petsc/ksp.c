@@ -1,4 +1,8 @@
 /* The KSP's life: its registration, options, set-up and view. */
+#include "config.h"
+
+#ifdef HAVE_PETSC
+
 #include "petsc/esrcg.h"
 
 #include <stdatomic.h>
@@ -212,3 +216,5 @@ PetscErrorCode PetscDLLibraryRegister_mpipmem_petsc(void)
     PetscCall(KSPRegister("esrcg", create));
     PetscFunctionReturn(PETSC_SUCCESS);
 }
+
+#endif

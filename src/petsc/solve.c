@@ -1,4 +1,8 @@
 /* KSPSolve. The norms, the tests and their order are those of PETSc's `cg`. */
+#include "config.h"
+
+#ifdef HAVE_PETSC
+
 #include "petsc/esrcg.h"
 
 #include <math.h>
@@ -219,3 +223,5 @@ PetscErrorCode esrcg_solve(KSP ksp)
     }
     PetscFunctionReturn(PETSC_SUCCESS);
 }
+
+#endif

@@ -1,30 +1,13 @@
 /* What the interfaces in include/mpipmem.F90 are bound to. Handles of MPI arrive by address, as
  * both `use mpi` and `use mpi_f08` hold them in one integer; strings and arrays by descriptor. */
-#include "config.h"
+#include "state/fortran.h"
 
 #include "core/error.h"
 #include "state/state.h"
 
-#include FORTRAN_BINDING_H
 #include <mpipmem.h>
 #include <stdlib.h>
 #include <string.h>
-
-static void give(int *ierror, int code)
-{
-    if (ierror)
-        *ierror = code;
-}
-
-/* A copy without the trailing blanks. NULL, without memory, is refused by every callee. */
-static char *c_string(const CFI_cdesc_t *text)
-{
-    const char *characters = text->base_addr;
-    size_t length = text->elem_len;
-    while (length > 0 && characters[length - 1] == ' ')
-        length--;
-    return strndup(length > 0 ? characters : "", length);
-}
 
 enum { HAS_GAPS = -1, ASSUMED_SIZE = -2 };
 

@@ -1,7 +1,7 @@
 EXTRA_DIST += include/mpipmem.F90 src/state/fortran.sym
 
 if FORTRAN
-libmpipmem_la_SOURCES += src/state/fortran.c
+libmpipmem_la_SOURCES += src/state/fortran.c src/state/fortran.h
 EXPORTS += src/state/fortran.sym
 
 include_HEADERS += include/mpipmem.F90

@@ -5,6 +5,8 @@
  *   -die_solve S -die_at K  rank 0 is killed there
  *
  * Each solve prints "solve: iterations reason true-relative-residual". */
+#if __has_include(<petscksp.h>)
+
 #include <petscksp.h>
 #include <signal.h>
 
@@ -122,3 +124,5 @@ int main(int argc, char **argv)
     PetscCall(MatDestroy(&matrix));
     return PetscFinalize();
 }
+
+#endif

@@ -85,3 +85,11 @@ def test_recovery_in_memory_and_wrong_options(cluster):
     for own, phrase in ("protect prd", "-ksp_esrcg_failsafe log"), ("period 0", "period '0'"):
         result = attempt(cluster, f"-ksp_esrcg_{own}")
         assert result.returncode != 0 and phrase in result.stdout + result.stderr, result
+
+
+def test_a_checkpoint_serves_another_number_of_ranks(cluster):
+    cluster.spread().hint(failsafe="checkpoint", checkpoint_every=20)
+    assert attempt(cluster, "-pc_type jacobi -ksp_esrcg_kill 1@30").returncode != 0
+    cluster.lose(0, 1)
+    _, result = compare(cluster, "-pc_type jacobi", ranks=3, slack=1)
+    assert "resumes at iteration 20" in result.stderr

@@ -194,3 +194,30 @@ def test_pmemblk(cluster):
         cluster.lose(*lost)
         report = solve(cluster, 2, flags, matrix)
         assert (report["resumed_at"], report["iterations"]) == (14, last) and cluster.stored() == []
+
+
+def test_a_checkpoint_outlives_all_stores_and_the_rank_count(cluster):
+    cluster.spread().hint(failsafe="checkpoint", checkpoint_every=5)
+    matrix = poisson(12)
+    for flags, ranks, lost, exact in [
+        ("--protect local", 2, [1], True),
+        ("--protect none", 3, [0, 1], True),
+        ("--precond ic0 --period 5", 1, [0, 1], False),
+    ]:
+        flags = f"--poisson 12 {flags}"
+        last = solve(cluster, 2, flags, matrix)["iterations"]
+        crash(cluster, 2, f"{flags} --kill 1@13")
+        cluster.lose(*lost)
+        report = solve(cluster, ranks, flags, matrix)
+        assert report["resumed_at"] in (5, 10), flags
+        assert not exact or abs(report["iterations"] - last) <= 1, flags
+        assert cluster.stored() == [] and not list(cluster.dir.glob("*.versions"))
+
+
+def test_a_checkpoint_is_taken_at_max_iter_and_is_no_other_problems(cluster):
+    cluster.spread().hint(failsafe="checkpoint")
+    assert attempt(cluster, 2, "--poisson 12 --max-iter 9").returncode == 1
+    cluster.lose(0, 1)
+    assert solve(cluster, 2, "--poisson 11", poisson(11))["resumed_at"] is None
+    flags = "--poisson 12 --protect prd --simulate-failure 1@20"
+    assert solve(cluster, 4, flags, poisson(12))["resumed_at"] == 9

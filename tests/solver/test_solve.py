@@ -8,6 +8,7 @@ import pytest
 import scipy.io
 import scipy.sparse as sparse
 from solver.solving import attempt, check, fail, monitored, poisson, solve
+from state.test_fortran import build as build_fortran
 
 from harness import SOURCE
 
@@ -168,3 +169,9 @@ def test_single_precision_may_be_symmetrized(cluster):
     matrix[0, 1] *= 1.01
     scipy.io.mmwrite(cluster.dir / "a.mtx", matrix, precision=17)
     assert "--symm" not in fail(cluster, 2, "--matrix a.mtx --symmetrize", "(1,2)", status=2).stderr
+
+
+def test_fortran(cluster):
+    program = build_fortran(cluster, "tests/solver/bindings.f90")
+    assert cluster.run(2, program).stdout.count("passed") == 2 and cluster.stored() == []
+    assert scipy.io.mmread(cluster.dir / "x.mtx").ravel() == pytest.approx(np.ones(27))

@@ -147,3 +147,14 @@ def test_power_cuts(cluster):
             assert [s.iterations for s in steps] == [s.iterations for s in plain], point
             found |= set(resumed(steps))
         assert len(found) > 1
+
+
+def test_a_loop_goes_on_from_its_checkpoint_on_other_ranks(cluster):
+    cluster.spread().hint(failsafe="checkpoint", checkpoint_every=4)
+    arguments = "operator=1 sweeps=2 same_b=1 steps=1"
+    plain = run(cluster, 2, arguments)
+    for other, at in ("", (4, 8)), ("shift=1e-5", (-1,)):
+        assert attempt(cluster, 2, f"{arguments} die_step=0 die_at=10").returncode != 0
+        cluster.lose(0, 1)
+        steps = run(cluster, 3, f"{arguments} {other}")
+        assert steps[0].resumed_at in at and agree(steps, plain), steps

@@ -14,14 +14,6 @@ static MPI_Info make_info(const char *name, const struct core_hints *hints)
     return info;
 }
 
-/* The window's functions have raised their code, and left the message. */
-static int class_of(int code)
-{
-    int class = MPI_SUCCESS;
-    PMPI_Error_class(code, &class);
-    return class;
-}
-
 int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, size_t bytes,
                     const struct core_hints *hints)
 {
@@ -33,7 +25,7 @@ int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, 
     MPI_Info info = make_info(name, hints);
     int code = osc_win_allocate((MPI_Aint)window->ram_bytes, 1, info, comm, &base, &window->win);
     PMPI_Info_free(&info);
-    ESR_TRY(class_of(code));
+    ESR_TRY(esr_class_of(code));
     window->open = true;
     window->header = (struct esr_header *)base;
     window->slots = rank == 0 ? (double *)(base + ESR_WINDOW_SLOTS) : NULL;
@@ -44,7 +36,7 @@ int esr_window_open(struct esr_window *window, MPI_Comm comm, const char *name, 
 int esr_window_persist(struct esr_window *window)
 {
     esr_header_seal(window->header);
-    return class_of(MPI_Win_Wait_persist(window->win));
+    return esr_class_of(MPI_Win_Wait_persist(window->win));
 }
 
 int esr_window_persist_alone(struct esr_window *window)

@@ -23,6 +23,14 @@ enum {
             return esr_outcome;                                                                    \
     } while (0)
 
+/* For a public call of the library's, which has raised its code and left the message. */
+static inline int esr_class_of(int code)
+{
+    int class = MPI_SUCCESS;
+    PMPI_Error_class(code, &class);
+    return class;
+}
+
 /* Zeroed memory for free(); NULL only if there is none. It starts on a page (see
  * store/media/nt_store.h), and a large array lies in huge pages if the kernel has them. */
 void *esr_alloc(size_t count, size_t size);

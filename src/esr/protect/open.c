@@ -46,6 +46,11 @@ int esr_protection_configure(struct esr_protection *protection)
         core_warn_once("the solver keeps its state in the stores although pmem_failsafe lacks "
                        "node; protect none turns that off");
 
+    protection->checkpoint.wanted = protection->system->sketched = levels & CORE_LEVEL_CHECKPOINT;
+    if (protection->comm->rank == 0 && protection->logged &&
+        protection->hints.redundancy == CORE_REDUNDANCY_PARITY)
+        core_warn_once("pmem_redundancy=parity has no effect on the solver, which keeps copies");
+
     if (protect == ESR_PROTECT_PRD)
         protection->redundancy = &esr_redundancy_prd;
     else if (protect == ESR_PROTECT_MEMORY || protection->logged)

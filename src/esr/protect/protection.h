@@ -24,6 +24,17 @@ struct esr_banks {
     uint64_t problem[ESR_BANKS][2]; /* as this rank's ring and its replicas name it */
 };
 
+/* What checkpoint.h keeps. */
+struct esr_checkpoint {
+    bool wanted;                 /* pmem_failsafe has `checkpoint` */
+    bool taken_before;           /* by this handle */
+    struct mpipmem_state *state; /* on the compute ranks, during a solve */
+    double *last[3], *next[3];   /* its vectors */
+    int64_t iteration;           /* of its last version, or ESR_NO_STATE */
+    double rz;
+    int64_t ended, cost; /* when the last one was taken, and how long that took */
+};
+
 struct esr_protection {
     /* What is protected. These belong to the handle. */
     const struct esr_options *options;
@@ -35,6 +46,7 @@ struct esr_protection {
     int *world_rank; /* by rank */
     bool logged;     /* pmem_failsafe has `log` */
     struct esr_banks banks;
+    struct esr_checkpoint checkpoint;
 
     bool open;
     bool spent; /* the last solve has no more use for the state */
@@ -55,6 +67,12 @@ struct esr_protection {
 
 /* The hints for this rank's state: one version, in the store of `rank`. */
 int esr_hints_of(const struct esr_protection *protection, int rank, struct core_hints *hints);
+
+/* Whether the iteration makes calls that would wait for a dead rank for ever. */
+static inline bool esr_may_block(const struct esr_protection *protection)
+{
+    return esr_system_has_callbacks(protection->system) || protection->checkpoint.wanted;
+}
 
 /* Where compute ranks keep their slots. */
 const struct esr_backend *esr_backend_of(const struct esr_protection *protection);

@@ -2,8 +2,8 @@
  * no rank writes a slot before all have forgotten the states that this could spoil. */
 #include "esr/protect/recover.h"
 
+#include "esr/protect/checkpoint.h"
 #include "esr/protect/control.h"
-#include "esr/protect/reconstruct.h"
 #include "esr/protect/redundancy.h"
 
 #include <stdlib.h>
@@ -143,7 +143,8 @@ static int protect(struct esr_protection *protection, const double *previous)
 }
 
 /* No digest covers a callback, so a state that an earlier run left is tried against them. */
-static int recognize(struct esr_protection *protection, int64_t iteration, const struct esr_scratch *scratch)
+static int recognize(struct esr_protection *protection, int64_t iteration,
+                     const struct esr_scratch *scratch)
 {
     bool own = true;
     if (protection->started || !esr_system_has_callbacks(protection->system))
@@ -170,20 +171,81 @@ static int resume(struct esr_protection *protection, const struct esr_restart_po
     return join(protection);
 }
 
+/* ---- From a checkpoint ---- */
+
+/* Over all living ranks: the iteration of a checkpoint that this solve may go on from. */
+static int find_checkpoint(struct esr_protection *protection, int64_t *iteration)
+{
+    const struct esr_checkpoint *checkpoint = &protection->checkpoint;
+    *iteration = ESR_NO_STATE;
+    if (checkpoint->state && checkpoint->iteration < protection->options->max_iter)
+        *iteration = checkpoint->iteration;
+    return checkpoint->wanted ? esr_max(protection->comm, iteration, 1) : MPI_SUCCESS;
+}
+
+/* Returns ESR_FOREIGN, and forgets the checkpoint, if it is another problem's. */
+static int load_checkpoint(struct esr_protection *protection, int64_t iteration,
+                           const struct esr_scratch *scratch)
+{
+    bool computes = protection->comm->part >= 0;
+    bool was_started = protection->started;
+    bool is_foreign = false;
+    if (computes)
+        ESR_TRY(esr_checkpoint_restore(protection, scratch, &is_foreign));
+    int64_t foreign = is_foreign;
+    ESR_TRY(esr_agree_deferred(protection->comm));
+    ESR_TRY(esr_max(protection->comm, &foreign, 1));
+    if (foreign) {
+        if (protection->comm->rank == 0)
+            core_warn(
+                "the solver's checkpoint is of a slightly different problem, and is replaced");
+        protection->checkpoint.iteration = ESR_NO_STATE;
+        return ESR_FOREIGN;
+    }
+    ESR_TRY(rewind_to(protection, ESR_NO_STATE));
+    protection->iteration = iteration - iteration % protection->options->period;
+    protection->reached = CORE_MAX(protection->reached, protection->iteration);
+    if (!was_started)
+        protection->resumed_at = protection->iteration;
+    if (computes)
+        ESR_TRY(protect(protection, scratch->previous));
+    return join(protection);
+}
+
+/* ---- The choice ---- */
+
+/* `refusal` is why the stores are of no use, if they are not. */
+static int go_back(struct esr_protection *protection, const struct esr_restart_point *point,
+                   int refusal, int64_t checkpoint, const struct esr_scratch *scratch)
+{
+    if (checkpoint > point->iteration) {
+        int error = load_checkpoint(protection, checkpoint, scratch);
+        if (error != ESR_FOREIGN)
+            return error;
+    }
+    ESR_TRY(refusal);
+    return point->iteration == ESR_NO_STATE ? start(protection)
+                                            : resume(protection, point, scratch);
+}
+
 static int go_on(struct esr_protection *protection, struct esr_restart_point *point)
 {
     struct esr_comm *comm = protection->comm;
     claim(&protection->ring.storage.header, protection->problem);
     claim(esr_held(protection).header, protection->problem);
-    ESR_TRY(esr_restart_point_choose(protection, point));
-    if (point->iteration == ESR_NO_STATE)
-        return start(protection);
+    int refusal = esr_restart_point_choose(protection, point);
+    if (refusal == ESR_LOST || refusal == ESR_BROKEN)
+        return refusal;
+    int64_t checkpoint = ESR_NO_STATE;
+    ESR_TRY(find_checkpoint(protection, &checkpoint));
+    if (point->iteration == ESR_NO_STATE && checkpoint == ESR_NO_STATE)
+        return refusal ? refusal : start(protection);
 
     struct esr_scratch scratch;
     esr_defer(comm, esr_scratch_create(&scratch, protection->system->rows, comm->parts));
     int error = esr_agree_deferred(comm);
     if (error == MPI_SUCCESS)
-        error = resume(protection, point, &scratch);
+        error = go_back(protection, point, refusal, checkpoint, &scratch);
     esr_scratch_free(&scratch);
     return error;
 }
