@@ -106,6 +106,7 @@ static int iterate_once(esr_solver *solver, bool *halt)
         return MPI_SUCCESS;
     solver->curvature = copysign(1, pq);
 
+    cg->r_copy = esr_ring_r(&protection->ring, protection->iteration + 1);
     double alpha = cg->rz / pq;         /* alpha = r . z / p . A p */
     ESR_TRY(esr_cg_descend(cg, alpha)); /* r -= alpha q, z = P r, beta = r . z / (the last r . z) */
     protection->iteration++;

@@ -49,7 +49,7 @@ static int descend_along(struct esr_cg *cg, const double *from, double alpha, co
 {
     struct esr_system *system = cg->system;
     double sums[3] = {0};
-    esr_vector_descend(system->rows, cg->r, from, alpha, q, cg->scale, sums);
+    esr_vector_descend(system->rows, cg->r, cg->r_copy, from, alpha, q, cg->scale, sums);
     cg->lacks_z = false;
     if (may_end) { /* one more reduction, to save the last z */
         cg->rr = sums[0];
@@ -95,7 +95,6 @@ struct esr_step esr_cg_step(const struct esr_cg *cg, double alpha)
                              .x = cg->x,
                              .p = cg->p,
                              .x_next = cg->x,
-                             .r = cg->r,
                              .z = cg->precond != ESR_NO_MAP ? cg->q : cg->r,
                              .scale = cg->scale};
 }
@@ -105,7 +104,7 @@ int esr_cg_residual(struct esr_cg *cg, double *qq)
     struct esr_system *system = cg->system;
     double sums[2];
     ESR_TRY(esr_system_product(system, NULL, cg->x, cg->q, sums));
-    esr_vector_descend(system->rows, cg->q, system->b, 1, cg->q, NULL, sums);
+    esr_vector_descend(system->rows, cg->q, NULL, system->b, 1, cg->q, NULL, sums);
     *qq = sums[0];
     return esr_sum(system->comm, cg->group, qq, 1);
 }

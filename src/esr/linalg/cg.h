@@ -21,7 +21,8 @@ struct esr_cg {
     bool outside;      /* or all are, and on this one every vector is zero */
 
     double *x, *p, *r;
-    double *q; /* the product with p, and then z */
+    double *r_copy; /* or NULL: each new r goes there too */
+    double *q;      /* the product with p, and then z */
     double rr, rz, beta;
     double zz; /* only if z is stored */
 

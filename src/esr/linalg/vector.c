@@ -42,8 +42,8 @@ void esr_vector_dots(size_t n, const double *u, const double *v, double sums[2])
     dots(n, u, v, sums);
 }
 
-ESR_SIMD static void descend(size_t n, double *r, const double *from, double alpha, const double *q,
-                             const double *scale, double sums[2])
+ESR_SIMD static void descend(size_t n, double *r, double *copy, const double *from, double alpha,
+                             const double *q, const double *scale, double sums[2])
 {
     esr_quad rr = {0};
     esr_quad rz = {0};
@@ -51,6 +51,10 @@ ESR_SIMD static void descend(size_t n, double *r, const double *from, double alp
     for (; i + 4 <= n; i += 4) {
         esr_quad next = ESR_LOAD(from + i) - alpha * ESR_LOAD(q + i);
         ESR_STORE(r + i, next);
+        if (copy) {
+            store_stream_doubles(copy + i, next[0], next[1]);
+            store_stream_doubles(copy + i + 2, next[2], next[3]);
+        }
         esr_quad z = next;
         if (scale)
             z *= ESR_LOAD(scale + i);
@@ -61,15 +65,19 @@ ESR_SIMD static void descend(size_t n, double *r, const double *from, double alp
     sums[1] = ESR_TOTAL(rz);
     for (; i < n; i++) {
         r[i] = from[i] - alpha * q[i];
+        if (copy)
+            copy[i] = r[i];
         sums[0] += r[i] * r[i];
         sums[1] += r[i] * (scale ? scale[i] * r[i] : r[i]);
     }
+    if (copy)
+        store_stream_end();
 }
 
-void esr_vector_descend(size_t n, double *r, const double *from, double alpha, const double *q,
-                        const double *scale, double sums[2])
+void esr_vector_descend(size_t n, double *r, double *copy, const double *from, double alpha,
+                        const double *q, const double *scale, double sums[2])
 {
-    descend(n, r, from, alpha, q, scale, sums);
+    descend(n, r, copy, from, alpha, q, scale, sums);
 }
 
 ESR_INLINE void next_quads(const struct esr_step *s, size_t i, esr_quad *x, esr_quad *p)
@@ -105,19 +113,14 @@ ESR_SIMD static void advance(struct esr_step s, size_t n)
         write_line(s.x_next + i, &x_low, &x_high, s.stream_x);
         if (s.p_copy)
             write_line(s.p_copy + i, &p_low, &p_high, true);
-        if (s.r_copy)
-            write_line(s.r_copy + i, (const esr_quad *)(s.r + i), (const esr_quad *)(s.r + i + 4),
-                       true);
     }
     for (; i < n; i++) {
         s.x_next[i] = s.x[i] + s.alpha * s.p[i];
         s.p[i] = (s.scale ? s.scale[i] * s.z[i] : s.z[i]) + s.beta * s.p[i];
         if (s.p_copy)
             s.p_copy[i] = s.p[i];
-        if (s.r_copy)
-            s.r_copy[i] = s.r[i];
     }
-    if (s.stream_x || s.p_copy || s.r_copy)
+    if (s.stream_x || s.p_copy)
         store_stream_end();
 }
 

@@ -11,9 +11,10 @@ double esr_vector_dot(size_t n, const double *u, const double *v);
 /* sums[0] = u . v and sums[1] = v . v. */
 void esr_vector_dots(size_t n, const double *u, const double *v, double sums[2]);
 
-/* r = from - alpha q, where r may be either. Sets sums[0] = r . r and sums[1] = r . (scale r). */
-void esr_vector_descend(size_t n, double *r, const double *from, double alpha, const double *q,
-                        const double *scale, double sums[2]);
+/* r = from - alpha q, where r may be either. Sets sums[0] = r . r and sums[1] = r . (scale r).
+ * `copy` may be NULL, and otherwise gets r as p_copy gets p below. */
+void esr_vector_descend(size_t n, double *r, double *copy, const double *from, double alpha,
+                        const double *q, const double *scale, double sums[2]);
 
 /* One step along p, and the next direction. */
 struct esr_step {
@@ -22,8 +23,6 @@ struct esr_step {
     double *x_next; /* may be x */
     double *p;
     double *p_copy; /* or NULL; its whole lines go past the caches, to its medium */
-    const double *r;
-    double *r_copy; /* or NULL; the same */
     bool stream_x;  /* and so do those of x_next */
 };
 
@@ -33,7 +32,7 @@ static inline size_t esr_whole_lines(size_t n)
     return n / 8 * 8;
 }
 
-/* x_next = x + alpha p, p = p_copy = scale z + beta p, and r_copy = r. */
+/* x_next = x + alpha p and p = p_copy = scale z + beta p. */
 void esr_vector_advance(const struct esr_step *step, size_t n);
 
 #endif

@@ -81,6 +81,7 @@ static int make_first_state(struct esr_protection *protection)
     cg->x = guessed && system->has_x0 ? system->x0 : memset(ring->x, 0, bytes);
     if (guessed) /* b = 0 is solved by x = 0 */
         ESR_TRY(esr_cg_apply(cg, ESR_A, cg->x, cg->q, &(double){0}));
+    cg->r_copy = esr_ring_r(ring, 0);
     ESR_TRY(esr_cg_start(cg, system->b, guessed)); /* r = b - A x */
 
     memset(cg->p, 0, bytes);
@@ -231,6 +232,7 @@ static int go_back(struct esr_protection *protection, const struct esr_restart_p
 static int go_on(struct esr_protection *protection, struct esr_restart_point *point)
 {
     struct esr_comm *comm = protection->comm;
+    protection->cg->r_copy = NULL;
     claim(&protection->ring.storage.header, protection->problem);
     claim(esr_held(protection).header, protection->problem);
     int refusal = esr_restart_point_choose(protection, point);

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+/* So many rows do not stay in the caches, and writing past them saves reading the slot first. */
+enum { BEYOND_CACHE = 1 << 19 };
+
 static int p_slots(const struct esr_ring *ring)
 {
     return ring->keeps_p ? esr_p_slots(ring->period, ring->states) : 0;
@@ -50,14 +53,13 @@ void esr_ring_advance(struct esr_ring *ring, int64_t j, struct esr_step *step)
     double *x_slot = esr_ring_x(ring, j);
     bool streams = ring->storage.streams;
     step->x_next = x_slot ? x_slot : ring->x;
-    step->stream_x = x_slot && streams;
+    step->stream_x = x_slot && (streams || ring->rows >= BEYOND_CACHE);
     step->p_copy = esr_ring_p(ring, j);
-    step->r_copy = esr_ring_r(ring, j);
     esr_vector_advance(step, ring->rows);
     size_t streamed = streams ? esr_whole_lines(ring->rows) : 0;
     flush(ring, x_slot, streamed);
     flush(ring, step->p_copy, streamed);
-    flush(ring, step->r_copy, streamed);
+    flush(ring, esr_ring_r(ring, j), streamed);
 }
 
 void esr_ring_put(struct esr_ring *ring, double *slot, const double *vector)

@@ -26,7 +26,8 @@ double *esr_ring_r(const struct esr_ring *ring, int64_t j);
 double *esr_ring_x(const struct esr_ring *ring, int64_t j);
 double *esr_ring_p(const struct esr_ring *ring, int64_t j);
 
-/* Takes the step that makes x(j) and p(j), and leaves in it where x went. */
+/* Takes the step that makes x(j) and p(j), and leaves in it where x went. r(j) has been copied to
+ * its slot, if it has one. */
 void esr_ring_advance(struct esr_ring *ring, int64_t j, struct esr_step *step);
 
 /* Writes a whole vector to a slot, which may be NULL. */
