@@ -120,7 +120,8 @@ static int map_slot(struct store_hosted *hosted, const struct message *message,
     if (!store_shard_map(hosted->shard,
                          &(struct store_entry){.slot = message->slot, .bytes = message->bytes},
                          *map)) {
-        store_map_prefetch(*map);
+        if (message->extents[0].bytes == BATCH_MAX) /* then most of it is likely to follow */
+            store_map_prefetch(*map);
         return 0;
     }
     /* A slot that is not there yet is sent whole, from its start. */

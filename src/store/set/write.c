@@ -98,6 +98,15 @@ static int fill_empty(struct store_object *object, struct store_slot *slot)
     return error;
 }
 
+/* Mapping all pages at once costs as much as faults on a quarter of them. */
+static void map_if_worth_it(struct store_slot *slot)
+{
+    if (store_bits_count(slot->stale.words, 0, slot->stale.count) > slot->stale.count / 4) {
+        store_map_prefetch(&slot->map);
+        slot->unmapped = false;
+    }
+}
+
 static void point_at(struct store_object *object, struct store_slot *slot)
 {
     object->current = slot;
@@ -124,8 +133,7 @@ int store_object_write(struct store_set *set, struct store_object *object, struc
     store_object_mark_changes(object);
     struct work work = {.object = object, .slot = slot, .on_pages = copy_pages};
     if (slot->unmapped && !slot->empty)
-        store_map_prefetch(&slot->map);
-    slot->unmapped = false;
+        map_if_worth_it(slot);
     int error = slot->empty ? fill_empty(object, slot) : run_parallel(set, &work);
     if (slot->empty) /* the store is full, and the changes wait for another attempt */
         return error;

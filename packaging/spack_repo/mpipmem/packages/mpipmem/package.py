@@ -18,7 +18,7 @@ class Mpipmem(AutotoolsPackage):  # type: ignore[misc]
     depends_on("fortran", type="build", when="+fortran")
     for tool in ("autoconf", "automake", "libtool", "m4", "pkgconfig", "python@3.9:"):
         depends_on(tool, type="build")
-    for library in ("mpi@3:", "pmdk", "xxhash@0.8:", "zlib-api"):
+    for library in ("mpi@3:", "pmdk", "xxhash@0.8:", "zlib-api", "isa-l"):
         depends_on(library)
     depends_on("llvm@14+clang", when="+ipv")
 
