@@ -9,9 +9,9 @@ import shutil
 import signal
 import time
 
-import versions.versions as history
 import solver.solving as solving
 import state.script as state
+import versions.versions as history
 import windows.driver as windows
 from cache.crashes import MIB, OPEN, Scribe, assert_no_litter, script
 

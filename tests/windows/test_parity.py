@@ -43,7 +43,9 @@ def on_stores(cluster, stores):
     return " ".join(f"@{r}hint:pmem_path:{cluster.shm}/{s}" for r, s in enumerate(stores))
 
 
-@pytest.mark.parametrize("ranks, copies", sample([(3, 1), (4, 2)], [(3, 1), (8, 1), (5, 2), (6, 3)]))
+@pytest.mark.parametrize(
+    "ranks, copies", sample([(3, 1), (4, 2)], [(3, 1), (8, 1), (5, 2), (6, 3)])
+)
 def test_every_loss_up_to_the_limit_and_one_beyond(parity, ranks, copies):
     parity.hint(copies=copies)
     made = run(parity, ranks, f"open:s {UNEVEN} run:2 overlap:4 end ghosts close")

@@ -18,7 +18,8 @@ enum store_lock_flags {
     STORE_LOCK_RETRY = 8,  /* for two seconds: a killed job's ranks can outlive its launcher */
 };
 
-/* Locks the file that now has this name. A lock that stays held elsewhere is MPI_ERR_FILE_IN_USE. */
+/* Locks the file that now has this name. A lock that stays held elsewhere is MPI_ERR_FILE_IN_USE.
+ */
 int store_lock_take(const struct store *store, const char *name, int flags,
                     struct store_lock **lock);
 
