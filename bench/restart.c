@@ -37,8 +37,10 @@ static struct run make_run(const struct bench *bench, enum kind kind, const char
 {
     struct run run = {bench, kind, redundancy, .bytes = (size_t)(bench->quick ? 5 : 128) * MIB};
     if (kind == COPIED) {
-        bench_require((run.data = malloc(run.bytes)) != NULL, "memory for an array");
-        memset(run.data, 1, run.bytes);
+        run.data = malloc(run.bytes);
+        if (run.data)
+            memset(run.data, 1, run.bytes);
+        bench_require(run.data != NULL, "memory for an array");
     }
     return run;
 }

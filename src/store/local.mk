@@ -1,5 +1,6 @@
 libinternal_la_SOURCES += \
 	src/store/media/bits.h \
+	src/store/media/file.c \
 	src/store/media/foreign.c src/store/media/foreign.h \
 	src/store/media/lock.c src/store/media/lock.h \
 	src/store/media/map.c src/store/media/map.h \
@@ -22,6 +23,7 @@ libinternal_la_SOURCES += \
 	src/store/set/partner.c \
 	src/store/set/set.h \
 	src/store/set/shard.c src/store/set/shard.h \
+	src/store/set/slots.c \
 	src/store/set/stable_copy.c src/store/set/stable_copy.h \
 	src/store/set/topology.c \
 	src/store/set/write.c

@@ -11,40 +11,15 @@
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* A program with hundreds of files open needs several times as many descriptors as without us. */
-static int open_at(int directory, const char *name, int flags)
-{
-    int fd = openat(directory, name, flags | O_CLOEXEC | O_NOFOLLOW, 0600);
-    struct rlimit limit;
-    if (fd >= 256 && getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd > limit.rlim_cur / 2) {
-        limit.rlim_cur = CORE_MIN(2 * limit.rlim_cur, limit.rlim_max);
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-    return fd;
-}
-
-static int check_owner(int fd, const char *directory, const char *name, mode_t type)
-{
-    struct stat status;
-    if (fstat(fd, &status))
-        return core_fail_errno(errno, "cannot examine %s%s", directory, name);
-    if (status.st_uid != geteuid())
-        return core_fail(MPI_ERR_ACCESS, "%s%s belongs to another user", directory, name);
-    if ((status.st_mode & S_IFMT) != type)
-        return core_fail(MPI_ERR_BAD_FILE, "%s%s is not a plain file", directory, name);
-    return 0;
-}
 
 /* Opens `name` in `parent` as store->fd. */
 static int open_directory(int parent, const char *name, struct store *store)
 {
-    store->fd = open_at(parent, name, O_RDONLY | O_DIRECTORY);
+    store->fd = store_open_at(parent, name, O_RDONLY | O_DIRECTORY);
     if (store->fd >= 0)
-        return check_owner(store->fd, store->path, "", S_IFDIR);
+        return store_check_owner(store->fd, store->path, "", S_IFDIR);
     int number = errno;
     struct stat status;
     if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(status.st_mode))
@@ -246,12 +221,6 @@ int store_list(const struct store *store, store_name_visitor *visit, void *conte
     return error;
 }
 
-bool store_has(const struct store *store, const char *name)
-{
-    struct stat status;
-    return fstatat(store->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
 int store_flush_directory(const struct store *store)
 {
     if (store->medium == STORE_MEMORY || store->flush == CORE_FLUSH_NONE || fsync(store->fd) == 0)
@@ -283,19 +252,4 @@ int store_rename(const struct store *store, const char *from, const char *to)
         return core_fail_errno(errno, "cannot rename %s/%s", store->path, from);
     store_power_loss_drop(store, replaced);
     return store_flush_directory(store);
-}
-
-int store_open_file(const struct store *store, const char *name, int flags, int *fd)
-{
-    *fd = open_at(store->fd, name, flags | O_NONBLOCK);
-    if (*fd < 0)
-        return core_fail_errno(errno, "cannot open %s/%s", store->path, name);
-    char directory[PATH_MAX];
-    snprintf(directory, sizeof directory, "%s/", store->path);
-    int error = check_owner(*fd, directory, name, S_IFREG);
-    if (error) {
-        close(*fd);
-        *fd = -1;
-    }
-    return error;
 }

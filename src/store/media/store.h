@@ -11,6 +11,8 @@
 #include "core/hints.h"
 #include "store/media/medium.h"
 
+#include <sys/types.h>
+
 struct store {
     char *path;
     int fd;
@@ -68,6 +70,10 @@ bool store_has(const struct store *store, const char *name);
  */
 int store_remove(const struct store *store, const char *name);
 int store_rename(const struct store *store, const char *from, const char *to);
+
+/* For this folder: openat(2) that follows no link; and a check of the owner and type of a file. */
+int store_open_at(int directory, const char *name, int flags);
+int store_check_owner(int fd, const char *directory, const char *name, mode_t type);
 
 /* For this folder: opens a regular file of the user's, as open(2) does, for the owner only. */
 int store_open_file(const struct store *store, const char *name, int flags, int *fd);

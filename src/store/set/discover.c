@@ -166,7 +166,7 @@ static int elect_and_check(struct store_set *set, struct discovery *discovery)
         error = core_allreduce_max(topo->comm, found, topo->stores.ranks);
         again = false;
         for (int rank = 0; rank < topo->stores.ranks && !error; rank++) {
-            if (found[rank] != UNCHECKED)
+            if (discovery->best[rank] && found[rank] != UNCHECKED)
                 discovery->best[rank]->condition = (int)found[rank];
             again |= found[rank] == DAMAGED;
         }

@@ -149,11 +149,24 @@ int store_discover(struct store_set *set, const struct store_set_options *option
 int store_objects_load(struct store_set *set);
 void store_objects_free(struct store_set *set);
 
-/* Maps the slot of the object's entry, as its current one. */
-int store_object_map_kept(struct store_set *set, struct store_object *object);
-
 /* Leaves an object that is only its entry. */
 void store_object_unclaim(struct store_set *set, struct store_object *object);
+
+/* ---- slots.c ---- */
+
+/* Makes set->uses reach this slot number. */
+int store_slots_cover(struct store_set *set, size_t number);
+
+/* What the open's check has left of the object's entry, or NULL. */
+struct store_loaded *store_object_loaded(const struct store_set *set,
+                                         const struct store_object *object);
+
+/* Gives the object the slot of its entry or, if `fresh`, a new and zeroed one. */
+int store_object_own_slot(struct store_set *set, struct store_object *object, bool fresh,
+                          struct store_slot **owned);
+
+/* Unmaps all of the object's slots. */
+void store_slots_free(struct store_set *set, struct store_object *object);
 
 /* With many versions kept, lets go of the object's slots that will not be written soon. */
 void store_object_unmap_old_slots(struct store_set *set, struct store_object *object);

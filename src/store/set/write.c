@@ -289,9 +289,11 @@ void store_object_flush(struct store_object *object, size_t offset, size_t bytes
         store_pages_add(&object->changed, offset, bytes);
         return;
     }
-    store_flush(&object->current->map, (char *)store_object_last(object) + offset, bytes);
+    if (!bytes)
+        return;
+    store_flush(&object->current->map, object->current->map.base + offset, bytes);
     store_pages_add(&object->current->unsent, offset, bytes);
-    object->unfenced |= bytes > 0;
+    object->unfenced = true;
 }
 
 int store_set_fence(struct store_set *set)

@@ -454,7 +454,7 @@ static bool adopt(struct store_set *set, struct layer *layer, const struct store
     if (entry->flags & STORE_ENTRY_UNCONFIRMED ||
         store_parity_header_read(set->shard, entry, &layer->header) ||
         !fits_layer(set->parity, layer) || reset_object(set, parity, entry) ||
-        store_object_map_kept(set, parity))
+        store_object_own_slot(set, parity, false, &parity->current))
         return false;
     return store_pages_checksum(parity->current->map.base, entry->bytes, parity->sums) ==
            entry->checksum;
