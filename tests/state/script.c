@@ -175,14 +175,6 @@ static int touch(char kind)
     return MPI_SUCCESS;
 }
 
-static int wait_for_file(const char *path)
-{
-    printf("rank %d: waiting\n", rank);
-    while (access(path, F_OK) != 0)
-        usleep(1000);
-    return MPI_SUCCESS;
-}
-
 /* To this process the store is now full: no file may grow past `bytes`. */
 static int limit_files(rlim_t bytes)
 {
@@ -281,8 +273,6 @@ static int run_call(const char *verb, const char *const word[3])
         return commit_scribbles(state);
     if (!strcmp(verb, "ghosts") || !strcmp(verb, "poke"))
         return touch(verb[0] == 'g' ? 'p' : 't');
-    if (!strcmp(verb, "wait"))
-        return wait_for_file(word[0]);
     if (!strcmp(verb, "hold"))
         return mpipmem_state_hold_pair(state, word[0]);
     if (!strcmp(verb, "commit")) /* the objects as they are */

@@ -74,8 +74,8 @@ def test_small_changes_and_new_objects(parity):
 def test_only_changed_pages_are_encoded_again(parity):
     """A page of parity that no change reaches keeps a mark, which encoding it would wipe out."""
     job = parity.start(2, "tests/state/script", "open:s", "tracked:t:2000000", "commit", "commit",
-                       "wait:go", "poke", "commit", "close")  # fmt: skip
-    job.wait_for("waiting")
+                       "await:go", "poke", "commit", "close")  # fmt: skip
+    job.wait_for("rank 0: awaits")
     for path in parity.shm.glob("0/sets/*/0/data.*"):
         if path.read_bytes()[8:16] == b"MPMSETPY":
             with path.open("r+b") as file:
