@@ -15,6 +15,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import unittest
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -276,6 +277,9 @@ class Cluster:
         Keywords set MPIPMEM_ variables: flush="cpu", test_power_loss="1:5". `launcher` holds
         options for mpiexec.
         """
+        redundancy = hints.get("redundancy", self.env.get("MPIPMEM_REDUNDANCY"))
+        if redundancy == "parity" and not configured("ISAL_LIBS"):
+            raise unittest.SkipTest("built without ISA-L")
         path = BUILD / program
         command = [path if path.exists() else program, *args]
         if ranks is not None:

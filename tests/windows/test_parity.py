@@ -18,8 +18,6 @@ UNEVEN = f"{OBJECTS} copied:none:0 @0tracked:wide:700001 @2copied:odd:4097"
 
 @pytest.fixture
 def parity(cluster):
-    if not configured("ISAL_LIBS"):
-        pytest.skip("built without ISA-L")
     return cluster.spread().hint(failsafe="log", redundancy="parity")
 
 
@@ -201,6 +199,26 @@ def test_power_cuts_and_then_a_loss(parity):
             break
 
 
+def test_rebuilt_shards_and_new_parity_outlast_a_power_cut(parity):
+    """This seed keeps no line that was not flushed and fenced."""
+    objects, cut = "sparse:a:200000 pair:b:9000", {"flush": "cpu", "test_power_loss": 1}
+    run(parity, 3, f"open:s {objects} run:2 close")
+    for lost, steps in [(0, ""), (1, "run:6")]:
+        parity.lose(lost)
+        assert "failed" not in run(parity, 3, f"open:s {objects} {steps} close", **cut).stdout
+    parity.lose(2)
+    assert restore(parity, 3, objects) == 6
+
+
+def test_stores_on_a_disk(parity):
+    """From there, data is packed and never sent from its mapping."""
+    parity.hint(path=parity.dir / "%r")
+    run(parity, 3, f"open:s {UNEVEN} run:3 close")
+    for lost in "01":
+        shutil.rmtree(parity.dir / lost)
+        assert restore(parity, 3, UNEVEN, redundancy="copy") == 3
+
+
 def test_verify_counts_parity(parity):
     run(parity, 3, f"open:s {OBJECTS} run:2 close")
     parity.lose(1)
@@ -217,10 +235,11 @@ def test_hints_that_cannot_be_honoured(parity):
 
 
 def test_a_build_without_isal_says_so(cluster):
-    if not configured("ISAL_LIBS"):
-        refused(cluster.spread(), 2, "open:s", "open", "ISA-L", failsafe="log", redundancy="parity")
+    steps = "hint:pmem_failsafe:log hint:pmem_redundancy:parity open:s drop"
+    if configured("ISAL_LIBS"):
+        run(cluster.spread(), 2, steps)
     else:
-        run(cluster.spread(), 2, "open:s drop", failsafe="log", redundancy="parity")
+        refused(cluster.spread(), 2, steps, "open", "ISA-L")
 
 
 def test_format_2(parity):
