@@ -211,7 +211,7 @@ class Cluster:
         self.env.update(
             MPIPMEM_PATH=str(self.shm / "store"),
             LD_PRELOAD=str(BUILD / "tests/.libs/libyield.so"),
-            ASAN_OPTIONS="verify_asan_link_order=0:detect_leaks=0",
+            ASAN_OPTIONS="verify_asan_link_order=0",
             HWLOC_COMPONENTS="-opencl,-gl,-cuda,-nvml,-rsmi,-levelzero",
             OMPI_ALLOW_RUN_AS_ROOT="1",
             OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
