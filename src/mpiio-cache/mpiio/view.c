@@ -61,7 +61,7 @@ int cache_view_make(struct cache_view *view, const struct cache_view_request *re
     *view = (struct cache_view){
         .disp = request->disp, .etype = MPI_DATATYPE_NULL, .filetype = MPI_DATATYPE_NULL};
     if (request->disp < 0)
-        return core_fail(MPI_ERR_ARG, "a view cannot start at %lld", (long long)request->disp);
+        return core_fail(MPI_ERR_ARG, "a view cannot have the displacement %lld", (long long)request->disp);
     int error;
     if ((error = cache_type_check(request->etype, comm)) ||
         (error = cache_type_check(request->filetype, comm)) ||
