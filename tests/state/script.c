@@ -121,8 +121,13 @@ static int add(char kind, const char *key, size_t bytes, int64_t born)
     *object = (struct object){.kind = kind, .key = key, .bytes = bytes, .born = born};
     int code;
     if (kind == 'c') {
-        unsigned char *room = calloc(bytes + 1, 1);
-        object->data = room + 1; /* misaligned on purpose */
+        /* The rooms last until the end, in a chain that shows the leak check that they are known.
+         */
+        static void *volatile rooms;
+        void **room = calloc(sizeof *room + bytes + 1, 1);
+        *room = rooms;
+        rooms = room;
+        object->data = (unsigned char *)(room + 1) + 1; /* misaligned on purpose */
         code = mpipmem_state_add(state, key, object->data, bytes);
     } else if (kind == 't' || kind == 's') {
         code = mpipmem_state_alloc(state, key, bytes, (void *)&object->data);
