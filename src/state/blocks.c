@@ -386,7 +386,7 @@ static uint64_t offset_of(const struct state_block *block, const int64_t *cell)
 static int copy_overlap(struct source *source, const struct state_block *to)
 {
     const struct state_block *from = source->block;
-    int64_t low[STATE_DIMS_MAX], last[STATE_DIMS_MAX], cell[STATE_DIMS_MAX];
+    int64_t low[STATE_DIMS_MAX] = {0}, last[STATE_DIMS_MAX] = {0}, cell[STATE_DIMS_MAX] = {0};
     int dims = to->dims;
     for (int d = 0; d < dims; d++) {
         const struct state_axis *a = &from->axes[d], *b = &to->axes[d];

@@ -12,4 +12,4 @@ libinternal_la_SOURCES += \
 EXPORTS += src/state/exports.sym
 
 check_PROGRAMS += examples/state_heat tests/state/arrays tests/state/script
-mpipmem_bench_SOURCES += bench/restart.c bench/state.c bench/tracked.c
+mpipmem_bench_SOURCES += bench/level3.c bench/restart.c bench/state.c bench/tracked.c

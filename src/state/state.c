@@ -131,7 +131,7 @@ static int finish(mpipmem_state **handle, bool drop)
 {
     mpipmem_state *state = handle ? *handle : NULL;
     int error = state_check(state);
-    if (error)
+    if (error || !state)
         return state_raise(state, error);
     *handle = NULL;
     error = state_end_commit(state);

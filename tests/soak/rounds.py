@@ -144,6 +144,63 @@ def damaged_state(cluster, chance):
     assert state.restore(cluster, ranks, objects, **hints) >= returned
 
 
+def state_versions(cluster, chance):
+    """A kill or a SIGTERM, perhaps an epilogue, and a restart with some or all stores gone."""
+    ranks, hints, _ = chance.layout(cluster, losing=False)
+    cluster.hint(failsafe="checkpoint", **chance.hints(keep=[2, 3], checkpoint_every=[3, "0.002s"]))
+    steps = f"open:s {state.OBJECTS} {chance.choice(['run', 'overlap', 'receive'])}:100000000"
+    job = cluster.start(ranks, state.PROGRAM, *steps.split(), **hints)
+    job.wait_for(f"committed {chance.randint(1, 60)}\n")
+    copied = max(state.listed(cluster), default=0)
+    ending = chance.choice(["kill", "epilogue", "term"])
+    job.signal(signal.SIGTERM if ending == "term" else signal.SIGKILL, chance.some(ranks))
+    ended = job.wait()
+    assert "not of version" not in ended.stdout, ended
+    if ending == "epilogue":
+        cluster.tool("recover", "--all")
+    if ending != "kill":  # the last commit to begin need not have ended
+        copied = max(state.versions(ended, "committed").values()) - ("overlap" in steps)
+    newest = max(state.listed(cluster), default=0)
+    assert newest >= copied, (ending, copied, newest, ended)
+    stores = sorted(store.name for store in cluster.shm.iterdir())
+    cluster.lose(*chance.sample(stores, chance.randint(1, len(stores))))
+    assert state.restore(cluster, ranks, recover="version") == newest
+
+
+def window_versions(cluster, chance):
+    """Each rank comes back at a version of its own, or after fences all at one."""
+    ranks, hints, _ = chance.layout(cluster, losing=False)
+    cluster.hint(failsafe="checkpoint", **hints)
+    options = {
+        "flavor": chance.choice(["allocate", "create", "dynamic", "shared"]),
+        "sync": chance.choice(["fence", "fence", "wait", "flush", "unlock"]),
+    }
+    output = windows.kill_at_random(cluster, chance, ranks, **options)
+    cluster.tool("recover", "--all")
+    state.wipe(cluster)
+    windows.check_recovery(cluster, ranks, [0] * ranks, output, **options)
+
+
+def redivided_state(cluster, chance):
+    """Two jobs are killed at any moment, and each next one has other ranks and other blocks."""
+    cluster.hint(failsafe=chance.choice(["node", "checkpoint"]))
+    if chance.random() < 0.5:
+        cluster.spread()
+    dims, reached = chance.randint(1, 3), 0
+    for goal in 100000000, 100000000, 0:
+        ranks = chance.randint(1, 4)
+        job = cluster.start(ranks, "tests/state/arrays", dims, chance.randrange(999), goal, "close")
+        if goal:
+            job.wait_for(chance.choice(["opened", "committed"]))
+            time.sleep(chance.random() / 30)
+            job.signal(signal.SIGKILL, chance.some(ranks))
+        result = job.wait()
+        assert "wrong" not in result.stdout and "failed" not in result.stdout, result
+        assert min(state.versions(result, "opened").values()) >= reached, (reached, result)
+        reached = max([reached, *state.versions(result, "committed").values()])
+    assert result.returncode == 0, result
+
+
 SIDE = 32
 X_PERIOD = 10
 
@@ -209,6 +266,9 @@ KINDS = [
     ("state, killed", functools.partial(states, losing=False)),
     ("state, stores lost", functools.partial(states, losing=True)),
     ("state, bits flipped", damaged_state),
+    ("state, from the file system", state_versions),
+    ("state, on other ranks", redivided_state),
+    ("window, from the file system", window_versions),
     ("solver, killed", functools.partial(solve, losing=False)),
     ("solver, stores lost", functools.partial(solve, losing=True)),
     ("solver, a spare takes over", solve_on),

@@ -42,7 +42,6 @@ static void must(int code, const char *call)
     if (failed) {
         MPI_Error_string(code, text, &length);
         printf("rank %d: %s failed: %s\n", rank, call, text);
-        fflush(stdout);
     }
     MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     if (!failed)
@@ -178,6 +177,8 @@ static void compute(int64_t version)
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
+    static char line[BUFSIZ];
+    (void)setvbuf(stdout, line, _IOLBF, sizeof line);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
@@ -190,7 +191,6 @@ int main(int argc, char **argv)
     must(mpipmem_state_open(MPI_COMM_WORLD, "s", MPI_INFO_NULL, &state), "open");
     mpipmem_state_version(state, &version);
     printf("rank %d: opened %" PRId64 "\n", rank, version);
-    fflush(stdout);
     mpipmem_state_size(state, "step", &bytes);
     expect(bytes == (version ? (int64_t)sizeof step : -1), "the size of step");
     must(mpipmem_state_shape(state, "step", MPI_INT64_T, 0, NULL, NULL, NULL, NULL), "shape");
@@ -209,6 +209,7 @@ int main(int argc, char **argv)
         must(mpipmem_state_commit(state), "commit");
         mpipmem_state_version(state, &version);
         expect(version == step, "the version");
+        printf("rank %d: committed %" PRId64 "\n", rank, version);
         check(step);
     }
     MPI_Barrier(MPI_COMM_WORLD);

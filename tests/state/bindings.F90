@@ -24,6 +24,7 @@ program bindings
    call MPI_Comm_rank(MPI_COMM_WORLD, rank, ierror)
    call MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN, ierror)
    call try_state()
+   call try_restart_calls()
    call try_window()
    call MPI_Finalize(ierror)
    print "(a)", "passed"
@@ -110,6 +111,61 @@ contains
    end subroutine
 
    ! Rank 0 puts into rank 1 in each kind of epoch.
+   ! The second run divides the array by rows, where the first had it by columns.
+   subroutine try_restart_calls()
+      type(mpipmem_state) :: state
+      integer(c_int64_t), parameter :: whole(2) = [6, 4] ! of field(4, 6)
+      integer(c_int64_t) :: start(2), count(2), bytes
+      real(c_double), allocatable, target :: field(:, :)
+      integer, target :: step
+      character(len=300) :: path
+      character(len=5) :: short
+      logical :: commit, stop
+      integer :: i, j, unit, stored
+
+      call mpipmem_state_open(MPI_COMM_WORLD, "restart", MPI_INFO_NULL, state)
+      count = merge([6, 2], [3, 4], again)
+      start = rank*(whole - count)
+      allocate (field(count(2), 0:count(1) + 1))
+      call mpipmem_state_shape(state, "field", MPI_DOUBLE_PRECISION, 2, whole, start, count, [1, 0], &
+                               ierror)
+      call expect_class(MPI_SUCCESS, "a shape")
+      call mpipmem_state_add(state, "field", field)
+      call mpipmem_state_shape(state, "step", MPI_INTEGER, 0)
+      call mpipmem_state_size(state, "step", bytes)
+      call expect(bytes == merge(4, -1, again), "a key's size")
+      step = 0
+      call mpipmem_state_add(state, "step", step)
+      do j = 1, int(count(1))
+         do i = 1, int(count(2))
+            if (.not. again) field(i, j) = 10*(start(1) + j) + start(2) + i
+            call expect(nint(field(i, j)) == 10*(start(1) + j) + start(2) + i, "a block's cells")
+         end do
+      end do
+
+      call mpipmem_state_file(state, "dump", MPI_MODE_RDONLY, path)
+      call expect((path /= "") .eqv. again, "a file only after a commit")
+      if (again) then
+         open (newunit=unit, file=path, form="unformatted", action="read")
+         read (unit) stored
+         close (unit)
+         call expect(stored == 70 + rank .and. step == 1, "the file's contents")
+      end if
+      call mpipmem_state_file(state, "dump", MPI_MODE_WRONLY, short, ierror)
+      call expect_class(MPI_ERR_ARG, "no path that is cut short")
+      call mpipmem_state_file(state, "dump", MPI_MODE_WRONLY, path)
+      open (newunit=unit, file=path, form="unformatted", status="new")
+      write (unit) 70 + rank
+      close (unit)
+
+      call mpipmem_state_advise(state, commit, stop)
+      call expect(commit .and. .not. stop, "a first commit to be due")
+      step = 1
+      call mpipmem_state_commit(state, ierror)
+      call expect_class(MPI_SUCCESS, "a commit of blocks and a file")
+      call mpipmem_state_close(state)
+   end subroutine
+
    subroutine try_window()
       HANDLE(MPI_Win) :: win
       HANDLE(MPI_Info) :: info

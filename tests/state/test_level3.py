@@ -172,6 +172,13 @@ def test_a_version_out_of_reach_is_never_passed_over_in_silence(cluster):
     assert opened(result, 2) == 3 and "going back to version 3" in result.stderr
 
 
+def test_a_run_that_left_no_version_is_mentioned(cluster):
+    run(cluster, 2, f"open:s {OBJECTS} run:3 die", check=False, checkpoint_every=NEVER)
+    wipe(cluster)
+    result = run(cluster, 2, f"open:s {OBJECTS} close")
+    assert opened(result, 2) == 0 and result.stderr.count("an earlier run ended") == 1
+
+
 def test_without_a_version_pmem_recover_starts_afresh(cluster):
     cluster.hint(failsafe="node")
     run(cluster, 2, f"open:s {OBJECTS} run:3 close")

@@ -43,6 +43,7 @@ def test_any_rank_count_and_division(cluster, dims, source):
 
 def test_a_restart_that_dies_before_its_first_commit_loses_nothing(cluster):
     cluster.spread().hint(failsafe="log")
+    run(cluster, 3, 2, 1, 0, "die")
     run(cluster, 4, 2, 1, 3, "die")
     cluster.lose(1)
     assert run(cluster, 2, 2, 2, 3, "die") == 3

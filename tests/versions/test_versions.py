@@ -109,6 +109,13 @@ def test_every_keep_and_prune(cluster):
     assert numbers(cluster) == [9, 10]
 
 
+@pytest.mark.parametrize("every, count", [("1h", 1), ("0.000000001s", 3)])
+def test_a_time_between_versions(cluster, every, count):
+    script = "open write:0:10:1 sync sync write:1:10:2 sync write:2:10:3 close"
+    write(cluster, 2, script, checkpoint_every=every, keep="all")
+    assert len(numbers(cluster)) == count and restored(cluster, count) == model(script)[-1]
+
+
 def test_files_share_a_checkpoint_directory(cluster):
     for key, name in enumerate(("a/f", "b/f")):
         (cluster.dir / name).parent.mkdir()

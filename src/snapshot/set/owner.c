@@ -206,6 +206,12 @@ int snapshot_owner_find(MPI_Comm comm, uint32_t kind, const char *name, struct c
     memcpy(hints->namespace_, owner->set.namespace_, sizeof hints->namespace_);
     if (has_series)
         name_series(&origin, owner);
+    if (wanted && !*hints->checkpoint_dir) /* for MPI_Win_get_info */
+        snprintf(hints->checkpoint_dir, sizeof hints->checkpoint_dir, "%.*s",
+                 (int)CORE_MAX(strrchr(origin.root, '/') - origin.root, 1), origin.root);
+    if (wanted && hints->checkpoint_format == CORE_FORMAT_DELTA && rank == 0)
+        core_warn_once(
+            "pmem_checkpoint_format=delta is for files: windows and states are copied whole");
     owner->keep = wanted ? hints->keep : 0;
     snapshot_owner_seal(owner);
     return error;

@@ -283,6 +283,10 @@ static int try_stores(struct search *search)
         return scan_error;
     if (other_ranks && search->stores.has_shapes)
         return spill(search);
+    /* A run that committed nothing binds no later one to its rank count. */
+    if (other_ranks && !search->stores.version && !search->stores.unreadable &&
+        search->hints->version < 0)
+        return open_stored(search, true);
     core_describe("%s", message);
     if (other_ranks && stores_are_newer(search))
         return error;
@@ -344,7 +348,7 @@ static void report_start(const struct search *search, int64_t version)
     const struct snapshot_restart *restart = search->restart;
     if (search->rank != 0 || restart->is_spilled)
         return;
-    if (search->survey.unfinished || (version > 0 && !restart->owner->keep) || core_verbose())
+    if (search->survey.unfinished || !restart->owner->keep || core_verbose())
         core_warn("%s \"%s\" starts at version %" PRId64 ", from %s%s", kind_of(search),
                   restart->options.name, version, restart->owner->directory,
                   search->survey.unfinished ? ": the copy of a later one was cut short" : "");
@@ -383,8 +387,11 @@ static int choose(struct search *search)
     if (error)
         return error;
     if (restart->set) {
-        if (store_set_version(restart->set) == 0 && search->survey.unfinished && !numbered)
-            report_start(search, 0);
+        if (restart->had_series && !search->survey.whole && !numbered &&
+            store_set_newest(restart->set) == 0 && !restart->options.empty)
+            core_warn("%s \"%s\" starts at version 0: an earlier run ended before any version was "
+                      "whole in %s",
+                      kind_of(search), restart->options.name, restart->owner->directory);
         return compare_with_newest(search);
     }
 

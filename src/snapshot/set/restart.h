@@ -12,6 +12,7 @@ struct snapshot_restart {
     MPI_Comm comm;
     struct store_set_options options;
     const struct snapshot_owner *owner;
+    bool had_series;              /* on rank 0: an earlier run made the directory */
     snapshot_redivider *redivide; /* may be NULL */
     void *context;
 

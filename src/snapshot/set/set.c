@@ -139,11 +139,12 @@ static void enlist(struct snapshot_set *set)
 }
 
 /* On rank 0. With level 3 the series is made now, so that a wrong directory fails the open. */
-static int take_series(struct snapshot_set *set)
+static int take_series(struct snapshot_set *set, bool *existed)
 {
     const struct snapshot_owner *owner = &set->owner;
     struct backend_stat found;
-    if (!*owner->directory || (!owner->keep && backend_stat(owner->directory, &found)))
+    *existed = *owner->directory && backend_stat(owner->directory, &found) == 0;
+    if (!*existed && !owner->keep)
         return 0;
     int error = snapshot_series_lock(owner->directory, &set->lock);
     if (!error && owner->keep && (error = snapshot_series_create(owner)))
@@ -216,14 +217,15 @@ int snapshot_set_open(MPI_Comm comm, const struct store_set_options *stored,
         return error;
     }
     struct core_hints hints = *stored->hints;
-    struct snapshot_restart restart = {comm, *stored, &made->owner, options->redivide,
+    struct snapshot_restart restart = {comm, *stored, &made->owner, .redivide = options->redivide,
                                        .context = options->context};
     restart.options.hints = &hints;
     made->commits_alone = options->guard;
     PMPI_Comm_rank(comm, &made->rank);
     error = snapshot_owner_find(comm, stored->kind, stored->name, &hints, &made->owner);
     if (!error)
-        error = core_hints_refuse(comm, made->rank == 0 ? take_series(made) : 0);
+        error =
+            core_hints_refuse(comm, made->rank == 0 ? take_series(made, &restart.had_series) : 0);
     if (!error)
         error = snapshot_restart(&restart);
     made->is_spilled = restart.is_spilled;
