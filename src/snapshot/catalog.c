@@ -316,3 +316,15 @@ int snapshot_prune(struct snapshot_series *series, int64_t keep)
     backend_close(lock);
     return error;
 }
+
+int snapshot_remove(struct snapshot_series *series)
+{
+    char name[BACKEND_NAME_MAX];
+    int error = snapshot_prune(series, 0);
+    snapshot_await_reaper(series);
+    if (!error && backend_join(series->directory, "lock", name) == 0) {
+        (void)backend_remove(name);
+        (void)backend_rmdir(series->directory);
+    }
+    return error;
+}

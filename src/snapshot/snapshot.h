@@ -99,4 +99,7 @@ int snapshot_describe(const struct snapshot_series *series, int64_t version,
  */
 int snapshot_prune(struct snapshot_series *series, int64_t keep);
 
+/* Local. Removes all versions, and their directory unless it holds something else. */
+int snapshot_remove(struct snapshot_series *series);
+
 #endif

@@ -1,7 +1,7 @@
 bin_PROGRAMS += mpipmem
 mpipmem_SOURCES = src/tools/main.c src/tools/tool.h src/tools/files.c src/tools/versions.c \
 	src/tools/export.c src/tools/set_series.c src/tools/set_series.h src/tools/set_versions.c \
-	src/tools/table.c \
+	src/tools/rotation.c src/tools/table.c \
 	src/tools/pools.c src/tools/run.c src/tools/sets.c src/tools/stores.c src/tools/survive.c
 mpipmem_SOURCES += src/tools/launch.c src/tools/launch.h
 mpipmem_CPPFLAGS = $(AM_CPPFLAGS) -DMPIPMEM_LIBDIR='"$(libdir)"'

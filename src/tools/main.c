@@ -48,9 +48,11 @@ static const struct command {
     {"verify", "FILE|NAME [--version N]",
      "check a file's versions and cached data, or a window, state or solve", "V", ONE_TARGET, true,
      tool_verify},
-    {"prune", "[FILE|NAME] [--keep N]",
-     "remove all but the newest versions; alone, what dead jobs left that is\n      of no use", "k",
-     ANY_TARGET, true, tool_prune},
+    {"prune", "[FILE|NAME|DIR] [--keep N] [--older-than AGE]",
+     "remove all but the newest versions; in DIR, those of all but two deleted\n      files; "
+     "alone, what dead jobs left that is of no use, and with an AGE such\n      as 7d their "
+     "windows, states and solves",
+     "ko", ANY_TARGET, true, tool_prune},
     {"rm", "FILE|NAME [--force]",
      "remove a file's cached data, even unsynced, or a window, state or solve;\n"
      "      --force: in every namespace",
@@ -58,15 +60,11 @@ static const struct command {
 };
 
 static const struct option long_options[] = {
-    {"force", no_argument, NULL, 'f'},
-    {"json", no_argument, NULL, 'j'},
-    {"version", required_argument, NULL, 'V'},
-    {"to", required_argument, NULL, 't'},
-    {"keep", required_argument, NULL, 'k'},
-    {"hints", no_argument, NULL, 'H'},
-    {"all", no_argument, NULL, 'a'},
-    {"help", no_argument, NULL, 'h'},
-    {0},
+    {"force", no_argument, NULL, 'f'},         {"json", no_argument, NULL, 'j'},
+    {"version", required_argument, NULL, 'V'}, {"to", required_argument, NULL, 't'},
+    {"keep", required_argument, NULL, 'k'},    {"older-than", required_argument, NULL, 'o'},
+    {"hints", no_argument, NULL, 'H'},         {"all", no_argument, NULL, 'a'},
+    {"help", no_argument, NULL, 'h'},          {0},
 };
 
 /* Describes one command, or all. */
@@ -132,6 +130,11 @@ static void parse(const struct command *command, int argc, char **argv,
             options->version =
                 parse_as_hint("pmem_version", optarg, "--version takes a number, or latest: ")
                     .version;
+        if (letter == 'o')
+            options->age =
+                parse_as_hint("pmem_mtbf", optarg,
+                              "--older-than takes seconds, or a time such as 12h or 7d: ")
+                    .mtbf;
         if (letter == 'k')
             options->keep =
                 parse_as_hint("pmem_keep", optarg, "--keep takes a number from 1, or all: ").keep;

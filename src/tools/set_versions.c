@@ -40,6 +40,14 @@ static enum tool_exit each_series(const struct tool_options *options, action *ac
     return status;
 }
 
+bool tool_has_set_versions(const struct tool_options *options)
+{
+    struct tool_series series;
+    bool any = !tool_series_find(options, false, &series) && series.count > 0;
+    free(series.sets);
+    return any;
+}
+
 /* ---- versions and verify ---- */
 
 static bool has_same_version(const struct snapshot_reader *a, const struct snapshot_reader *b)
@@ -133,10 +141,19 @@ static enum tool_exit prune_series(const struct snapshot_owner *owner,
                                    const struct snapshot_listing *listing,
                                    const struct tool_options *options, void *unused)
 {
-    int64_t keep = options->keep > 0 ? options->keep : CORE_MAX(owner->keep, 1), whole = 0;
+    int64_t keep = options->keep > 0 ? options->keep : options->age ? 1 : CORE_MAX(owner->keep, 1);
+    int64_t whole = 0;
+    struct snapshot_reader reader = {0};
     (void)unused;
-    for (size_t i = 0; i < listing->count; i++)
-        whole += listing->items[i].files > 0;
+    for (size_t i = listing->count; i-- > 0;) {
+        if (!listing->items[i].files)
+            continue;
+        whole++;
+        if (options->age && !snapshot_reader_open(owner->directory, &listing->items[i], &reader) &&
+            !tool_is_old(options, (reader.summary.time + 1) * CORE_SECOND))
+            keep = CORE_MAX(keep, whole);
+    }
+    snapshot_reader_close(&reader);
     int error = prune_locked(owner->directory, keep);
     if (!error) {
         print_prefix(owner);

@@ -353,13 +353,53 @@ int tool_verify_sets_complete(const struct tool_options *options)
 
 /* ---- prune and rm ---- */
 
+static int remove_set(const struct store_listing *set, const struct store_dir *dir,
+                      const struct tool_options *options)
+{
+    (void)set, (void)options;
+    int error = store_dir_mark_deleted(dir);
+    return error ? error : store_dir_clear(dir);
+}
+
+/* Raises *latest to when the shard was last opened or committed. */
+static int find_last_use(const struct store *directory, int rank, void *context)
+{
+    int64_t *latest = context;
+    struct store_shard *shard;
+    if (store_shard_open(directory, rank, &shard)) {
+        *latest = INT64_MAX; /* there is no telling */
+        return 0;
+    }
+    const struct store_index *index = &shard->index;
+    *latest = CORE_MAX(*latest, index->head.opened);
+    for (size_t i = 0; i < index->head.versions; i++)
+        *latest = CORE_MAX(*latest, (index->versions[i].time + 1) * CORE_SECOND);
+    store_shard_close(shard);
+    return 0;
+}
+
+static int remove_if_old(const struct store_listing *set, const struct store_dir *dir,
+                         const struct tool_options *options)
+{
+    int64_t latest = 0;
+    int error = store_dir_each_shard(dir->directory, find_last_use, &latest);
+    if (error || !tool_is_old(options, latest) || (error = remove_set(set, dir, options)))
+        return error;
+    print_prefix(set);
+    printf(": removed, unused for %.1f days\n",
+           (double)(core_date() - latest) / CORE_SECOND / 86400);
+    return 0;
+}
+
 static int prune(const struct store_listing *set, const struct store_dir *dir,
                  const struct tool_options *options)
 {
     if (set->deleted)
         return store_dir_clear(dir);
     int count = 0, error = store_dir_sweep(dir);
-    if (!error && options->target && options->keep > 0)
+    if (!error && !options->target && options->age)
+        error = remove_if_old(set, dir, options);
+    if (!error && options->target && options->keep > 0 && !options->age)
         error = store_dir_retain(dir, options->keep, &count);
     if (count > 0) {
         print_prefix(set);
@@ -371,14 +411,6 @@ static int prune(const struct store_listing *set, const struct store_dir *dir,
 int tool_prune_sets(const struct store *store, const struct tool_options *options, int *found)
 {
     return run(store, options, prune, found);
-}
-
-static int remove_set(const struct store_listing *set, const struct store_dir *dir,
-                      const struct tool_options *options)
-{
-    (void)set, (void)options;
-    int error = store_dir_mark_deleted(dir);
-    return error ? error : store_dir_clear(dir);
 }
 
 struct namespaces {

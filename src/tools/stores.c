@@ -226,9 +226,15 @@ enum tool_exit tool_prune(const struct tool_options *options)
 {
     struct walk walk = {.options = options, .visit = prune_store};
     enum tool_exit status = walk_stores(&walk);
-    return options->target
-               ? on_versions(&walk, tool_prune_versions, tool_prune_set_versions, status)
-               : status;
+    if (!options->target)
+        return status;
+    if (core_job.rank == 0 && !walk.found && tool_is_directory(options->target) &&
+        !tool_has_set_versions(options)) {
+        enum tool_exit own = tool_prune_directory(options);
+        status = CORE_MAX(status, own);
+        walk.found++;
+    }
+    return on_versions(&walk, tool_prune_versions, tool_prune_set_versions, status);
 }
 
 static int remove_from_store(const struct store *store, struct walk *walk)

@@ -2,6 +2,7 @@
 #ifndef TOOLS_TOOL_H
 #define TOOLS_TOOL_H
 
+#include "core/util.h"
 #include "snapshot/snapshot.h"
 #include "store/media/store.h"
 
@@ -13,6 +14,7 @@ struct tool_options {
     const char *to;     /* --to, or NULL */
     int64_t version;    /* --version N, or CORE_VERSION_LATEST */
     int64_t keep;       /* --keep N, or 0 */
+    int64_t age;        /* --older-than, in nanoseconds, or 0 */
     bool all, force, json;
     bool list_hints;
     struct core_hints hints; /* of the target, as a file */
@@ -20,6 +22,16 @@ struct tool_options {
 
 /* Prints core_message() and gives the exit status for `error`; TOOL_DONE, silently, for 0. */
 enum tool_exit tool_report(int error);
+
+/* Whether `prune` may remove something that was made at this core_date() time. */
+static inline bool tool_is_old(const struct tool_options *options, int64_t time)
+{
+    return !options->age || time < core_date() - options->age;
+}
+
+/* rotation.c. Only rank 0 calls these. */
+bool tool_is_directory(const char *name);
+enum tool_exit tool_prune_directory(const struct tool_options *options);
 
 /* run.c and survive.c. They return only if the program could not be run, or with its status. */
 int tool_run(char **argv, bool survive);
@@ -36,7 +48,8 @@ void tool_print_version(struct tool_table *table, const struct tool_options *opt
 void tool_end_table(const struct tool_table *table, const struct tool_options *options);
 
 /* set_versions.c and export.c: the versions of windows and states on the file system. Only rank 0
- * calls the first three. */
+ * calls the first four. */
+bool tool_has_set_versions(const struct tool_options *options);
 enum tool_exit tool_list_set_versions(const struct tool_options *options, struct tool_table *table);
 enum tool_exit tool_verify_set_versions(const struct tool_options *options, int *found);
 enum tool_exit tool_prune_set_versions(const struct tool_options *options, int *found);

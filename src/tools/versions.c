@@ -165,8 +165,14 @@ enum tool_exit tool_verify_versions(const struct tool_options *options)
 enum tool_exit tool_prune_versions(const struct tool_options *options)
 {
     struct subject subject;
-    int64_t keep = options->keep > 0 ? options->keep : options->hints.keep;
+    int64_t keep = options->keep > 0 ? options->keep : options->age ? 1 : options->hints.keep;
     int error = open_subject(options, "", &subject);
+    for (size_t i = 0; !error && options->age && i < subject.count; i++) {
+        struct snapshot_version found;
+        if (!snapshot_describe(subject.series, subject.versions[i], &found) &&
+            !tool_is_old(options, found.time_ns))
+            keep = CORE_MAX(keep, (int64_t)(subject.count - i));
+    }
     if (!error)
         error = snapshot_prune(subject.series, keep);
     if (!error) {

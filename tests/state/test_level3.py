@@ -248,6 +248,16 @@ def test_namespaces_are_kept_apart_and_rm_deletes(cluster):
     assert listed(cluster, name) == [3] and not cluster.stored()
 
 
+def test_prune_takes_an_age(cluster):
+    cluster.hint(keep="all", checkpoint_every=NEVER)
+    run(cluster, None, f"open:s {OBJECTS} run:1 close open:s {OBJECTS} run:2 close")
+    assert cluster.tool("prune", "--older-than", "1h").stdout == "" and cluster.stored()
+    assert "kept 2 of 2" in cluster.tool("prune", "s", "--older-than", "1h").stdout
+    wait_until(lambda: "removed" in cluster.tool("prune", "--older-than", "0.001").stdout, "age")
+    cluster.tool("prune", "s", "--older-than", "0.001")
+    assert not cluster.stored() and listed(cluster) == [2]
+
+
 def test_direct_memory_is_copied_too(cluster):
     run(cluster, None, "open:s copied:a:9000 run:1 close open:s direct:a:9000 commit close")
     wipe(cluster)

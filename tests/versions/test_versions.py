@@ -125,6 +125,33 @@ def test_files_share_a_checkpoint_directory(cluster):
     assert restored(cluster, 1, "b/f", checkpoint_dir="all") == bytes([2, 3, 4, 5, 6])
 
 
+def test_a_name_of_255_bytes(cluster):
+    for key, name in enumerate(("n" * 255, "n" * 254 + "m")):
+        write(cluster, None, f"open write:0:1:{key} close", file=name)
+        assert restored(cluster, 1, name) == bytes([key + 1])
+    assert cluster.tool("prune", ".", "--keep", 1).stdout == ""
+
+
+@pytest.mark.parametrize("hints", [{}, {"checkpoint_dir": "apart"}])
+def test_prune_clears_what_rotation_leaves(cluster, hints):
+    cluster.hint(**hints)
+    for name in "kept", "c", "b", "a", "d":
+        write(cluster, None, "open write:0:1:1 sync write:0:1:2 close", file=name)
+        if name != "kept":
+            (cluster.dir / name).unlink()
+
+    def left():
+        return sorted(path.name.split(".")[0] for path in cluster.dir.rglob("*.versions"))
+
+    assert cluster.tool("prune", ".", "--older-than", "1h").stdout == ""
+    assert cluster.tool("prune", ".").stdout.count("removed") == 2 and left() == ["a", "d", "kept"]
+    cluster.tool("prune", ".", "--keep", 1, "--older-than", "0.000001")
+    assert left() == ["d", "kept"]
+    assert "kept 2 of 2" in cluster.tool("prune", "kept", "--older-than", "1h").stdout
+    assert "kept 1 of 2" in cluster.tool("prune", "kept", "--older-than", "0.000001").stdout
+    assert cluster.tool("prune", "--older-than", "soon", check=False).returncode == 2
+
+
 def test_permissions(cluster):
     file, directory = cluster.dir / "f", cluster.dir / "f.versions"
     file.touch()

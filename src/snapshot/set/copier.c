@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #define POLL CORE_MILLISECOND
 #define GRACE (250 * CORE_MILLISECOND)
@@ -192,6 +193,8 @@ static void *run_thread(void *argument)
     prctl(PR_SET_NAME, "mpipmem-copier");
     /* Or waking it would take the core from the commit that does so. */
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
+    /* On a core that the program keeps busy, this leaves the copy a quarter. */
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
     pthread_mutex_lock(&copier->mutex);
     while (copier->stage != IDLE || !copier->stopping) {
         if (copier->stage == IDLE) {
