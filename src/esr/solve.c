@@ -150,7 +150,7 @@ int esr_solve(esr_solver *solver)
     int error = solve(solver);
     solver->comm.broken |= error == ESR_BROKEN;
     solver->comm.deferred = MPI_SUCCESS; /* all have heard of it */
-    solver->system.reused = true;
+    solver->system.reused |= error == MPI_SUCCESS;
     if (error == MPI_SUCCESS) {
         protection->spent = solver->report.reason != ESR_MAX_ITER;
         error = esr_checkpoint_close(protection, protection->spent);

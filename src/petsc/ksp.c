@@ -150,6 +150,8 @@ static PetscErrorCode solve(KSP ksp)
 {
     struct esrcg *self = ksp->data;
     PetscFunctionBegin;
+    if (self->error) /* the last solve was abandoned */
+        PetscCall(reset(ksp));
     if (!self->pcg)
         PetscCall(create_handle(ksp));
     PetscCall(esrcg_solve(ksp));

@@ -56,13 +56,20 @@ static PetscErrorCode apply(KSP ksp, enum esr_map map, const double *in, double 
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
-/* After an error PETSc is not called again in this solve. */
+/* An error may be this rank's alone, while the others wait for it inside PETSc. So the solve
+ * returns without another word to them, as PETSc's own would, and the program decides. */
+static int abandon_on_error(struct esrcg *self)
+{
+    self->pcg->comm.broken |= self->error != PETSC_SUCCESS;
+    return self->error ? MPI_ERR_OTHER : MPI_SUCCESS;
+}
+
 static int call(KSP ksp, enum esr_map map, const double *in, double *out)
 {
     struct esrcg *self = ksp->data;
     if (!self->error)
         self->error = apply(ksp, map, in, out);
-    return self->error ? MPI_ERR_OTHER : MPI_SUCCESS;
+    return abandon_on_error(self);
 }
 
 static int multiply(MPI_Comm comm, const double *in, double *out, void *ksp)
@@ -169,10 +176,7 @@ static bool is_over(struct esr_cg *cg, int64_t iteration, void *context)
     struct esrcg *self = ksp->data;
     if (!self->error)
         self->error = test(ksp, cg, (PetscInt)iteration);
-    if (self->error)
-        esr_defer(cg->system->comm,
-                  core_fail(MPI_ERR_OTHER, "PETSc has failed on rank %d", cg->system->comm->rank));
-    return !self->error && ksp->reason != KSP_CONVERGED_ITERATING;
+    return abandon_on_error(self) || ksp->reason != KSP_CONVERGED_ITERATING;
 }
 
 /* ---- The solve ---- */

@@ -3,6 +3,7 @@
  *   -n N  the side   -solves N   -shift S  added to the diagonal   -scale S   -guess
  *   -shell  a MatShell   -nest  a MatNest with nested vectors   -ghosted  ghosted vectors
  *   -die_solve S -die_at K  rank 0 is killed there
+ *   -fail_at N  the shell's Nth product fails on the other ranks
  *
  * Each solve prints "solve: iterations reason true-relative-residual". */
 #if __has_include(<petscksp.h>)
@@ -10,7 +11,7 @@
 #include <petscksp.h>
 #include <signal.h>
 
-static PetscInt solve, die_solve, die_at = -1;
+static PetscInt solve, die_solve, die_at = -1, fail_at;
 
 static PetscErrorCode die(KSP ksp, PetscInt iteration, PetscReal norm, void *context)
 {
@@ -23,6 +24,7 @@ static PetscErrorCode die(KSP ksp, PetscInt iteration, PetscReal norm, void *con
 static PetscErrorCode multiply(Mat shell, Vec in, Vec out)
 {
     Mat inner = NULL;
+    PetscCheck(PetscGlobalRank == 0 || --fail_at != 0, PETSC_COMM_SELF, PETSC_ERR_USER, "as asked");
     PetscCall(MatShellGetContext(shell, &inner));
     return MatMult(inner, in, out);
 }
@@ -102,6 +104,7 @@ int main(int argc, char **argv)
     PetscCall(PetscOptionsGetInt(NULL, NULL, "-solves", &solves, NULL));
     PetscCall(PetscOptionsGetInt(NULL, NULL, "-die_solve", &die_solve, NULL));
     PetscCall(PetscOptionsGetInt(NULL, NULL, "-die_at", &die_at, NULL));
+    PetscCall(PetscOptionsGetInt(NULL, NULL, "-fail_at", &fail_at, NULL));
     PetscCall(assemble(&matrix));
     PetscCall(disguise(matrix, &outer, &x));
     PetscCall(VecDuplicate(x, &b));

@@ -39,8 +39,7 @@ def test_monitors_and_norms_are_those_of_cg(cluster):
     ]:
         runs = compare(cluster, f"{options} -ksp_monitor -ksp_monitor_true_residual")
         expected, got = (
-            [float(n) for n in re.findall(r"norm (\d\.\d+e\S+)", run.stdout)]
-            for run in runs
+            [float(n) for n in re.findall(r"norm (\d\.\d+e\S+)", run.stdout)] for run in runs
         )
         assert expected and got == pytest.approx(expected, rel=1e-3, abs=1e-10), options
 
@@ -93,3 +92,9 @@ def test_a_checkpoint_serves_another_number_of_ranks(cluster):
     cluster.lose(0, 1)
     _, result = compare(cluster, "-pc_type jacobi", ranks=3, slack=1)
     assert "resumes at iteration 20" in result.stderr
+
+
+def test_an_error_on_one_rank_ends_the_job(cluster):
+    result = attempt(cluster, "-pc_type jacobi -shell -fail_at 6")
+    assert result.returncode != 0 and "as asked" in result.stderr, result
+    assert "resumes at iteration 5" in compare(cluster, "-pc_type jacobi -shell")[1].stderr

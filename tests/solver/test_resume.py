@@ -128,7 +128,13 @@ def test_kills_at_random_moments(cluster):
 
 @pytest.mark.parametrize(
     "mode, period, stride",
-    [("file", 1, 6), ("file", 2, 9), ("prd", 1, 24), ("window", 1, 24), *((pool, 1, 9) for pool in POOLS)],
+    [
+        ("file", 1, 6),
+        ("file", 2, 9),
+        ("prd", 1, 24),
+        ("window", 1, 24),
+        *((pool, 1, 9) for pool in POOLS),
+    ],
 )
 def test_power_cuts(cluster, mode, period, stride):
     """Cuts the power at the Nth persist point, for each N (or a sample) until the solve ends."""

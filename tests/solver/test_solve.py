@@ -165,7 +165,9 @@ def test_single_precision_may_be_symmetrized(cluster):
     matrix.data *= 1 + np.random.default_rng(5).uniform(-6e-8, 6e-8, matrix.nnz)
     scipy.io.mmwrite(cluster.dir / "a.mtx", matrix, precision=17)
     fail(cluster, 2, "--matrix a.mtx", "not symmetric", "--symmetrize", status=2)
-    solve(cluster, 2, "--matrix a.mtx --symmetrize --rtol 1e-12", (matrix + matrix.T) / 2, rtol=1e-12)
+    solve(
+        cluster, 2, "--matrix a.mtx --symmetrize --rtol 1e-12", (matrix + matrix.T) / 2, rtol=1e-12
+    )
     matrix[0, 1] *= 1.01
     scipy.io.mmwrite(cluster.dir / "a.mtx", matrix, precision=17)
     assert "--symm" not in fail(cluster, 2, "--matrix a.mtx --symmetrize", "(1,2)", status=2).stderr

@@ -1,11 +1,12 @@
 """Many solves on one handle, with rows or with callbacks."""
 
 import random
+import subprocess
 from collections import namedtuple
 
 from solver.solving import MODES, launch
 
-from harness import BUILD, FULL, sample
+from harness import BUILD, FULL, SOURCE, sample
 
 Step = namedtuple("Step", "step iterations resumed_at recoveries deviation reason")
 CALLBACKS = ["operator=1", "sweeps=2", "operator=1 sweeps=1", "operator=1 sweeps=2"]
@@ -18,7 +19,9 @@ def keys(mode):
 
 
 def attempt(cluster, ranks, arguments, **options):
-    return launch(cluster, ranks, [BUILD / "tests/solver/steps", *arguments.split()], **options).wait()
+    return launch(
+        cluster, ranks, [BUILD / "tests/solver/steps", *arguments.split()], **options
+    ).wait()
 
 
 def parse(result):
@@ -158,3 +161,14 @@ def test_a_loop_goes_on_from_its_checkpoint_on_other_ranks(cluster):
         cluster.lose(0, 1)
         steps = run(cluster, 3, f"{arguments} {other}")
         assert steps[0].resumed_at in at and agree(steps, plain), steps
+
+
+def test_resumes_banks_of_format_2(cluster):
+    """The fixture holds the stores that these commands left, with `die_step=0 die_at=7`."""
+    fixture = SOURCE / "tests/fixtures/solver-2.tar.gz"
+    subprocess.run(["tar", "-xzof", fixture, "-C", cluster.shm], check=True)
+    cluster.spread().hint(namespace="fixture")
+    cluster.lose(1)
+    for protect, ranks in ("pmem_failsafe=log", 2), ("protect=prd backend=pmemobj", 3):
+        steps = run(cluster, ranks, f"operator=1 sweeps=2 same_b=1 steps=1 period=2 {protect}")
+        assert resumed(steps) == {0: 6}, protect

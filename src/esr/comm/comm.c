@@ -215,6 +215,8 @@ static int rest(struct esr_comm *comm, bool idly)
 
 static int complete(struct esr_comm *comm, bool idly)
 {
+    if (comm->broken)
+        return ESR_BROKEN;
     for (int i = 0, spins = 0; i < comm->pendings; i++) {
         while (!is_over(&comm->pending[i])) {
             if (spins < SPINS)

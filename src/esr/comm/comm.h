@@ -37,7 +37,7 @@ struct esr_comm {
     struct core_place *place;    /* by rank */
 
     bool armed;
-    bool broken; /* ESR_BROKEN was met */
+    bool broken; /* every wait gives ESR_BROKEN at once */
     int epoch;   /* the deaths agreed on; messages of different epochs never match */
     int pendings;
     struct esr_pending *pending;

@@ -27,6 +27,8 @@ static void take(void *into, const void *from, size_t bytes)
 int esr_reduce(struct esr_comm *comm, const struct esr_group *group, void *data, size_t bytes,
                esr_fold *fold)
 {
+    if (comm->broken)
+        return ESR_BROKEN;
     int core = 1; /* the members beyond this power of two go through a partner within it */
     while (core <= group->size / 2)
         core *= 2;

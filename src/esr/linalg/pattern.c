@@ -225,13 +225,13 @@ ESR_SIMD static int64_t weigh(size_t n, const double *value, const int16_t *weig
 {
     typedef int64_t mask __attribute__((vector_size(32)));
     typedef int32_t weights __attribute__((vector_size(16)));
-esr_quad skew = {0};
+    esr_quad skew = {0};
     esr_quad mass = {0};
     mask minus_nonzeros = {0};
     size_t e = 0;
     for (; e + 4 <= n; e += 4) {
         weights four = {weight[e], weight[e + 1], weight[e + 2], weight[e + 3]};
-esr_quad term = ESR_LOAD(value + e) * __builtin_convertvector(four, esr_quad);
+        esr_quad term = ESR_LOAD(value + e) * __builtin_convertvector(four, esr_quad);
         skew += term;
         mass += (esr_quad)((mask)term & INT64_MAX);
         minus_nonzeros += ESR_LOAD(value + e) != 0;
@@ -253,9 +253,10 @@ static int64_t gather(size_t n, const uint32_t *source, const double *values, do
     int64_t nonzeros = 0;
     for (size_t i = 0; i < n; i++) {
         uint64_t bits = 0; /* integers are the faster to test */
-if (source[i]) memcpy(&bits, &values[source[i] - 1], sizeof bits);
-memcpy(&to[i], &bits, sizeof bits);
-nonzeros += bits << 1 != 0;
+        if (source[i])
+            memcpy(&bits, &values[source[i] - 1], sizeof bits);
+        memcpy(&to[i], &bits, sizeof bits);
+        nonzeros += bits << 1 != 0;
     }
     return nonzeros;
 }

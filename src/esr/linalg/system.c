@@ -62,7 +62,8 @@ static double project(const struct esr_system *system, const double *v)
         uint64_t row = (uint64_t)system->first + i;
         uint64_t block = row / BLOCK;
         count = CORE_MIN(BLOCK - row % BLOCK, system->rows - i);
-        sum += (1 + (double)core_random(&block) * 0x1p-64) * esr_vector_dot(count, weight + row % BLOCK, v + i);
+        sum += (1 + (double)core_random(&block) * 0x1p-64) *
+               esr_vector_dot(count, weight + row % BLOCK, v + i);
     }
     return sum;
 }
@@ -94,7 +95,7 @@ int esr_system_set_rhs(struct esr_system *system, const double *b, const double 
     system->has_b = false;
     system->has_x0 = x0 != NULL;
     system->exponent = 0;
-system->x0_sketch = (struct esr_sketch){0};
+    system->x0_sketch = (struct esr_sketch){0};
     if (!b && system->rows > 0)
         return core_fail(MPI_ERR_ARG, "b is NULL");
     ESR_TRY(copy_vector(system, "b", b, &system->b, &system->b_sketch));
@@ -165,7 +166,7 @@ static struct esr_summary own_summary(const struct esr_system *system)
     own.first = system->first;
     own.rows = (int64_t)system->rows;
     own.b = system->b_sketch;
-own.x0 = system->x0_sketch;
+    own.x0 = system->x0_sketch;
     own.problem = core_hash(&system->rhs_digest, sizeof system->rhs_digest, own.problem);
     own.flags |= system->reused ? ESR_REUSED : 0;
     own.flags |= system->has_x0 ? ESR_GUESSED : 0;
@@ -203,7 +204,7 @@ static int add_up(const struct esr_summary *parts, int count, struct esr_summary
         total->skew += part->skew;
         total->mass += part->mass;
         add_sketch(&total->b, part->b);
-add_sketch(&total->x0, part->x0);
+        add_sketch(&total->x0, part->x0);
         total->flags |= part->flags;
     }
     return MPI_SUCCESS;
@@ -238,12 +239,10 @@ static double coarsen(double number)
 uint64_t esr_system_sketch(const struct esr_system *system)
 {
     const struct esr_summary *total = &system->total;
-    const double figures[] = {(double)total->rows,
-                              coarsen(log2(total->mass)),
-                              coarsen(log2(total->b.norm)),
-                              coarsen(total->b.projection / total->b.norm),
-                              coarsen(log2(total->x0.norm)),
-                              coarsen(total->x0.projection / total->x0.norm)};
+    const double figures[] = {
+        (double)total->rows,           coarsen(log2(total->mass)),
+        coarsen(log2(total->b.norm)),  coarsen(total->b.projection / total->b.norm),
+        coarsen(log2(total->x0.norm)), coarsen(total->x0.projection / total->x0.norm)};
     return core_hash(figures, sizeof figures, 0);
 }
 
@@ -267,8 +266,9 @@ int esr_system_summarize(struct esr_system *system, bool single)
         system->parts[comm->part] = own_summary(system);
     ESR_TRY(esr_share(comm, system->parts, bytes));
     ESR_TRY(add_up(system->parts, comm->parts, &system->total));
-    if (system->verbatim) system->total.problem = esr_system_sketch(system) | 1;
-system->bb = pow(ldexp(system->total.b.norm, exponent_of(system)), 2);
+    if (system->verbatim)
+        system->total.problem = esr_system_sketch(system) | 1;
+    system->bb = pow(ldexp(system->total.b.norm, exponent_of(system)), 2);
     return check_matrix(&system->total, single);
 }
 

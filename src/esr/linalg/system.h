@@ -17,8 +17,9 @@ struct esr_system {
     struct esr_summary *parts;
     struct esr_summary total;
     bool reused;   /* see ESR_REUSED */
-    bool verbatim; /* b and x0 are neither checked nor scaled, and may differ by rounding between runs */
-bool sketched; /* esr_system_sketch will be asked for */
+    bool verbatim; /* b and x0 are neither checked nor scaled, and may differ by rounding between
+                      runs */
+    bool sketched; /* esr_system_sketch will be asked for */
 
     bool placed; /* this rank knows which rows are its own */
     int64_t first;
@@ -33,9 +34,9 @@ bool sketched; /* esr_system_sketch will be asked for */
     bool has_b, has_x0;
     double *b, *x0;
     struct esr_sketch b_sketch, x0_sketch; /* of this rank's rows, as they were given */
-    uint64_t rhs_digest; /* of b and x0 */
-    int exponent;        /* they have been multiplied by 2 to this power */
-    double bb;           /* b . b over all parts, after that */
+    uint64_t rhs_digest;                   /* of b and x0 */
+    int exponent;                          /* they have been multiplied by 2 to this power */
+    double bb;                             /* b . b over all parts, after that */
 };
 
 /* These four are local. `b` may be NULL in the first, and `x0` in both. */

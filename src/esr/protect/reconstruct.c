@@ -210,7 +210,8 @@ int esr_reconstruct(struct esr_cg *cg, const struct esr_restart_point *point,
 
 /* ---- Telling one operator from another ---- */
 
-int esr_check_residual(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch, bool *holds)
+int esr_check_residual(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch,
+                       bool *holds)
 {
     struct esr_system *system = cg->system;
     size_t rows = system->rows;
@@ -229,12 +230,13 @@ int esr_check_residual(struct esr_cg *cg, int64_t iteration, const struct esr_sc
     for (size_t i = 0; i < rows; i++)
         sums[GAP] += (cg->q[i] - cg->r[i]) * (cg->q[i] - cg->r[i]);
     ESR_TRY(esr_sum(system->comm, cg->group, sums, SUMS));
-    *holds =
-        sqrt(sums[GAP]) <= MOST_DRIFT * sqrt((double)iteration + 1) * (sqrt(sums[PRODUCT]) * sqrt(sums[X]) + sqrt(system->bb));
+    *holds = sqrt(sums[GAP]) <= MOST_DRIFT * sqrt((double)iteration + 1) *
+                                    (sqrt(sums[PRODUCT]) * sqrt(sums[X]) + sqrt(system->bb));
     return MPI_SUCCESS;
 }
 
-int esr_recognize(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch, bool *own)
+int esr_recognize(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch,
+                  bool *own)
 {
     double mismatch = 0;
     for (size_t i = 0; cg->precond == ESR_P && i < cg->system->rows; i++)

@@ -21,9 +21,11 @@ int esr_reconstruct(struct esr_cg *cg, const struct esr_restart_point *point,
                     const struct esr_scratch *scratch);
 
 /* Whether r is b - A x, but for rounding. Overwrites q. */
-int esr_check_residual(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch, bool *holds);
+int esr_check_residual(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch,
+                       bool *holds);
 
 /* After esr_reconstruct: whether the state is one of this A and this P. */
-int esr_recognize(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch, bool *own);
+int esr_recognize(struct esr_cg *cg, int64_t iteration, const struct esr_scratch *scratch,
+                  bool *own);
 
 #endif
