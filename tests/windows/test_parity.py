@@ -219,6 +219,22 @@ def test_stores_on_a_disk(parity):
         assert restore(parity, 3, UNEVEN, redundancy="copy") == 3
 
 
+def test_a_rebuilt_parity_outlasts_a_power_cut(parity):
+    objects = "sparse:a:20000"
+    run(parity, 3, f"open:s {objects} run:2 close")
+    put_back = save(parity)
+    for point in itertools.count(1, sample(3, 1)):
+        put_back()
+        parity.lose(0)
+        cut = run(parity, 3, f"open:s {objects} close", check=False, flush="cpu",
+                  test_power_loss=f"1:{point}")  # fmt: skip
+        assert "damaged" not in parity.tool("verify", "s", check=False).stderr, point
+        if cut.returncode == 0:
+            break
+    parity.lose(1)
+    assert restore(parity, 3, objects) == 2
+
+
 def test_verify_counts_parity(parity):
     run(parity, 3, f"open:s {OBJECTS} run:2 close")
     parity.lose(1)
