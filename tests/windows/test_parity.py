@@ -121,8 +121,8 @@ def test_damage_is_mended_and_never_takes_the_state_back(parity):
     assert restore(parity, 3, pair) == 2
     next(parity.shm.glob("1/sets/*/1/head")).write_bytes(b"")
     run(parity, 3, f"open:s {pair} run:3 close", keep=2)
-    newest = max(parity.shm.glob("0/sets/*/0/data.*"), key=lambda path: path.read_bytes()[24:32][::-1]
-                 if path.stat().st_size != 200000 else b"")  # fmt: skip
+    shares = [p for p in parity.shm.glob("0/sets/*/0/data.*") if p.stat().st_size != 200000]
+    newest = max(shares, key=lambda path: int.from_bytes(path.read_bytes()[24:32], "little"))
     newest.write_bytes(b"")
     parity.lose(1)
     refused(parity, 3, "open:s", "open", "missing", keep=2)
