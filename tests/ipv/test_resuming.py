@@ -129,6 +129,7 @@ def test_edits(model):
     (name,) = model.states()
     refused = model.start(SIZE=999, MPIPMEM_RESUME=name).wait()
     assert refused.returncode != 0 and "other sizes" in refused.stderr
+    assert "no such state" in model.start(MPIPMEM_RESUME=name + "0").wait().stderr
     assert "it takes auto, never" in model.start(MPIPMEM_RESUME="yes").wait().stderr
     assert resumed_at(model.start(VISCOSITY=0.2, MPIPMEM_RESUME=name).wait()) == [8]
 

@@ -114,6 +114,10 @@ void Effects::add(Instruction &instruction, Address address, int64_t bytes, int6
 // A pointer that is read is followed, and not hashed. summary.cpp adds that.
 void Effects::addAccess(Instruction &instruction, Value *pointer, Type *type, int64_t flags)
 {
+    // No request is pending between iterations, so Open MPI's pointers to them are all null ones.
+    if (type->isPointerTy() &&
+        structureName(type->getPointerElementType()) == "struct.ompi_request_t")
+        return;
     if (type->isPointerTy())
         flags = flags & IPV_WRITES ? IPV_WRITES | IPV_POINTERS : IPV_FOLLOWS;
     for (const Address &address : paths.addressesOf(pointer))

@@ -151,7 +151,7 @@ class Instrumenter
             call("extent",
                  {text(nameOfValue(&carried)), slot,
                   builder.getInt64(module.getDataLayout().getTypeStoreSize(type)),
-                  builder.getInt64(IPV_REGISTER | (type->isPointerTy() ? IPV_POINTER : 0))});
+                  builder.getInt64(IPV_CHECKED | (type->isPointerTy() ? IPV_POINTER : 0))});
             if (format1)
                 format1->addScalars(slot, type, 0, 0);
             atLatch.CreateStore(carried.getIncomingValueForBlock(loop.latch), slot);

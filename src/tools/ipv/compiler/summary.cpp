@@ -252,8 +252,11 @@ class Summarizer
                                  " before it is read");
             return;
         }
-        loop.notes.push_back(name + ": saved, though not named: what is " + written +
-                             " may outlive the iteration");
+        // Behind a `void *`, most paths mix up the types of several callers and lead nowhere.
+        const Path &path = paths.all[effect.address.path];
+        if (path.root || path.name.type)
+            loop.notes.push_back(name + ": saved, though not named: what is " + written +
+                                 " may outlive the iteration");
         loop.versionsUnnamed |= hiddenAccess(loop, nullptr).empty();
     }
 

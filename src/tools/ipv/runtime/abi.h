@@ -84,8 +84,8 @@ enum ipv_array_flag {
 
 enum ipv_extent_flag {
     IPV_POINTER = 1,
-    IPV_GUESSED = 2,  /* format 1. The address may not be valid */
-    IPV_REGISTER = 4, /* it stands for a variable that has no address in the program */
+    IPV_GUESSED = 2, /* format 1. The address may not be valid */
+    IPV_CHECKED = 4, /* its first value is among the inputs already, or is a time */
 };
 
 enum ipv_message_use { IPV_SENDS, IPV_RECEIVES, IPV_UPDATES };

@@ -31,6 +31,8 @@ static size_t first_from(const char *address)
 
 void mpipmem_ipv_clock(char *address, int64_t bytes)
 {
+    if (!address) /* as time() may be given */
+        return;
     pthread_mutex_lock(&lock);
     for (struct reading word; bytes > 0; address += word.bytes, bytes -= (int64_t)word.bytes) {
         word = (struct reading){address, bytes < 8 ? (size_t)bytes : 8, 0};

@@ -38,13 +38,12 @@ void ipv_digest_word(uint64_t *digest, uint64_t word)
     *digest = ipv_hash(&word, sizeof word, *digest);
 }
 
-void ipv_digest_pointer(uint64_t *digest, uintptr_t pointer)
+void ipv_digest_pointer(uint64_t *digest, const char *pointer, const struct ipv_object *object)
 {
-    struct ipv_object object;
-    uint64_t words[2] = {pointer != 0, 0};
-    if (ipv_object_find_near(pointer, &object)) {
-        words[0] = object.name_hash ? object.name_hash : object.number + 1;
-        words[1] = pointer - (uintptr_t)object.start;
+    uint64_t words[2] = {pointer != NULL, 0};
+    if (object) {
+        words[0] = object->name_hash ? object->name_hash : object->number + 1;
+        words[1] = (uint64_t)(pointer - object->start);
     }
     *digest = ipv_hash(words, sizeof words, *digest);
 }

@@ -3,6 +3,8 @@
 #ifndef IPV_INPUTS_H
 #define IPV_INPUTS_H
 
+#include "objects.h"
+
 #include <mpi.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -38,8 +40,8 @@ uint64_t ipv_hash(const void *data, size_t bytes, uint64_t seed);
  * order. */
 uint64_t *ipv_inputs_digest(struct ipv_inputs *inputs, const char *name);
 void ipv_digest_word(uint64_t *digest, uint64_t word);
-/* Adds as much of a pointer as another run would have too. */
-void ipv_digest_pointer(uint64_t *digest, uintptr_t pointer);
+/* Adds as much of a pointer as another run would have too. Its object is NULL if unknown. */
+void ipv_digest_pointer(uint64_t *digest, const char *pointer, const struct ipv_object *object);
 /* Leaves out clock readings and, if the bytes are `mixed`, the addresses among them. */
 void ipv_digest_memory(uint64_t *digest, const char *from, const char *to, bool is_mixed);
 

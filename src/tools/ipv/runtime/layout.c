@@ -151,14 +151,17 @@ static char *find_pointer(const struct ipv_loop *loop, const struct ipv_reached 
     return reached->is_mixed ? find_address(from, slot, ipv_is_address) : slot;
 }
 
-static bool has_room_for_array(const struct ipv_loop *loop, const struct ipv_reached *reached)
+static bool is_grid(struct ipv_loop *loop, const char *name)
 {
-    size_t namesakes = 0;
-    if (loop->arrays.count >= MAX_ARRAYS)
-        return false;
-    for (size_t i = 0; i < loop->reached.count && namesakes <= MAX_ARRAYS_A_NAME; i++)
-        namesakes += loop->reached.at[i].name == reached->name;
-    return namesakes <= MAX_ARRAYS_A_NAME;
+    size_t objects = 0;
+    for (size_t i = 0; i < loop->grids.count; i++)
+        if (loop->grids.at[i] == name)
+            return true;
+    for (size_t i = 0; i < loop->reached.count; i++)
+        objects += loop->reached.at[i].name == name;
+    if (objects > MAX_ARRAYS_A_NAME)
+        IPV_APPEND(loop->grids, name);
+    return objects > MAX_ARRAYS_A_NAME;
 }
 
 /* Pointers get extents of their own, since they must be translated. */
@@ -166,14 +169,15 @@ static void save(struct ipv_loop *loop, const struct ipv_reached *reached, char 
 {
     if (to - from == reached->object.bytes && to - from > IPV_SMALL &&
         reached->object.kind == IPV_AGGREGATE && find_pointer(loop, reached, from, to) == to &&
-        has_room_for_array(loop, reached)) {
+        loop->arrays.count < MAX_ARRAYS && !is_grid(loop, reached->name)) {
         mpipmem_ipv_array(loop, reached->name, from, to - from, loop->describes_all ? 0 : IPV_COPY);
         return;
     }
     for (char *pointer; from < to; from = pointer + sizeof pointer) {
         pointer = find_pointer(loop, reached, from, to);
         if (from < pointer)
-            mpipmem_ipv_extent(loop, reached->name, from, pointer - from, 0);
+            mpipmem_ipv_extent(loop, reached->name, from, pointer - from,
+                               reached->is_hashed ? IPV_CHECKED : 0);
         if (pointer < to)
             mpipmem_ipv_extent(loop, reached->name, pointer, sizeof pointer, IPV_POINTER);
     }
@@ -237,17 +241,24 @@ static void hash_saved(struct ipv_loop *loop)
     for (size_t i = 0; i < loop->arrays.count; i++) {
         const struct ipv_array *array = &loop->arrays.at[i];
         add_to_layout(loop, array->name, array->bytes, array->is_copied);
+        struct ipv_object object;
+        if (ipv_object_find((uintptr_t)array->original, &object) && object.number &&
+            loop->reached.at[object.number - 1].is_hashed)
+            continue;
         ipv_digest_memory(ipv_inputs_digest(&loop->inputs, array->name), array->original,
                           array->original + array->bytes, false);
     }
     for (size_t i = 0; i < loop->extents.count; i++) {
         const struct ipv_extent *extent = &loop->extents.at[i];
         add_to_layout(loop, extent->name, extent->bytes, extent->flags & IPV_POINTER);
-        if (extent->flags & IPV_REGISTER)
-            continue; /* the compiler has passed its first value as an input, unless it is a time */
+        if (extent->flags & IPV_CHECKED)
+            continue;
+        struct ipv_object object;
         uint64_t *digest = ipv_inputs_digest(&loop->inputs, extent->name);
         if (extent->flags & IPV_POINTER)
-            ipv_digest_pointer(digest, (uintptr_t)extent->first);
+            ipv_digest_pointer(digest, extent->first,
+                               ipv_object_find_near((uintptr_t)extent->first, &object) ? &object
+                                                                                       : NULL);
         else
             ipv_digest_memory(digest, extent->address, extent->address + extent->bytes, false);
     }
@@ -258,7 +269,8 @@ void ipv_layout(struct ipv_loop *loop)
     size_t named_arrays = loop->arrays.count;
     bool finds_scratch = true; /* unless an alias has misled the compiler */
     for (size_t i = 0; i < loop->reached.count && finds_scratch; i++)
-        finds_scratch = !ipv_ranges_meet(&loop->reached.at[i].written, &loop->assumed_constant);
+        finds_scratch =
+            !ipv_ranges_meet(&loop->reached.at[i].written, &loop->reached.at[i].assumed_constant);
     if (loop->pointer_slots.count > 0)
         qsort(loop->pointer_slots.at, loop->pointer_slots.count, sizeof *loop->pointer_slots.at,
               compare_extents);
@@ -274,11 +286,12 @@ void ipv_layout_free(struct ipv_loop *loop)
          reached < loop->reached.at + loop->reached.count; reached++) {
         ipv_object_mark(reached->object.start, 0, false);
         ipv_ranges_free(&reached->written);
+        ipv_ranges_free(&reached->assumed_constant);
     }
     for (size_t i = 0; i < loop->arrays.count; i++)
         ipv_array_free(&loop->arrays.at[i]);
     ipv_ranges_free(&loop->declared_scratch);
-    ipv_ranges_free(&loop->assumed_constant);
+    free((void *)loop->grids.at);
     free(loop->roots.at);
     free(loop->reached.at);
     free(loop->pointer_slots.at);

@@ -30,7 +30,8 @@ struct ipv_reached {
     int64_t path;      /* the only one by which it is read or written; else -1 */
     int64_t all_flags; /* those that all its writes have */
     bool is_used, is_mixed;
-    struct ipv_ranges written;
+    bool is_hashed; /* all of it */
+    struct ipv_ranges written, assumed_constant;
 };
 
 struct ipv_root {
@@ -61,7 +62,8 @@ struct ipv_loop {
     IPV_LIST(struct ipv_reached) reached;
     IPV_LIST(struct ipv_extent) pointer_slots; /* where it may store pointers */
     IPV_LIST(void *) streams;                  /* the std::ostreams that it prints to */
-    struct ipv_ranges declared_scratch, assumed_constant;
+    struct ipv_ranges declared_scratch;
+    IPV_LIST(const char *) grids; /* names that stand for many objects */
     IPV_LIST(struct ipv_array) arrays;
     IPV_LIST(struct ipv_extent) extents;
     IPV_LIST(struct ipv_remainder) remainders;

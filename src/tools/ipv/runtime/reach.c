@@ -10,10 +10,13 @@
 /* An object of up to this size is searched for pointers, whatever the compiler takes it for. In a
  * larger one, some pair of indices might pass for an address. */
 enum { ALWAYS_MIXED = 65536 };
+/* More separate ranges, or elements, of one object are taken together with what lies between. */
+enum { MAX_RANGES = 64, MAX_ELEMENTS = 4096 };
 
 struct step {
     int64_t path;
     char *address;
+    size_t number; /* of its object, or 0 */
 };
 
 struct walk {
@@ -73,11 +76,10 @@ static struct ipv_reached *find_reached(struct ipv_loop *loop, const char *point
 
 static void follow(struct walk *walk, uint64_t *digest, int64_t path, char *pointer)
 {
-    if (pointer)
-        find_reached(walk->loop, pointer);
-    ipv_digest_pointer(digest, (uintptr_t)pointer);
+    const struct ipv_reached *reached = pointer ? find_reached(walk->loop, pointer) : NULL;
+    ipv_digest_pointer(digest, pointer, reached ? &reached->object : NULL);
     if (pointer && path < walk->paths && is_first(walk, -1 - path, pointer, 0))
-        IPV_APPEND(walk->queue, (struct step){path, pointer});
+        IPV_APPEND(walk->queue, (struct step){path, pointer, reached ? reached->object.number : 0});
 }
 
 static void doubt(struct ipv_loop *loop, const struct ipv_effect *effect, const char *why)
@@ -90,6 +92,17 @@ static void add_range(struct ipv_ranges *set, const char *from, const char *to)
 {
     struct ipv_strided run = {(int64_t)(uintptr_t)from, to - from, 0, 1};
     ipv_ranges_add(set, &(struct ipv_ranges){&run, 1, 0});
+}
+
+/* False if the set has been replaced by its hull. */
+static bool add_within_limit(struct ipv_ranges *set, const char *from, const char *to)
+{
+    add_range(set, from, to);
+    if (set->count <= MAX_RANGES)
+        return true;
+    struct ipv_range hull = ipv_ranges_hull(set);
+    ipv_ranges_assign(set, hull.from, hull.to);
+    return false;
 }
 
 /* Applies an effect to its elements from `from` to `to`. The first starts at `first`. */
@@ -107,14 +120,14 @@ static void apply(struct walk *walk, const struct ipv_effect *effect, size_t num
     if ((flags & IPV_WRITES) && reached->object.kind != IPV_READ_ONLY) {
         reached->name = reached->name ? reached->name : effect->name;
         reached->all_flags &= flags;
-        reached->is_mixed |= is_mixed;
-        add_range(&reached->written, from, to);
+        reached->is_mixed |= !add_within_limit(&reached->written, from, to) || is_mixed;
     }
     if (flags & IPV_CONSTANT)
-        add_range(&loop->assumed_constant, from, to);
-    if ((flags & IPV_READS) && stride <= effect->bytes) {
-        if (is_first(walk, INT64_MAX, from, to - from))
+        add_within_limit(&reached->assumed_constant, from, to);
+    if ((flags & IPV_READS) && (stride <= effect->bytes || (to - from) / stride > MAX_ELEMENTS)) {
+        if (!reached->is_hashed)
             ipv_digest_memory(digest, from, to, is_mixed);
+        reached->is_hashed |= to - from == reached->object.bytes;
     } else if (flags & IPV_READS) {
         for (char *at = first; to - at >= effect->bytes; at += stride)
             ipv_digest_memory(digest, at, at + effect->bytes, is_mixed);
@@ -169,7 +182,10 @@ static void apply_in_object(struct walk *walk, const struct ipv_effect *effect, 
     if (effect->stride)
         first +=
             ((offset + effect->offset - from) % effect->stride + effect->stride) % effect->stride;
-    if (from < to && is_first(walk, effect - walk->effects, object.start + first, to))
+    /* The rows of one block have many addresses, from all of which an effect covers the same. */
+    bool may_repeat = offset != 0 && effect->stride;
+    if (from < to &&
+        (!may_repeat || is_first(walk, effect - walk->effects, object.start + first, to)))
         apply(walk, effect, object.number, object.start + first, object.start + from,
               object.start + to);
 }
@@ -177,8 +193,8 @@ static void apply_in_object(struct walk *walk, const struct ipv_effect *effect, 
 static void visit(struct walk *walk, struct step step)
 {
     struct ipv_loop *loop = walk->loop;
-    const struct ipv_reached *reached = find_reached(loop, step.address);
-    struct ipv_object object = reached ? reached->object : (struct ipv_object){0};
+    struct ipv_object object =
+        step.number ? loop->reached.at[step.number - 1].object : (struct ipv_object){0};
     for (size_t i = walk->firsts[step.path]; i < walk->firsts[step.path + 1]; i++) {
         const struct ipv_effect *effect = &walk->effects[i];
         if (effect->flags & IPV_PRINTS) {

@@ -53,8 +53,8 @@ static void read_setting(struct search *search)
 }
 
 /* The number of reasons not to use a state. Describes the first in `line`. */
-static int judge(const struct search *search, const char *name, int64_t version,
-                 const struct ipv_problem *stored, char line[sizeof search->reason])
+static int count_objections(const struct search *search, const char *name, int64_t version,
+                            const struct ipv_problem *stored, char line[sizeof search->reason])
 {
     char why[IPV_MESSAGE_SIZE] = "it cannot be read";
     int count = stored ? ipv_inputs_compare(&search->loop->inputs, stored, search->tolerance, why,
@@ -64,8 +64,7 @@ static int judge(const struct search *search, const char *name, int64_t version,
         snprintf(why, sizeof why, "see the warning above (MPIPMEM_RESUME=force overrides it)");
     *line = '\0';
     if (count > 0)
-        snprintf(line, sizeof search->reason,
-                 "starting afresh, and leaving %s at commit %" PRId64 ": %s", name, version, why);
+        snprintf(line, sizeof search->reason, "%s at commit %" PRId64 ": %s", name, version, why);
     return count;
 }
 
@@ -74,10 +73,10 @@ static void consider(const char *name, int64_t version, const void *data, size_t
 {
     struct search *search = context;
     char line[sizeof search->reason];
-    if (version == 0 || (search->wanted && strcmp(name, search->wanted) != 0))
+    if (version == 0)
         return;
-    int count =
-        judge(search, name, version, bytes == sizeof(struct ipv_problem) ? data : NULL, line);
+    int count = count_objections(search, name, version,
+                                 bytes == sizeof(struct ipv_problem) ? data : NULL, line);
     if (count == 0 && version > search->best_version) {
         snprintf(search->best.text, IPV_NAME_SIZE, "%s", name);
         search->best_version = version;
@@ -125,6 +124,18 @@ static struct name next_name(const struct search *search, int *number)
     }
 }
 
+/* Collective. No rank aborts before the line is out. */
+static _Noreturn void stop(const struct ipv_loop *loop, const char *line)
+{
+    int rank = 0;
+    ipv_say_once(loop, line);
+    MPI_Barrier(loop->comm);
+    MPI_Comm_rank(loop->comm, &rank);
+    if (rank > 0)
+        MPI_Barrier(loop->comm); /* until the first rank has ended the job */
+    ipv_fail("%s: the loop has not started", loop->location);
+}
+
 /* Collective. False if another job has the state open. */
 static bool open_named(const struct search *search, const char *name)
 {
@@ -146,9 +157,7 @@ static bool open_named(const struct search *search, const char *name)
     MPI_Error_string(error, text, &(int){0});
     snprintf(line, sizeof line, "cannot persist the loop: %s%s", text,
              strstr(text, "pmem_version") ? " (for this program: MPIPMEM_RESUME=never)" : "");
-    ipv_say_once(loop, line);
-    MPI_Barrier(loop->comm);
-    ipv_fail("%s: the loop has not started", loop->location);
+    stop(loop, line);
 }
 
 /* Collective. Leaves the state open if it is new, or if all ranks can resume from it. */
@@ -156,22 +165,38 @@ static bool try_state(struct search *search, const char *name)
 {
     struct ipv_loop *loop = search->loop;
     if (!open_named(search, name)) {
-        snprintf(search->reason, sizeof search->reason,
-                 "starting afresh, and leaving %s: another job is using it", name);
+        snprintf(search->reason, sizeof search->reason, "%s: another job is using it", name);
         return false;
     }
     char line[sizeof search->reason] = "";
     ipv_check(loop, mpipmem_state_version(loop->state, &loop->resumed_at));
     ipv_check(loop,
               mpipmem_state_add(loop->state, PROBLEM, &loop->committed, sizeof loop->committed));
-    int is_usable =
-        loop->resumed_at == 0 || judge(search, name, loop->resumed_at, &loop->committed, line) == 0;
+    int is_usable = loop->resumed_at == 0 ||
+                    count_objections(search, name, loop->resumed_at, &loop->committed, line) == 0;
     MPI_Allreduce(MPI_IN_PLACE, &is_usable, 1, MPI_INT, MPI_LAND, loop->comm);
     if (!is_usable) {
         memcpy(search->reason, line, sizeof line);
         ipv_check(loop, mpipmem_state_close(&loop->state));
     }
     return is_usable;
+}
+
+/* Collective. The state that the user has named may lie only on the file system. */
+static void open_wanted(struct search *search)
+{
+    struct ipv_loop *loop = search->loop;
+    if (try_state(search, search->wanted) && loop->resumed_at > 0)
+        return;
+    if (loop->state) {
+        ipv_check(loop, mpipmem_state_drop(&loop->state));
+        snprintf(search->reason, sizeof search->reason, "%s: there is no such state",
+                 search->wanted);
+    }
+    char line[sizeof search->reason + IPV_MESSAGE_SIZE] = "";
+    if (*search->reason)
+        snprintf(line, sizeof line, "MPIPMEM_RESUME cannot resume %s", search->reason);
+    stop(loop, line);
 }
 
 void ipv_open_state(struct ipv_loop *loop)
@@ -186,20 +211,21 @@ void ipv_open_state(struct ipv_loop *loop)
                  loop->doubt);
     search.is_in_doubt = ipv_say_once(loop, warning);
 
-    look(&search);
-    if (search.wanted && !*search.best.text) {
-        ipv_say_once(loop, search.reason[0] ? strrchr(search.reason, ':') + 2 : "");
-        MPI_Barrier(loop->comm);
-        ipv_fail("%s: cannot resume from %s, as MPIPMEM_RESUME asks: `mpipmem ls` lists the states",
-                 loop->location, search.wanted);
+    if (search.wanted) {
+        open_wanted(&search);
+    } else {
+        look(&search);
+        struct name name = search.best;
+        for (int number = 0; !*name.text || !try_state(&search, name.text);)
+            name = next_name(&search, &number);
     }
-    struct name name = search.best;
-    for (int number = 0; !*name.text || !try_state(&search, name.text);)
-        name = next_name(&search, &number);
     if (loop->resumed_at == 0 && !search.starts_afresh)
         loop->migrated_at = ipv_format1_restore(loop);
+    char line[sizeof search.reason + IPV_MESSAGE_SIZE] = "";
+    if (*search.reason)
+        snprintf(line, sizeof line, "starting afresh, and leaving %s", search.reason);
     if (loop->resumed_at + loop->migrated_at == 0 && !search.starts_afresh)
-        ipv_say_once(loop, search.reason);
+        ipv_say_once(loop, line);
     loop->committed = loop->inputs.problem;
     free(search.others.at);
 }
