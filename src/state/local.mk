@@ -11,5 +11,5 @@ libinternal_la_SOURCES += \
 	src/state/state.c src/state/state.h
 EXPORTS += src/state/exports.sym
 
-check_PROGRAMS += examples/state_heat tests/state/arrays tests/state/script
+check_PROGRAMS += examples/state_heat examples/state_ring tests/state/arrays tests/state/script
 mpipmem_bench_SOURCES += bench/level3.c bench/restart.c bench/state.c bench/tracked.c

@@ -236,6 +236,7 @@ static int copy_stores(const struct snapshot_owner *owner, struct snapshot_inven
         error = snapshot_inventory_write(stores, owner, owner->keep, &written);
     if (!error && core_job.rank == 0 &&
         !(error = snapshot_reader_open(owner->directory, &written, &reader))) {
+        snapshot_series_set_behind(owner->directory, false);
         print_prefix(owner);
         printf("saved version %" PRId64 "\n", reader.summary.version);
     }

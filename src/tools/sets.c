@@ -266,21 +266,13 @@ int tool_verify_sets(const struct store *store, const struct tool_options *optio
 /* Collective: gives every rank all that any has seen. */
 static int gather_seen(void)
 {
-    int mine = seen_count * (int)sizeof *seen, total = 0;
-    PMPI_Allreduce(&mine, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-    int *sizes = calloc(2 * (size_t)core_job.size, sizeof *sizes), *starts = sizes + core_job.size;
-    struct seen *all = calloc(total / sizeof *all + 1, sizeof *all);
-    int error = core_agree(MPI_COMM_WORLD, sizes && all ? 0 : core_fail_memory());
-    if (!error) {
-        PMPI_Allgather(&mine, 1, MPI_INT, sizes, 1, MPI_INT, MPI_COMM_WORLD);
-        for (int rank = 1; rank < core_job.size; rank++)
-            starts[rank] = starts[rank - 1] + sizes[rank - 1];
-        PMPI_Allgatherv(seen, mine, MPI_BYTE, all, sizes, starts, MPI_BYTE, MPI_COMM_WORLD);
-    }
-    free(sizes);
+    void *all;
+    size_t bytes;
+    int error =
+        core_gather_all(MPI_COMM_WORLD, seen, (size_t)seen_count * sizeof *seen, &all, &bytes);
     free(seen);
     seen = all;
-    seen_count = error ? 0 : total / (int)sizeof *all;
+    seen_count = (int)(bytes / sizeof *seen);
     return error;
 }
 

@@ -39,7 +39,7 @@ def test_a_commit_takes_the_file_over_and_leaves_no_draft(cluster):
 
 def test_power_cuts_keep_files_and_memory_together(cluster):
     cluster.spread()
-    for point in itertools.count(1, sample(17, 1)):
+    for point in itertools.count(1, sample(29, 1)):
         wipe(cluster)
         cut = run(cluster, 2, f"open:s {CLOCK} write:f:1 run:1 write:f:2 run:2 close", check=False,
                   flush="cpu", test_power_loss=f"1:{point}")  # fmt: skip

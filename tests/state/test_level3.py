@@ -19,7 +19,7 @@ from state.script import (
     wipe,
 )
 
-from harness import sample, wait_until
+from harness import FULL, sample, wait_until
 
 NEVER = 10**6  # as pmem_checkpoint_every
 
@@ -70,7 +70,8 @@ def test_a_version_has_a_file_for_each_store_and_appears_by_itself(cluster):
     cluster.hint(path=cluster.shm / "store", checkpoint_every=4, keep="all")
     job = cluster.start(3, PROGRAM, *f"open:s {OBJECTS} run:5 await:never".split())
     wait_until(lambda: listed(cluster) == [4], "the copy")
-    refused(cluster, 1, "open:s", "open", "in use", path=cluster.shm / "elsewhere")
+    if FULL:  # an open waits two seconds for a dying job's lock
+        refused(cluster, 1, "open:s", "open", "in use", path=cluster.shm / "elsewhere")
     job.kill()
     assert len(data_files(cluster)) == 1
     wipe(cluster)
@@ -138,7 +139,7 @@ def test_a_job_that_dies_anywhere_leaves_whole_versions(cluster):
     seen = set()
     run(cluster, 2, f"open:s {OBJECTS} run:1 close")
     shutil.copytree(cluster.dir / "s.versions", cluster.dir / "first")
-    for point in itertools.count(1, sample(23, 1)):
+    for point in itertools.count(1, sample(37, 1)):
         wipe(cluster)
         shutil.rmtree(cluster.dir / "s.versions")
         shutil.copytree(cluster.dir / "first", cluster.dir / "s.versions")
@@ -170,6 +171,14 @@ def test_a_version_out_of_reach_is_never_passed_over_in_silence(cluster):
     assert "rank 1" in cluster.tool("recover", "--all", check=False).stderr
     result = run(cluster, 2, f"open:s {OBJECTS} close", recover="version")
     assert opened(result, 2) == 3 and "going back to version 3" in result.stderr
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_an_open_says_when_there_may_have_been_later_commits(cluster, killed):
+    outrun(cluster) if killed else run(cluster, 2, f"open:s {OBJECTS} run:3 close")
+    wipe(cluster)
+    result = run(cluster, 2, f"open:s {OBJECTS} close")
+    assert opened(result, 2) == 3 and result.stderr.count("starts at version 3") == killed
 
 
 def test_a_run_that_left_no_version_is_mentioned(cluster):

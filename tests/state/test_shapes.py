@@ -4,11 +4,13 @@ import ast
 import random
 import re
 import struct
+import subprocess
 
 import pytest
+from state.script import PROGRAM as SCRIPT
 from state.script import listed, opened, wipe
 
-from harness import sample
+from harness import SOURCE, sample
 
 PROGRAM = "tests/state/arrays"
 
@@ -25,8 +27,15 @@ def failure(cluster, ranks, goal, fault):
     return re.findall(r"^rank \d+: (.*failed: .*)$", result.stdout, re.MULTILINE)
 
 
-@pytest.mark.parametrize("dims", [1, 2, 3])
-@pytest.mark.parametrize("source", ["stores", "file system"])
+@pytest.mark.parametrize(
+    "dims, source",
+    [
+        (1, "stores"),
+        (2, "stores"),
+        (3, "file system"),
+        *sample([], [(1, "file system"), (2, "file system"), (3, "stores")]),
+    ],
+)
 def test_any_rank_count_and_division(cluster, dims, source):
     chance = random.Random(dims)
     cluster.hint(failsafe="node" if source == "stores" else "checkpoint")
@@ -119,3 +128,13 @@ def test_export_writes_whole_arrays(cluster, failsafe, ranks, target):
     for number, key in enumerate("uvw"):
         cells = [index * 1000 + 40 + number for index in range(13 * 29 * 41)]
         assert load(out / f"{key}.npy", "d") == ("<f8", (13, 29, 41), cells)
+
+
+def test_format_1(cluster):
+    """Three ranks' arrays on the file system, and a state with a file in the stores and there."""
+    archive = SOURCE / "tests/fixtures/set-versions-1.tar.xz"
+    subprocess.run(["tar", "-xJf", archive, "--no-same-owner", "-C", cluster.dir], check=True)
+    assert run(cluster, 2, 3, 9, 3, namespace="arrays") == 2
+    steps = "open:s copied:clock:24 read:f:1 close".split()
+    for stores in cluster.dir / "store", cluster.shm / "empty":
+        assert opened(cluster.run(None, SCRIPT, *steps, namespace="file", path=stores), 1) == 1

@@ -32,6 +32,17 @@ def test_a_window_outlives_all_its_stores(cluster, options, versions):
     assert run(cluster, **{**options, "alone": 0}) == [0, 0]
 
 
+def test_common_takes_no_copy_whose_ranks_differ(cluster):
+    cluster.hint(checkpoint_every=1000, keep=2)
+    run(cluster, steps=2)
+    run(cluster, steps=1, alone=1)
+    wipe(cluster)
+    assert run(cluster, pmem_version="common") == [2, 2]
+    wipe(cluster)
+    cluster.tool("prune", name(cluster), "--keep", 1)
+    assert "no version in common" in refusal(cluster, pmem_version="common")
+
+
 @pytest.mark.parametrize("sync", ["fence", "wait", "unlock"])
 def test_every_kind_of_persist_is_copied_in_the_background_and_at_sigterm(cluster, sync):
     job = cluster.start(2, PROGRAM, *words({"sync": sync, "steps": 10**8}))

@@ -489,6 +489,8 @@ void snapshot_copier_save(struct snapshot_copier *copier)
         saved = copier->commits;
         save_latest(copier);
     }
+    if (copier->rank == 0 && copier->done_changes == copier->changes)
+        snapshot_series_set_behind(copier->owner->directory, false);
     pthread_mutex_unlock(&copier->mutex);
 }
 

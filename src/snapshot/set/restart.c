@@ -154,7 +154,9 @@ static int is_wanted(const struct search *search, bool *wanted)
     int64_t version = reader->summary.ranks == search->ranks
                           ? reader->locations[search->rank].version
                           : reader->summary.version;
-    int64_t differs = search->hints->version >= 0 && search->hints->version != version;
+    int64_t asked = search->hints->version == CORE_VERSION_COMMON ? reader->summary.version
+                                                                  : search->hints->version;
+    int64_t differs = asked >= 0 && asked != version;
     int error = core_allreduce_max(search->restart->comm, &differs, 1);
     *wanted = !differs;
     return error;
@@ -346,12 +348,18 @@ static int start_after_loss(struct search *search, bool found)
 static void report_start(const struct search *search, int64_t version)
 {
     const struct snapshot_restart *restart = search->restart;
-    if (search->rank != 0 || restart->is_spilled)
+    if (search->rank != 0 || restart->is_spilled || search->hints->version >= 0)
         return;
-    if (search->survey.unfinished || !restart->owner->keep || core_verbose())
+    /* Stores that hold just this version show that there was no later one. */
+    bool in_doubt =
+        search->survey.unfinished || snapshot_series_is_behind(restart->owner->directory);
+    if (stores_are_newer(search))
+        in_doubt = false;
+    if (in_doubt || core_verbose())
         core_warn("%s \"%s\" starts at version %" PRId64 ", from %s%s", kind_of(search),
                   restart->options.name, version, restart->owner->directory,
-                  search->survey.unfinished ? ": the copy of a later one was cut short" : "");
+                  in_doubt ? ": the last run may have left later commits in the stores of its nodes"
+                           : "");
 }
 
 /* After the stores have given the set: whether the newest snapshot is its version. */
@@ -398,6 +406,15 @@ static int choose(struct search *search)
     bool found;
     if ((error = find_snapshot(search, &found)))
         return error;
+    if (!found && !numbered)
+        record_loss(
+            search,
+            name_error(
+                search,
+                core_fail(
+                    MPI_ERR_INFO_VALUE,
+                    "its ranks keep no version in common in %s: use pmem_version=latest, or none",
+                    restart->owner->directory)));
     if (!found && !search->loss)
         return name_error(search, core_fail(MPI_ERR_INFO_VALUE,
                                             "pmem_version is %" PRId64 ", which %s does not keep",

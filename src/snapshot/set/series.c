@@ -16,6 +16,7 @@
 #define OWNER_MAGIC "mpmSETOW"
 #define OWNER "owner"
 #define LOCK "lock"
+#define BEHIND "behind"
 #define PATIENCE (2 * CORE_SECOND) /* a killed job's ranks can outlive its launcher */
 enum { FORMAT = 1, ENTRY_MAX = 72, BELOW_ROOT = 160 };
 
@@ -149,10 +150,28 @@ int snapshot_series_lock(const char *directory, struct backend_file **lock)
     return 0;
 }
 
+void snapshot_series_set_behind(const char *directory, bool behind)
+{
+    char path[BACKEND_NAME_MAX];
+    struct backend_file *file = NULL;
+    join(directory, BEHIND, path);
+    if (!behind)
+        (void)backend_remove(path);
+    else if (backend_open(path, BACKEND_WRITE | BACKEND_CREATE, 0600, &file) == 0)
+        backend_close(file);
+}
+
+bool snapshot_series_is_behind(const char *directory)
+{
+    char path[BACKEND_NAME_MAX];
+    struct backend_stat found;
+    return backend_stat(join(directory, BEHIND, path), &found) == 0;
+}
+
 static int find_other(const char *entry, void *unused)
 {
     (void)unused;
-    return strcmp(entry, OWNER) != 0 && strcmp(entry, LOCK) != 0;
+    return strcmp(entry, OWNER) != 0 && strcmp(entry, LOCK) != 0 && strcmp(entry, BEHIND) != 0;
 }
 
 void snapshot_series_remove_if_empty(const char *directory)
@@ -162,6 +181,7 @@ void snapshot_series_remove_if_empty(const char *directory)
         return;
     (void)backend_remove(join(directory, OWNER, path));
     (void)backend_remove(join(directory, LOCK, path));
+    snapshot_series_set_behind(directory, false);
     (void)backend_rmdir(directory);
     snprintf(path, sizeof path, "%s", directory);
     *strrchr(path, '/') = '\0';

@@ -47,6 +47,10 @@ int snapshot_series_create(const struct snapshot_owner *owner);
 /* Marks a series as in use until *lock is closed. MPI_ERR_FILE_IN_USE if it is already. */
 int snapshot_series_lock(const char *directory, struct backend_file **lock);
 
+/* A series is behind from an open until its last commit is known to be copied. Advice only. */
+void snapshot_series_set_behind(const char *directory, bool behind);
+bool snapshot_series_is_behind(const char *directory);
+
 /* Removes a series, and then its root, if they hold nothing. */
 void snapshot_series_remove_if_empty(const char *directory);
 

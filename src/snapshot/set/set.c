@@ -172,6 +172,8 @@ static int start(struct snapshot_set *set, const struct snapshot_set_options *op
     /* What a killed job left unfinished only takes room. */
     if (!error && set->owner.keep && set->rank == 0)
         error = snapshot_series_prune(set->owner.directory, CORE_KEEP_ALL, true);
+    if (!error && set->lock)
+        snapshot_series_set_behind(set->owner.directory, true);
     if (!error && set->owner.keep)
         error = snapshot_copier_start(&(struct snapshot_copier_options){set->stored, &set->owner,
                                                                         snapshot_set_version(set),
@@ -229,6 +231,9 @@ int snapshot_set_open(MPI_Comm comm, const struct store_set_options *stored,
     if (!error)
         error = snapshot_restart(&restart);
     made->is_spilled = restart.is_spilled;
+    /* A restart on other ranks may have made the series just now. */
+    if (!error && made->rank == 0 && !made->lock && restart.foreign.locations)
+        (void)snapshot_series_lock(made->owner.directory, &made->lock);
     if (error) {
         destroy(made);
         return error;
@@ -308,7 +313,12 @@ int64_t snapshot_set_time_needed(const struct snapshot_set *set, uint64_t bytes)
 
 int snapshot_set_save(struct snapshot_set *set)
 {
-    return set->copier ? snapshot_copier_finish(set->copier, true) : 0;
+    if (!set->copier)
+        return 0;
+    int error = snapshot_copier_finish(set->copier, true);
+    if (!error && set->rank == 0)
+        snapshot_series_set_behind(set->owner.directory, false);
+    return error;
 }
 
 void snapshot_set_close(struct snapshot_set *set)
