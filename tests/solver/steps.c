@@ -153,7 +153,7 @@ static void give_problem(mpipmem_pcg *pcg, bool is_first, const double *b, const
 
 static void check_residual(MPI_Comm comm, const double *b, const double *x)
 {
-    double product[N], most[2] = {0, 0};
+    double product[N] = {0}, most[2] = {0, 0};
     multiply(comm, x, product, NULL);
     for (int64_t i = 0; i < rows; i++) {
         CHECK(isfinite(x[i]));
@@ -178,7 +178,7 @@ static void print_step(const mpipmem_pcg *pcg, const char *reason)
 
 static void take_step(mpipmem_pcg *pcg, MPI_Comm comm, bool is_first, double *u)
 {
-    double b[N];
+    double b[N] = {0};
     for (int64_t i = 0; i < rows; i++) {
         u[i] = step == 0 || same_b ? 2 + sin((double)(first + i)) : u[i];
         b[i] = decay * u[i];

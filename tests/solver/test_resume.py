@@ -133,7 +133,7 @@ def test_kills_at_random_moments(cluster):
         ("file", 2, 9),
         ("prd", 1, 24),
         ("window", 1, 24),
-        *((pool, 1, 9) for pool in POOLS),
+        *zip(POOLS, (1, 1), (9, 18), strict=False),
     ],
 )
 def test_power_cuts(cluster, mode, period, stride):

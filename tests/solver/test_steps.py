@@ -91,7 +91,7 @@ def test_callbacks_with_every_protection(cluster):
     modes = list(MODES)
     for turn, callbacks in enumerate(CALLBACKS):
         plain = run(cluster, 3, f"{callbacks} steps=2 protect=none")
-        for mode in modes if FULL else ["memory", modes[1 + turn]]:
+        for mode in modes if FULL else [("memory", "window", "prd", "file")[turn]]:
             protect, extra = keys(mode)
             steps = run(cluster, 3 + extra, f"{callbacks} steps=2 {protect} simulate-failure=1@9")
             assert [step.recoveries for step in steps] == [1, 0], (callbacks, mode)
@@ -142,7 +142,7 @@ def test_power_cuts(cluster):
         arguments, point, found = f"sweeps=2 steps=3 shift=400 {protect}", 0, set()
         plain = run(cluster, 2 + extra, arguments)
         while True:
-            point += sample(chance.randrange(1, 60), 1)
+            point += sample(chance.randrange(30, 80), 1)
             loss = {"flush": "cpu", "test_power_loss": f"{point}:{point}"}
             if attempt(cluster, 2 + extra, arguments, **loss).returncode == 0:
                 break

@@ -67,7 +67,7 @@ int esr_protection_take_part(struct esr_protection *protection)
     struct esr_ring *ring = &protection->ring;
     ring->rows = protection->system->rows;
     ring->period = options->period;
-    if (protection->replicas && protection->redundancy->take_part)
+    if (protection->redundancy && protection->redundancy->take_part)
         ESR_TRY(protection->redundancy->take_part(protection));
     if (options->protect != ESR_PROTECT_NONE) {
         /* The PRD ranks may be one state behind. They have p, but under `log` they may be lost. */
@@ -83,7 +83,7 @@ int esr_protection_take_part(struct esr_protection *protection)
 void esr_protection_close(struct esr_protection *protection)
 {
     esr_storage_close(&protection->ring.storage, protection->spent);
-    if (protection->replicas)
+    if (protection->redundancy && protection->replicas)
         protection->redundancy->close(protection, protection->spent);
     protection->replicas = NULL;
     protection->open = protection->ready = protection->spent = false;
