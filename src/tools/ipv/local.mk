@@ -18,7 +18,7 @@ LINT_FLAGS += $(LLVM_CPPFLAGS) \
 
 mpipmem_bench_SOURCES += bench/ipv.c bench/ipv_loops.h
 EXTRA_DIST += bench/ipv_loops.c man/mpipmem-ipv.1 src/tools/ipv/compiler/.clang-tidy \
-	src/tools/ipv/driver/.clang-tidy
+	src/tools/ipv/driver/.clang-tidy $(call sources_in,tests/ipv/model)
 
 if HAVE_LLVM
 dist_man_MANS += man/mpipmem-ipv.1
