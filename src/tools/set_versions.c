@@ -213,10 +213,9 @@ static int check_not_moved(const struct snapshot_owner *owner)
     struct backend_stat found;
     if (!at || !owner->run.inode)
         return 0;
-    size_t length = strlen(at + 1);
-    if (strncmp(owner->directory, at + 1, length) != 0 || owner->directory[length] != '/')
+    int length = snprintf(run, sizeof run, "%s/", at + 1);
+    if (strncmp(owner->directory, run, (size_t)length) != 0)
         return 0;
-    snprintf(run, sizeof run, "%s", at + 1);
     if (!backend_stat(run, &found) && !backend_id_differs(&found.id, &owner->run))
         return 0;
     return core_fail(MPI_ERR_NO_SUCH_FILE,
