@@ -34,29 +34,28 @@ static double time_round_trip(const struct bench *bench, void *data, int out, in
     return bench_stop(start) / (double)count;
 }
 
-/* Rank 0's offset of a stripe that it has to send for. */
-static int64_t find_remote_stripe(const struct bench *bench, MPI_File file, int64_t stripe)
+/* An owner keeps the blocks for which it has records, so rank 0 has to send for these. */
+static void take_blocks(const struct bench *bench, MPI_File file, const void *data, int bytes)
 {
-    char byte;
-    int64_t before = cache_bench_counter(file, "mpipmem_messages");
-    if (bench->rank == 0)
-        MPI_File_read_at(file, 0, &byte, 1, MPI_BYTE, MPI_STATUS_IGNORE);
-    return cache_bench_counter(file, "mpipmem_messages") > before ? 0 : stripe;
+    MPI_File_sync(file);
+    if (bench->rank == 1)
+        MPI_File_write_at(file, 0, data, bytes, MPI_BYTE, MPI_STATUS_IGNORE);
 }
 
 /* Seconds for one access by rank 0. The others sleep outside MPI, so their managers answer. */
-static double time_remote(const struct bench *bench, MPI_File file, bool write, int64_t offset,
-                          void *data, int bytes, int64_t count)
+static double time_remote(const struct bench *bench, MPI_File file, bool write, void *data,
+                          int bytes, int64_t count)
 {
     MPI_Request barrier;
+    take_blocks(bench, file, data, bytes);
     double start = bench_start();
     for (int64_t i = -count / 10 - 1; i < count && bench->rank == 0; i++) {
         if (i == 0) /* the blocks are cached, and the manager is awake */
             start = MPI_Wtime();
         if (write)
-            MPI_File_write_at(file, offset, data, bytes, MPI_BYTE, MPI_STATUS_IGNORE);
+            MPI_File_write_at(file, 0, data, bytes, MPI_BYTE, MPI_STATUS_IGNORE);
         else
-            MPI_File_read_at(file, offset, data, bytes, MPI_BYTE, MPI_STATUS_IGNORE);
+            MPI_File_read_at(file, 0, data, bytes, MPI_BYTE, MPI_STATUS_IGNORE);
     }
     double time = MPI_Wtime() - start;
     MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
@@ -73,11 +72,10 @@ BENCH_SUITE(suite_remote, "cache-remote", "access to another store, against MPI'
     }
     char path[PATH_MAX], group[32];
     cache_bench_reset(bench, cache_bench_path(bench, "file", path), 32 * MIB);
-    MPI_File file = cache_bench_open(bench, MPI_COMM_WORLD, path, true, "");
-    int large = (int)cache_bench_counter(file, "mpipmem_stripe");
-    int64_t at = find_remote_stripe(bench, file, large);
+    MPI_File file = cache_bench_open(bench, MPI_COMM_WORLD, path, true, "pmem_writeback=sync");
+    int large = MIB;
     int64_t many = cache_bench_scale(bench, 20000),
-            few = cache_bench_scale(bench, 512 * MIB / large);
+            few = cache_bench_scale(bench, 256 * MIB / large);
     double amount = (double)large / MIB;
     unsigned char *data = cache_bench_buffer(large), *kept = cache_bench_buffer(large);
     snprintf(group, sizeof group, "%d KiB", (int)(large / KIB));
@@ -85,15 +83,15 @@ BENCH_SUITE(suite_remote, "cache-remote", "access to another store, against MPI'
         bench_sample("64 bytes", "MPI round trip", "us",
                      1e6 * time_round_trip(bench, data, 64, 64, NULL, many));
         bench_sample("64 bytes", "read", "us",
-                     1e6 * time_remote(bench, file, false, at, data, 64, many));
+                     1e6 * time_remote(bench, file, false, data, 64, many));
         bench_sample("64 bytes", "write", "us",
-                     1e6 * time_remote(bench, file, true, at, data, 64, many));
+                     1e6 * time_remote(bench, file, true, data, 64, many));
         bench_sample(group, "MPI message and reply", "MiB/s",
                      amount / time_round_trip(bench, data, large, 0, NULL, few));
         bench_sample(group, "read", "MiB/s",
-                     amount / time_remote(bench, file, false, at, data, large, few));
+                     amount / time_remote(bench, file, false, data, large, few));
         bench_sample(group, "write", "MiB/s",
-                     amount / time_remote(bench, file, true, at, data, large, few));
+                     amount / time_remote(bench, file, true, data, large, few));
         bench_sample(group, "floor of a write: message, copy, flush", "MiB/s",
                      amount / time_round_trip(bench, data, large, 0, kept, few));
     }
@@ -302,15 +300,18 @@ static void sample_traffic(const struct bench *bench, int stores, const char *le
     cache_bench_walk(file, comm, bytes, 4 * KIB, cache_bench_scale(bench, 1000));
     MPI_File_sync(file);
     int64_t sent[] = {cache_bench_counter(file, "mpipmem_messages"),
-                      cache_bench_counter(file, "mpipmem_message_bytes")};
+                      cache_bench_counter(file, "mpipmem_message_bytes"),
+                      cache_bench_counter(file, "mpipmem_store_requests")};
     MPI_File_close(&file);
-    MPI_Allreduce(MPI_IN_PLACE, sent, 2, MPI_INT64_T, MPI_MAX, comm);
+    MPI_Allreduce(MPI_IN_PLACE, sent, 3, MPI_INT64_T, MPI_MAX, comm);
     MPI_Comm_free(&comm);
     snprintf(variant, sizeof variant, "%d stores", stores);
     snprintf(group, sizeof group, "%s: requests from the busiest store", level);
     bench_sample(group, variant, "requests", (double)sent[0]);
     snprintf(group, sizeof group, "%s: their bytes, both ways", level);
     bench_sample(group, variant, "MiB", (double)sent[1] / MIB);
+    snprintf(group, sizeof group, "%s: other requests that it sends or serves", level);
+    bench_sample(group, variant, "requests", (double)sent[2]);
 }
 
 /* These are counts, so one sample is enough, and more ranks than cores do no harm. */

@@ -12,7 +12,9 @@ from pathlib import Path
 # For a folder, the order of its subfolders, from the lowest layer up. A subfolder may include only
 # those to the left of a "<". "." stands for the folder's own files, which are free if it is absent.
 ORDER = {
-    "src": "core < store backend < snapshot < mpiio-cache osc-pmem state ft < esr < petsc pmpi tools",
+    "src": "core < store backend < snapshot < mpiio-cache osc-pmem state ft < esr"
+    " < petsc pmpi tools",
+    "src/mpiio-cache": "format datatype < pool < log < shard < rpc recovery < client < mpiio",
     "src/store": "media < track < set",
     "src/tools/ipv": "runtime < compiler < driver",
 }
@@ -21,7 +23,7 @@ ORDER = {
 EXCEPTIONS = {("src/ft", "esr/esr.h")}
 
 MOST_FILES = 30
-LARGER_FOLDERS = {"src/core": 38}
+LARGER_FOLDERS = {"src/core": 40, "src/mpiio-cache/shard": 31}
 
 SOURCES = {".c", ".h", ".cpp", ".calls"}
 INCLUDE = re.compile(r'^(?:#\s*)?include "([^"]+)"', re.MULTILINE)

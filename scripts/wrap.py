@@ -26,6 +26,10 @@ from pathlib import Path
 
 FIRST_VERSION = "MPIPMEM_1.0"
 
+# All but src/pmpi/names.c's rename, remove and unlink. Those must have no version of ours, or
+# they would not stand in for the C library's.
+HIDDEN = "[!ru]*"
+
 
 @dataclass
 class Call:
@@ -112,7 +116,7 @@ def version_script(wrapped: list[str], lists: list[Path]) -> str:
     return "\n".join(
         f"{version} {{\nglobal:\n"
         + "".join(f"    {symbol};\n" for symbol in symbols)
-        + ("local:\n    *;\n};" if version == FIRST_VERSION else "};")
+        + (f"local:\n    {HIDDEN};\n}};" if version == FIRST_VERSION else "};")
         for version, symbols in versions.items()
     )
 

@@ -27,6 +27,7 @@
 #include <sys/file.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -110,7 +111,8 @@ __attribute__((format(printf, 5, 6))) static void note(int notes, int fd, off_t 
         continue;
     close(file);
     name_by_time("note", name);
-    REQUIRE(start >= end && renameat(notes, "draft", notes, name) == 0);
+    /* The library watches renameat, and would come back here to open the file. */
+    REQUIRE(start >= end && syscall(SYS_renameat, notes, "draft", notes, name) == 0);
 }
 
 static long long ctime_of(const struct statx *status)

@@ -19,6 +19,7 @@ struct backend_file {
 
 struct backend_driver {
     int (*open)(const char *path, int flags, unsigned mode, struct backend_file **disk);
+    int (*duplicate)(struct backend_file *file, struct backend_file **copy);
     int (*close)(struct backend_file *disk);
     /* These two may move less than asked, and return how much. Reading 0 is the end of the file. */
     int64_t (*read)(struct backend_file *disk, void *data, size_t bytes, uint64_t offset);
@@ -43,6 +44,13 @@ struct backend_driver {
     int (*reserve)(struct backend_file *disk, uint64_t size);
     int (*next_data)(struct backend_file *disk, uint64_t offset, uint64_t *start, uint64_t *end);
     void (*start_flush)(struct backend_file *disk, uint64_t offset, uint64_t bytes);
+    int (*revalidate)(struct backend_file *file);
+    bool (*accepts)(struct backend_file *file, uint64_t size);
+    int (*name)(struct backend_file *file, char name[BACKEND_NAME_MAX]);
+    bool (*is_local)(const char *path);
+    bool (*is_writable)(const char *path);
+    int (*link)(const char *from, const char *to);
+    bool (*keep_only_hold)(struct backend_file *file);
     int (*hold)(struct backend_file *disk);
     int (*held)(struct backend_file *disk);
     int (*lock)(struct backend_file *disk);

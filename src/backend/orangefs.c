@@ -498,7 +498,18 @@ static int orangefs_list(const char *path, backend_visitor *visit, void *context
 }
 
 /* There is no flush_directory: servers commit an entry before they answer (TroveSyncMeta). */
+static int orangefs_duplicate(struct backend_file *disk, struct backend_file **copy)
+{
+    struct orangefs_disk *file = malloc(sizeof *file);
+    if (!file)
+        return -ENOMEM;
+    *file = *file_of(disk);
+    *copy = &file->base;
+    return 0;
+}
+
 const struct backend_driver backend_orangefs = {
+    .duplicate = orangefs_duplicate,
     .open = orangefs_open,
     .close = orangefs_close,
     .read = orangefs_read,

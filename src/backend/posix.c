@@ -5,19 +5,28 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define ORANGEFS_SUPER_MAGIC 0x20030528
+/* Not all kernels' headers have these. */
+enum {
+    SYSTEM_EXT4 = 0xef53,
+    SYSTEM_XFS = 0x58465342,
+    SYSTEM_TMPFS = 0x01021994,
+    SYSTEM_OVERLAY = 0x794c7630,
+    SYSTEM_NFS = 0x6969,
+    SYSTEM_FUSE = 0x65735546,
+    SYSTEM_ORANGEFS = 0x20030528,
+};
 
 /* The byte whose lock means "in use". ROMIO locks only ranges that it reads or writes. */
 #define HOLD_OFFSET (INT64_MAX - 1)
@@ -25,7 +34,9 @@
 struct posix_disk {
     struct backend_file base;
     int fd;
+    long system; /* the type of its file system */
     bool holding;
+    void *mapping;               /* keeps the hold once `fd` is closed */
     LIST_ENTRY(posix_disk) link; /* in holders.list while `holding` */
 };
 
@@ -39,6 +50,11 @@ static struct {
 static int descriptor(const struct backend_file *disk)
 {
     return ((const struct posix_disk *)disk)->fd;
+}
+
+static long system_of(const struct backend_file *disk)
+{
+    return ((const struct posix_disk *)disk)->system;
 }
 
 static int64_t checked(int64_t result)
@@ -60,7 +76,7 @@ static long file_system_type(int fd)
     return CALL(fstatfs(fd, &system)) == 0 ? (long)system.f_type : 0;
 }
 
-static int stat_descriptor(int fd, struct backend_stat *status)
+static int stat_descriptor(int fd, long system, struct backend_stat *status)
 {
     struct statx inode;
     int error = (int)CALL(statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &inode));
@@ -73,11 +89,12 @@ static int stat_descriptor(int fd, struct backend_stat *status)
         .mode = inode.stx_mode,
         .owner = inode.stx_uid,
         .group = inode.stx_gid,
+        .device = (uint64_t)inode.stx_dev_major << 32 | inode.stx_dev_minor,
     };
     if (inode.stx_mask & STATX_BTIME)
         status->id.birth_ns = nanoseconds(inode.stx_btime);
     /* FUSE makes up inode numbers as it goes, so they differ between hosts and between mounts. */
-    if (file_system_type(fd) == FUSE_SUPER_MAGIC)
+    if (system == SYSTEM_FUSE)
         return 0;
     status->id.inode = inode.stx_ino;
     long generation = 0; /* declared a long, though file systems fill in an int */
@@ -105,22 +122,31 @@ static int open_regular(const char *path, int flags, unsigned mode)
     return (int)CALL(open(path, flags | O_CLOEXEC | O_NOCTTY, (mode_t)mode));
 }
 
-static int posix_open(const char *path, int flags, unsigned mode, struct backend_file **disk)
+static int adopt(int fd, struct backend_file **disk)
 {
-    int how = flags & BACKEND_WRITE ? O_RDWR : O_RDONLY;
-    if (flags & BACKEND_CREATE)
-        how |= flags & BACKEND_EXCLUSIVE ? O_CREAT | O_EXCL : O_CREAT;
-    struct posix_disk *file = malloc(sizeof *file);
-    if (!file)
-        return -ENOMEM;
-    int fd = open_regular(path, how, mode);
-    if (fd < 0) {
-        free(file);
-        return fd;
+    struct posix_disk *file = fd < 0 ? NULL : malloc(sizeof *file);
+    if (!file) {
+        if (fd >= 0)
+            close(fd);
+        return fd < 0 ? fd : -ENOMEM;
     }
-    *file = (struct posix_disk){.base.driver = &backend_posix, .fd = fd};
+    *file = (struct posix_disk){
+        .base.driver = &backend_posix, .fd = fd, .system = file_system_type(fd)};
     *disk = &file->base;
     return 0;
+}
+
+static int posix_open(const char *path, int flags, unsigned mode, struct backend_file **disk)
+{
+    int how = flags & BACKEND_NO_READ ? O_WRONLY : flags & BACKEND_WRITE ? O_RDWR : O_RDONLY;
+    if (flags & BACKEND_CREATE)
+        how |= flags & BACKEND_EXCLUSIVE ? O_CREAT | O_EXCL : O_CREAT;
+    return adopt(open_regular(path, how, mode), disk);
+}
+
+static int posix_duplicate(struct backend_file *disk, struct backend_file **copy)
+{
+    return adopt((int)checked(fcntl(descriptor(disk), F_DUPFD_CLOEXEC, 0)), copy);
 }
 
 static void lock_holders(void)
@@ -149,10 +175,11 @@ static void watch_forks(void)
 }
 
 /* Applies an F_OFD_* command to the hold byte, and returns the type of lock that comes back. */
-static int lock_hold_byte(int fd, int command, short type)
+static int lock_hold_byte(const struct backend_file *disk, int command, short type)
 {
-    long system = file_system_type(fd);
-    if (system == FUSE_SUPER_MAGIC || system == ORANGEFS_SUPER_MAGIC)
+    long system = system_of(disk);
+    int fd = descriptor(disk);
+    if (system == SYSTEM_FUSE || system == SYSTEM_ORANGEFS)
         return -ENOTSUP;
     struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = HOLD_OFFSET, .l_len = 1};
     int error = (int)CALL(fcntl(fd, command, &lock));
@@ -165,7 +192,7 @@ static int take_lock(struct backend_file *disk, int command, short type)
 {
     struct posix_disk *file = (struct posix_disk *)disk;
     pthread_once(&holders.once, watch_forks);
-    int result = lock_hold_byte(file->fd, command, type);
+    int result = lock_hold_byte(disk, command, type);
     if (result < 0)
         return result;
     lock_holders();
@@ -188,8 +215,24 @@ static int posix_lock(struct backend_file *disk)
 
 static int posix_held(struct backend_file *disk)
 {
-    int type = lock_hold_byte(descriptor(disk), F_OFD_GETLK, F_WRLCK);
+    int type = lock_hold_byte(disk, F_OFD_GETLK, F_WRLCK);
     return type < 0 ? type : type != F_UNLCK;
+}
+
+/* A lock lasts as long as its open file does, and a mapping keeps that open. */
+static bool posix_keep_only_hold(struct backend_file *disk)
+{
+    struct posix_disk *file = (struct posix_disk *)disk;
+    void *mapping = file->holding ? mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, file->fd, 0) : MAP_FAILED;
+    if (mapping == MAP_FAILED)
+        return file->holding;
+    madvise(mapping, 1, MADV_DONTFORK);
+    lock_holders();
+    LIST_REMOVE(file, link);
+    close(file->fd);
+    unlock_holders();
+    *file = (struct posix_disk){.base = file->base, .fd = -1, .mapping = mapping};
+    return true;
 }
 
 static int posix_close(struct backend_file *disk)
@@ -197,24 +240,66 @@ static int posix_close(struct backend_file *disk)
     struct posix_disk *file = (struct posix_disk *)disk;
     if (file->holding) {
         lock_holders();
-        (void)lock_hold_byte(file->fd, F_OFD_SETLK, F_UNLCK);
+        (void)lock_hold_byte(disk, F_OFD_SETLK, F_UNLCK);
         LIST_REMOVE(file, link);
         unlock_holders();
     }
-    int error = (int)checked(close(file->fd));
+    int error = (int)checked(file->mapping ? munmap(file->mapping, 1) : close(file->fd));
     free(file);
     return error == -EINTR ? 0 : error;
 }
 
+/*
+ * Linux's NFS client keeps pages and attributes until a lock is taken, and widens a write that has
+ * no lock to all of its page, over what other hosts wrote there. So, as ROMIO does, every access
+ * locks its bytes. The descriptor's lock is shared by its threads, which therefore take turns.
+ */
+static pthread_mutex_t nfs_turns[64];
+
+static pthread_mutex_t *turn_of(const struct backend_file *disk)
+{
+    return &nfs_turns[descriptor(disk) % CORE_COUNT(nfs_turns)];
+}
+
+static void lock_bytes(struct backend_file *disk, short type, uint64_t offset, size_t bytes)
+{
+    if (system_of(disk) != SYSTEM_NFS)
+        return;
+    pthread_mutex_lock(turn_of(disk));
+    struct flock lock = {.l_type = type, .l_start = (off_t)offset, .l_len = (off_t)bytes};
+    (void)CALL(fcntl(descriptor(disk), F_OFD_SETLKW, &lock));
+}
+
+/* Unlocking sends what was written. The hold's byte is beyond its reach. */
+static int64_t unlock_bytes(struct backend_file *disk, int64_t result)
+{
+    if (system_of(disk) != SYSTEM_NFS)
+        return result;
+    (void)CALL(fcntl(descriptor(disk), F_OFD_SETLK,
+                     &(struct flock){.l_type = F_UNLCK, .l_len = HOLD_OFFSET}));
+    pthread_mutex_unlock(turn_of(disk));
+    return result;
+}
+
+static int posix_revalidate(struct backend_file *disk)
+{
+    bool readable =
+        system_of(disk) != SYSTEM_NFS || (fcntl(descriptor(disk), F_GETFL) & O_ACCMODE) != O_WRONLY;
+    lock_bytes(disk, readable ? F_RDLCK : F_WRLCK, HOLD_OFFSET - 1, 1);
+    return (int)unlock_bytes(disk, 0);
+}
+
 static int64_t posix_read(struct backend_file *disk, void *data, size_t bytes, uint64_t offset)
 {
-    return CALL(pread(descriptor(disk), data, bytes, (off_t)offset));
+    lock_bytes(disk, F_RDLCK, offset, bytes);
+    return unlock_bytes(disk, CALL(pread(descriptor(disk), data, bytes, (off_t)offset)));
 }
 
 static int64_t posix_write(struct backend_file *disk, const void *data, size_t bytes,
                            uint64_t offset)
 {
-    return CALL(pwrite(descriptor(disk), data, bytes, (off_t)offset));
+    lock_bytes(disk, F_WRLCK, offset, bytes);
+    return unlock_bytes(disk, CALL(pwrite(descriptor(disk), data, bytes, (off_t)offset)));
 }
 
 /* Writes the leading pieces that adjoin one another. */
@@ -223,11 +308,14 @@ static int64_t posix_write_list(struct backend_file *disk, const struct backend_
 {
     struct iovec parts[BACKEND_LIST_MAX];
     size_t used = 0;
-    for (uint64_t end = pieces[0].offset; used < count && pieces[used].offset == end; used++) {
+    uint64_t end = pieces[0].offset;
+    for (; used < count && pieces[used].offset == end; used++) {
         parts[used] = (struct iovec){(void *)pieces[used].data, pieces[used].length};
         end += pieces[used].length;
     }
-    return CALL(pwritev(descriptor(disk), parts, (int)used, (off_t)pieces[0].offset));
+    lock_bytes(disk, F_WRLCK, pieces[0].offset, end - pieces[0].offset);
+    return unlock_bytes(disk,
+                        CALL(pwritev(descriptor(disk), parts, (int)used, (off_t)pieces[0].offset)));
 }
 
 static int posix_truncate(struct backend_file *disk, uint64_t size)
@@ -256,6 +344,9 @@ static void posix_start_flush(struct backend_file *disk, uint64_t offset, uint64
 static int posix_next_data(struct backend_file *disk, uint64_t offset, uint64_t *start,
                            uint64_t *end)
 {
+    /* What NFS says of holes, other hosts' writes may not have reached yet. */
+    if (system_of(disk) == SYSTEM_NFS)
+        return -EOPNOTSUPP;
     int64_t data = CALL(lseek(descriptor(disk), (off_t)offset, SEEK_DATA));
     int64_t hole = data < 0 ? data : CALL(lseek(descriptor(disk), data, SEEK_HOLE));
     if (hole == -ENXIO) {
@@ -271,9 +362,48 @@ static int posix_next_data(struct backend_file *disk, uint64_t offset, uint64_t 
     return 0;
 }
 
+/* A seek is refused beyond the greatest size that the file may have. */
+static bool posix_accepts(struct backend_file *disk, uint64_t size)
+{
+    return CALL(lseek(descriptor(disk), (off_t)size, SEEK_SET)) != -EINVAL;
+}
+
+static int posix_name(struct backend_file *disk, char name[BACKEND_NAME_MAX])
+{
+    char link[32];
+    struct stat status;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor(disk));
+    ssize_t length = readlink(link, name, BACKEND_NAME_MAX - 1);
+    if (length <= 0 || *name != '/')
+        return -ENOTSUP;
+    name[length] = '\0';
+    const char *end = strrchr(name, ' ');
+    if (end && strcmp(end, " (deleted)") == 0 && stat(name, &status))
+        return fstat(descriptor(disk), &status) == 0 && status.st_nlink ? -ENOTSUP : -ENOENT;
+    return 0;
+}
+
+static bool posix_is_local(const char *path)
+{
+    struct statfs system;
+    return statfs(path, &system) == 0 &&
+           (system.f_type == SYSTEM_EXT4 || system.f_type == SYSTEM_XFS ||
+            system.f_type == SYSTEM_TMPFS || system.f_type == SYSTEM_OVERLAY);
+}
+
+static bool posix_is_writable(const char *path)
+{
+    return access(path, W_OK) == 0;
+}
+
+static int posix_link(const char *from, const char *to)
+{
+    return (int)CALL(link(from, to));
+}
+
 static int posix_fstat(struct backend_file *disk, struct backend_stat *status)
 {
-    return stat_descriptor(descriptor(disk), status);
+    return stat_descriptor(descriptor(disk), system_of(disk), status);
 }
 
 static int posix_stat(const char *path, struct backend_stat *status)
@@ -284,7 +414,7 @@ static int posix_stat(const char *path, struct backend_stat *status)
         fd = (int)CALL(open(path, O_PATH | O_CLOEXEC));
     if (fd < 0)
         return fd;
-    int error = stat_descriptor(fd, status);
+    int error = stat_descriptor(fd, file_system_type(fd), status);
     close(fd);
     return error;
 }
@@ -370,6 +500,14 @@ const struct backend_driver backend_posix = {
     .reserve = posix_reserve,
     .next_data = posix_next_data,
     .start_flush = posix_start_flush,
+    .duplicate = posix_duplicate,
+    .revalidate = posix_revalidate,
+    .accepts = posix_accepts,
+    .name = posix_name,
+    .is_local = posix_is_local,
+    .is_writable = posix_is_writable,
+    .link = posix_link,
+    .keep_only_hold = posix_keep_only_hold,
     .hold = posix_hold,
     .held = posix_held,
     .lock = posix_lock,

@@ -83,6 +83,12 @@ int backend_open(const char *name, int flags, unsigned mode, struct backend_file
     return error ? error : driver->open(name, flags, mode, disk);
 }
 
+int backend_duplicate(struct backend_file *file, struct backend_file **copy)
+{
+    *copy = NULL;
+    return file->driver->duplicate(file, copy);
+}
+
 int backend_close(struct backend_file *disk)
 {
     return disk ? disk->driver->close(disk) : 0;
@@ -199,6 +205,30 @@ int backend_fstat(struct backend_file *disk, struct backend_stat *status)
     return disk->driver->fstat(disk, status);
 }
 
+int backend_revalidate(struct backend_file *file, struct backend_stat *status)
+{
+    int error = file->driver->revalidate ? file->driver->revalidate(file) : 0;
+    return error ? error : backend_fstat(file, status);
+}
+
+bool backend_accepts(struct backend_file *file, uint64_t size)
+{
+    return fits_offset(0, size) && (!file->driver->accepts || file->driver->accepts(file, size));
+}
+
+int backend_name(struct backend_file *file, char name[BACKEND_NAME_MAX])
+{
+    return file->driver->name ? file->driver->name(file, name) : -ENOTSUP;
+}
+
+void backend_keep_only_hold(struct backend_file **file)
+{
+    if (!(*file)->driver->keep_only_hold || !(*file)->driver->keep_only_hold(*file)) {
+        backend_close(*file);
+        *file = NULL;
+    }
+}
+
 int backend_hold(struct backend_file *disk)
 {
     return disk->driver->hold ? disk->driver->hold(disk) : -ENOTSUP;
@@ -242,11 +272,65 @@ int backend_join(const char *directory, const char *entry, char name[BACKEND_NAM
     return length < BACKEND_NAME_MAX ? 0 : -ENAMETOOLONG;
 }
 
+static size_t directory_length(const char *name)
+{
+    const char *slash = strrchr(name, '/');
+    return slash ? slash + 1 - name : 0;
+}
+
+void backend_sibling(char name[BACKEND_NAME_MAX], const char *other)
+{
+    size_t length = directory_length(name);
+    snprintf(name + length, BACKEND_NAME_MAX - length, "%s", other + directory_length(other));
+}
+
+bool backend_are_siblings(const char *a, const char *b)
+{
+    return directory_length(a) == directory_length(b) && strncmp(a, b, directory_length(a)) == 0;
+}
+
+bool backend_is_local(const char *name)
+{
+    const struct backend_driver *driver;
+    return !find_driver(&name, &driver) && driver->is_local && driver->is_local(name);
+}
+
+bool backend_is_in_closed_directory(const char *name)
+{
+    const struct backend_driver *driver;
+    char directory[BACKEND_NAME_MAX];
+    if (find_driver(&name, &driver) || !driver->is_writable)
+        return false;
+    snprintf(directory, sizeof directory, "%s", name);
+    backend_sibling(directory, ".");
+    return !driver->is_writable(directory) && driver->is_writable(name);
+}
+
+static _Thread_local bool busy;
+
+bool backend_is_busy(void)
+{
+    return busy;
+}
+
 int backend_remove(const char *name)
 {
     const struct backend_driver *driver;
     int error = find_driver(&name, &driver);
-    return error ? error : driver->remove(name);
+    busy = true;
+    error = error ? error : driver->remove(name);
+    busy = false;
+    return error;
+}
+
+int backend_link(const char *from, const char *to)
+{
+    const struct backend_driver *driver;
+    const struct backend_driver *other;
+    int error = find_driver(&from, &driver);
+    if (error || (error = find_driver(&to, &other)))
+        return error;
+    return driver == other && driver->link ? driver->link(from, to) : -EXDEV;
 }
 
 int backend_rename(const char *from, const char *to)
@@ -258,7 +342,10 @@ int backend_rename(const char *from, const char *to)
         error = find_driver(&to, &other);
     if (error)
         return error;
-    return driver == other ? driver->rename(from, to) : -EXDEV;
+    busy = true;
+    error = driver == other ? driver->rename(from, to) : -EXDEV;
+    busy = false;
+    return error;
 }
 
 int backend_mkdir(const char *name, unsigned mode)

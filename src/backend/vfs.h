@@ -26,6 +26,7 @@ enum backend_flags {
     BACKEND_READ = 0,
     BACKEND_WRITE = 1 << 0,     /* read and write */
     BACKEND_CREATE = 1 << 1,    /* create the file if it is missing */
+    BACKEND_NO_READ = 1 << 3,   /* with WRITE: for a file that may not be read */
     BACKEND_EXCLUSIVE = 1 << 2, /* with CREATE: -EEXIST if the name is taken, even by a link */
 };
 
@@ -47,6 +48,7 @@ struct backend_stat {
     uint32_t mode; /* type and permissions, as in st_mode */
     uint32_t owner;
     uint32_t group;
+    uint64_t device; /* it means nothing on another host */
     struct backend_id id;
 };
 
@@ -70,6 +72,9 @@ bool backend_id_matches(const struct backend_id *a, const struct backend_id *b);
  * "pvfs2:" name in a build without OrangeFS.
  */
 int backend_open(const char *name, int flags, unsigned mode, struct backend_file **disk);
+
+/* Another handle on the same file, for the same access. It does not share the marks and locks. */
+int backend_duplicate(struct backend_file *file, struct backend_file **copy);
 
 /* Frees the handle, whatever the result. It does not flush. NULL is accepted. */
 int backend_close(struct backend_file *disk);
@@ -111,12 +116,25 @@ int backend_next_data(struct backend_file *disk, uint64_t offset, uint64_t *star
 
 int backend_fstat(struct backend_file *disk, struct backend_stat *status);
 
+/* The same, after a network file system has dropped what it has cached of the file. */
+int backend_revalidate(struct backend_file *file, struct backend_stat *status);
+
+/* Whether the file system lets the file be this long, as far as can be told without trying. */
+bool backend_accepts(struct backend_file *file, uint64_t size);
+
+/* The file's canonical name now. Gives -ENOENT if it has none, and -ENOTSUP if there is no telling.
+ */
+int backend_name(struct backend_file *file, char name[BACKEND_NAME_MAX]);
+
 /*
  * Marks the file as in use until the handle is closed or the process dies. Any number of handles
  * may do so at once. The mark is a lock on a byte past any data, so it is in nobody's way, and a
  * forked child does not inherit it. Gives -ENOTSUP where locks don't reach other hosts.
  */
 int backend_hold(struct backend_file *disk);
+
+/* Leaves the handle, or NULL, good for nothing but that mark, so that it takes no descriptor. */
+void backend_keep_only_hold(struct backend_file **file);
 
 /* 1 if some other handle, in any process, holds the file; else 0, or -ENOTSUP as above. */
 int backend_held(struct backend_file *disk);
@@ -138,7 +156,25 @@ int backend_canonical(const char *name, char canonical[BACKEND_NAME_MAX]);
 /* Writes "directory/entry" to `name`, or gives -ENAMETOOLONG. */
 int backend_join(const char *directory, const char *entry, char name[BACKEND_NAME_MAX]);
 
+/* Gives `name` the last component of `other`. */
+void backend_sibling(char name[BACKEND_NAME_MAX], const char *other);
+
+/* Whether two names are in one directory, going by their text. */
+bool backend_are_siblings(const char *a, const char *b);
+
+/* Whether the file lies on a disk of this host, or in its memory. */
+bool backend_is_local(const char *name);
+
+/* Whether the file may be written, but nothing may be created beside it. */
+bool backend_is_in_closed_directory(const char *name);
+
 int backend_remove(const char *name);
+
+/* Makes a hard link. */
+int backend_link(const char *from, const char *to);
+
+/* Whether this thread is removing or renaming here, so that such a call is not the program's. */
+bool backend_is_busy(void);
 
 /* Replaces `to`, in the same file system. On OrangeFS a crash can catch this half done. */
 int backend_rename(const char *from, const char *to);

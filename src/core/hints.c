@@ -134,6 +134,7 @@ int core_hints_read(enum core_kind kind, const char *name, MPI_Info info, bool w
     *hints = (struct core_hints){
         .kind = kind,
         .cache = true,
+        .writeback_after = 30,
         .failsafe = CORE_LEVEL_NODE,
         .copies = 1,
         .group = 8,

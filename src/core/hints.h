@@ -17,6 +17,8 @@ enum core_flush { CORE_FLUSH_AUTO, CORE_FLUSH_CPU, CORE_FLUSH_MSYNC, CORE_FLUSH_
 enum core_level { CORE_LEVEL_NODE = 1, CORE_LEVEL_LOG = 2, CORE_LEVEL_CHECKPOINT = 4 };
 enum core_prefetch { CORE_PREFETCH_LAZY, CORE_PREFETCH_EAGER };
 enum core_writeback { CORE_WRITEBACK_BACKGROUND, CORE_WRITEBACK_SYNC };
+enum core_commit { CORE_COMMIT_WRITE, CORE_COMMIT_SYNC, CORE_COMMIT_CLOSE };
+enum core_drain { CORE_DRAIN_WAIT, CORE_DRAIN_BACKGROUND };
 enum core_format { CORE_FORMAT_FULL, CORE_FORMAT_DELTA };
 enum core_redundancy { CORE_REDUNDANCY_COPY, CORE_REDUNDANCY_PARITY };
 enum core_recover {
@@ -48,14 +50,17 @@ enum {
 /* Defaults are filled in, except those that depend on the store or the file, as noted. */
 struct core_hints {
     enum core_kind kind;
-    bool path_given;     /* if not, a store that cannot be used is no error for a file */
-    char path[PATH_MAX]; /* not expanded: see core_path_expand */
-    int64_t flush;       /* enum core_flush; the store resolves CORE_FLUSH_AUTO */
-    int64_t cache;       /* bool */
-    int64_t cache_size;  /* 0: a share of the store */
-    int64_t prefetch;    /* enum core_prefetch */
-    int64_t writeback;   /* enum core_writeback */
-    int64_t failsafe;    /* a set of enum core_level */
+    bool path_given;         /* if not, a store that cannot be used is no error for a file */
+    char path[PATH_MAX];     /* not expanded: see core_path_expand */
+    int64_t flush;           /* enum core_flush; the store resolves CORE_FLUSH_AUTO */
+    int64_t cache;           /* bool */
+    int64_t cache_size;      /* 0: a share of the store */
+    int64_t prefetch;        /* enum core_prefetch */
+    int64_t writeback;       /* enum core_writeback */
+    int64_t writeback_after; /* seconds */
+    int64_t commit;          /* enum core_commit */
+    int64_t drain;           /* enum core_drain */
+    int64_t failsafe;        /* a set of enum core_level */
     int64_t copies;
     int64_t redundancy; /* enum core_redundancy */
     int64_t group;

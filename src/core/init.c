@@ -1,6 +1,7 @@
 #include "core/init.h"
 
 #include "core/collective.h"
+#include "core/context.h"
 #include "core/hints.h"
 #include "core/manager.h"
 #include "core/mpi_next.h"
@@ -8,6 +9,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void (*finishers[16])(void);
@@ -47,6 +49,7 @@ void core_job_leave(void)
             finishers[i]();
     }
     core_manager_stop();
+    core_contexts_stop();
     let_connections_rest();
     core_job.started = false;
 }
@@ -68,6 +71,8 @@ static int take_census(void)
 {
     PMPI_Comm_rank(MPI_COMM_WORLD, &core_job.rank);
     PMPI_Comm_size(MPI_COMM_WORLD, &core_job.size);
+    if (!getcwd(core_job.directory, sizeof core_job.directory))
+        *core_job.directory = '\0';
     core_job.id = core_unique();
     PMPI_Bcast(&core_job.id, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
     char path[PATH_MAX];
@@ -95,6 +100,7 @@ int core_job_start(int *argc, char ***argv, int required, int *provided)
 
     int key, everywhere = threads && level == MPI_THREAD_MULTIPLE;
     PMPI_Allreduce(MPI_IN_PLACE, &everywhere, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+    core_contexts_start();
     int error = take_census();
     if (!error && everywhere)
         error = core_manager_start();

@@ -2,6 +2,7 @@
 #ifndef CORE_JOB_H
 #define CORE_JOB_H
 
+#include <limits.h>
 #include <mpi.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -28,6 +29,7 @@ extern struct core_job {
     bool forked;           /* this is a child of a rank, and must touch neither MPI nor a store */
     int rank, size;
     uint64_t id;               /* the same on all ranks, and different in every job */
+    char directory[PATH_MAX];  /* in which it started; "" if that is not known */
     struct core_place *places; /* of each rank, by the environment's pmem_path; NULL if unstarted */
 } core_job;
 
@@ -39,6 +41,16 @@ uint64_t core_job_host(void);
  * namespaces. Of those, the ones with an equal `mount` for their stores share a host.
  */
 void core_job_find_host(uint64_t mount);
+
+/* Whether this is the lowest rank of its host. */
+static inline bool core_is_first_of_host(void)
+{
+    int rank = 0;
+    while (rank < core_job.rank &&
+           core_job.places[rank].host != core_job.places[core_job.rank].host)
+        rank++;
+    return rank == core_job.rank;
+}
 
 /* Equal in processes that run on one kernel, between two of its boots. */
 uint64_t core_boot_id(void);

@@ -1,5 +1,6 @@
 libinternal_la_SOURCES += \
 	src/core/collective.c src/core/collective.h \
+	src/core/context.c src/core/context.h \
 	src/core/ending.c src/core/ending.h \
 	src/core/error.c src/core/error.h \
 	src/core/fan_out.c src/core/fan_out.h \

@@ -11,14 +11,14 @@
 
 /*
  * A call is a message on REQUESTS and one on RESPONSES. Data up to INLINE_MAX rides in them; more
- * takes a message of its own, on BULK_OUT or BULK_IN. A held call's release comes last on BULK_OUT.
+ * takes a message of its own, on BULK_OUT or BULK_IN.
  * All carry the same tag, which is the call's own.
  */
 enum channel { REQUESTS, RESPONSES, BULK_OUT, BULK_IN, CHANNELS };
-enum { INLINE_MAX = 4096, TAGS = 32768, TESTS_TO_A_PAUSE = 4 };
+enum { INLINE_MAX = 4096, TAGS = 32768, TESTS_TO_A_PAUSE = 4, FLOWING = 64 };
 
 struct header {
-    uint16_t service, held;
+    uint32_t service;
     uint32_t head_size, out_size, in_size;
 };
 
@@ -33,6 +33,7 @@ static struct {
     MPI_Comm channels[CHANNELS];
     _Atomic(core_handler *) handlers[CORE_SERVICES];
     atomic_bool open;
+    atomic_int flowing; /* how often core_rpc_attend is still to look */
     _Atomic int64_t last_polled;
 } rpc;
 
@@ -78,7 +79,6 @@ static void complete(MPI_Request *transfer)
 struct core_incoming {
     struct core_request request;
     int rank, tag;
-    bool data_sent;             /* by core_reply_in_place */
     size_t bulk_in;             /* the room that the caller has posted on BULK_IN */
     char *bulk;                 /* holds what did not travel inline, either way */
     core_handler *continuation; /* of a deferred request */
@@ -102,14 +102,6 @@ static void receive(const struct core_incoming *incoming, void *data, size_t byt
     PMPI_Irecv(data, (int)bytes, MPI_BYTE, incoming->rank, incoming->tag, rpc.channels[BULK_OUT],
                &transfer);
     complete(&transfer);
-}
-
-bool core_reply_in_place(struct core_request *request, const void *data, size_t bytes)
-{
-    if (!request->incoming || request->in_size <= INLINE_MAX)
-        return false;
-    reply(request->incoming, BULK_IN, data, request->in_size = bytes);
-    return request->incoming->data_sent = true;
 }
 
 /*
@@ -142,11 +134,6 @@ static void return_buffer(char *data)
         free(atomic_exchange(&spare, (struct buffer *)data - 1));
 }
 
-static int fail_withdrawn(void)
-{
-    return core_fail(MPI_ERR_OTHER, "the request was withdrawn");
-}
-
 static void respond(struct core_incoming *incoming, int error)
 {
     const struct core_request *request = &incoming->request;
@@ -158,7 +145,7 @@ static void respond(struct core_incoming *incoming, int error)
     if (error)
         bytes = snprintf(response->data, sizeof response->data, "%s", core_message()) + 1;
     reply(incoming, RESPONSES, response, offsetof(struct response, data) + bytes);
-    if (incoming->bulk_in && !incoming->data_sent)
+    if (incoming->bulk_in)
         reply(incoming, BULK_IN, request->in, response->in_size);
     return_buffer(incoming->bulk);
     free(incoming);
@@ -205,11 +192,8 @@ static void dispatch(struct core_incoming *incoming)
     }
     if (bulk_in && bulk)
         request->in = bulk + aligned(bulk_out);
-    bool proceed = !header->held;
-    if (header->held)
-        receive(incoming, &proceed, sizeof proceed);
     if (!error)
-        error = proceed ? handle(header->service, request, incoming->rank) : fail_withdrawn();
+        error = handle(header->service, request, incoming->rank);
 
     if (error == DEFERRED) {
         incoming->work = (struct core_work){.run = continue_request, .argument = incoming};
@@ -236,10 +220,19 @@ bool core_rpc_poll(void)
         core_sleep(CORE_MILLISECOND);
     incoming->rank = from.MPI_SOURCE;
     incoming->tag = from.MPI_TAG;
-    incoming->data_sent = false;
+    rpc.flowing = FLOWING;
     PMPI_Mrecv(incoming->message, bytes, MPI_BYTE, &message, MPI_STATUS_IGNORE);
     dispatch(incoming);
     return true;
+}
+
+void core_rpc_attend(void)
+{
+    int left = atomic_load_explicit(&rpc.flowing, memory_order_relaxed);
+    if (!left || core_rpc_poll())
+        return;
+    atomic_store_explicit(&rpc.flowing, left - 1, memory_order_relaxed);
+    atomic_store_explicit(&rpc.last_polled, core_now(), memory_order_relaxed);
 }
 
 int64_t core_rpc_last_polled(void)
@@ -267,6 +260,14 @@ static bool pause_since(int64_t since)
 void core_pause(int64_t since)
 {
     pause_since(since);
+}
+
+void core_back_off(int round, uint64_t *random)
+{
+    int64_t since = core_now();
+    int64_t time = (int64_t)(core_random(random) % (100 * CORE_MICROSECOND << CORE_MIN(round, 9)));
+    while (core_now() - since < time)
+        core_pause(since);
 }
 
 int core_wait(MPI_Request *request, MPI_Status *status)
@@ -320,8 +321,8 @@ static int post(struct core_call *call)
         return core_fail_memory();
 
     char *message = call->buffer + sizeof(struct response);
-    *(struct header *)message = (struct header){call->service, request->held, request->head_size,
-                                                request->out_size, request->in_size};
+    *(struct header *)message =
+        (struct header){call->service, request->head_size, request->out_size, request->in_size};
     if (request->head_size)
         memcpy(message + sizeof(struct header), request->head, request->head_size);
     if (inlined(request->out_size))
@@ -351,14 +352,6 @@ void core_call_start(struct core_call *call, int rank, enum core_service service
         call->error = core_rpc_is_open() ? post(call) : MPI_ERR_UNSUPPORTED_OPERATION;
 }
 
-void core_call_release(struct core_call *call, bool proceed)
-{
-    static const bool words[] = {false, true};
-    call->request.held = !proceed;
-    if (call->rank != core_job.rank && !call->error)
-        call->error = core_from_mpi(post_send(call, BULK_OUT, &words[proceed], sizeof *words));
-}
-
 bool core_call_is_done(struct core_call *call)
 {
     int done = 1;
@@ -371,7 +364,7 @@ int core_call_finish(struct core_call *call)
 {
     struct core_request *request = &call->request;
     if (call->rank == core_job.rank)
-        return request->held ? fail_withdrawn() : handle(call->service, request, call->rank);
+        return handle(call->service, request, call->rank);
     if (call->error) /* A receive may still be posted into the buffer, so that stays. */
         return core_fail(call->error, "cannot reach rank %d%s", call->rank,
                          core_rpc_is_open() ? "" : " without a manager thread (pmem_threads)");

@@ -18,6 +18,8 @@
 
 enum core_service {
     CORE_SERVICE_CACHE,
+    CORE_SERVICE_REPLICA,
+    CORE_SERVICE_RECOVERY,
     CORE_SERVICE_ENDING,
     CORE_SERVICE_SET,
     CORE_SERVICE_WINDOW,
@@ -37,18 +39,10 @@ struct core_request {
     size_t in_size; /* the handler lowers it if it has less to give */
     int64_t result[CORE_RESULTS];
     struct core_incoming *incoming; /* rpc.c's own */
-    bool held; /* it travels at once, but its handler waits for core_call_release */
 };
 
 /* Its error and message become the caller's. `source` is a rank in MPI_COMM_WORLD. */
 typedef int core_handler(struct core_request *request, int source);
-
-/*
- * For a handler, in place of filling `in`: sends at most as many bytes from where they lie. It
- * returns when the caller has them, so the handler must hold no lock. It declines, and gives false,
- * if the request is small or this rank's own.
- */
-bool core_reply_in_place(struct core_request *request, const void *data, size_t bytes);
 
 /*
  * For a handler, as its last act: `return core_defer(request, continuation)`. The continuation
@@ -67,7 +61,7 @@ struct core_call {
     enum core_service service;
     char *buffer;
     int tag, count;
-    MPI_Request transfers[5];
+    MPI_Request transfers[4];
 };
 
 /*
@@ -77,9 +71,6 @@ struct core_call {
  */
 void core_call_start(struct core_call *call, int rank, enum core_service service);
 int core_call_finish(struct core_call *call);
-
-/* Lets a held call go on or, without `proceed`, fail. Until then, call nothing else here. */
-void core_call_release(struct core_call *call, bool proceed);
 
 /* Whether core_call_finish would return without waiting for another rank. */
 bool core_call_is_done(struct core_call *call);
@@ -92,6 +83,12 @@ int core_wait(MPI_Request *request, MPI_Status *status);
 
 /* One step of a wait for anything else that began at `since`: serves, yields or sleeps. */
 void core_pause(int64_t since);
+
+/* Waits, serving, for a random time that grows with the round of attempts at some lock. */
+void core_back_off(int round, uint64_t *random);
+
+/* Serves a request if one has come, but looks only while they are flowing. It is cheap. */
+void core_rpc_attend(void);
 
 /* Whether every rank has a manager. If not, calls to other ranks fail. */
 bool core_rpc_is_open(void);

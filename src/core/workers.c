@@ -2,18 +2,18 @@
 
 #include "core/error.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 
-/* Some work may wait for a lock whose holder waits for the next, so one worker would not do. */
-enum { WORKERS_MAX = 64 };
-
+/* Any work may be waiting for work that comes later, so none waits for a worker to come free. */
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     struct core_work *first, **end;
     int queued, idle, count;
     bool stopping;
-    pthread_t threads[WORKERS_MAX];
+    pthread_t *threads;
 } pool = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER, .end = &pool.first};
 
 static void *run_worker(void *unused)
@@ -39,13 +39,21 @@ static void *run_worker(void *unused)
     return unused;
 }
 
+static int add_worker(void)
+{
+    pthread_t *threads = reallocarray(pool.threads, pool.count + 1, sizeof *threads);
+    if (!threads)
+        return ENOMEM;
+    pool.threads = threads;
+    int number = core_thread_start(&threads[pool.count], run_worker, NULL);
+    pool.count += !number;
+    return number;
+}
+
 int core_work_submit(struct core_work *work)
 {
-    int number = 0;
     pthread_mutex_lock(&pool.mutex);
-    if (pool.queued >= pool.idle && pool.count < WORKERS_MAX &&
-        !(number = core_thread_start(&pool.threads[pool.count], run_worker, NULL)))
-        pool.count++;
+    int number = pool.queued >= pool.idle ? add_worker() : 0;
     bool accepted = pool.count > 0;
     if (accepted) {
         work->next = NULL;

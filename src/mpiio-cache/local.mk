@@ -1,13 +1,18 @@
 libinternal_la_SOURCES += \
 	src/mpiio-cache/cache.h
 libinternal_la_SOURCES += \
-	src/mpiio-cache/client/attach.c \
-	src/mpiio-cache/client/create.c \
-	src/mpiio-cache/client/flusher.c src/mpiio-cache/client/flusher.h \
+	src/mpiio-cache/client/access.c src/mpiio-cache/client/access.h \
+	src/mpiio-cache/client/attach.c src/mpiio-cache/client/attach.h \
+	src/mpiio-cache/client/counters.c src/mpiio-cache/client/counters.h \
 	src/mpiio-cache/client/handle.c src/mpiio-cache/client/handle.h \
-	src/mpiio-cache/client/io.c \
+	src/mpiio-cache/client/job.c \
+	src/mpiio-cache/client/names.c src/mpiio-cache/client/names.h \
 	src/mpiio-cache/client/open.c \
-	src/mpiio-cache/client/preopen.c
+	src/mpiio-cache/client/placement.c src/mpiio-cache/client/placement.h \
+	src/mpiio-cache/client/preopen.c src/mpiio-cache/client/preopen.h \
+	src/mpiio-cache/client/read.c \
+	src/mpiio-cache/client/sync.c \
+	src/mpiio-cache/client/write.c
 libinternal_la_SOURCES += \
 	src/mpiio-cache/datatype/attr_cache.c \
 	src/mpiio-cache/datatype/decode.c \
@@ -15,11 +20,15 @@ libinternal_la_SOURCES += \
 	src/mpiio-cache/datatype/flat.c src/mpiio-cache/datatype/flat.h
 libinternal_la_SOURCES += \
 	src/mpiio-cache/format/extent.h \
+	src/mpiio-cache/format/format.h \
+	src/mpiio-cache/format/image.c src/mpiio-cache/format/image.h \
 	src/mpiio-cache/format/marker.c src/mpiio-cache/format/marker.h \
-	src/mpiio-cache/format/store_file.c src/mpiio-cache/format/store_file.h \
-	src/mpiio-cache/format/v1.h
+	src/mpiio-cache/format/record.h \
+	src/mpiio-cache/format/v1.h \
+	src/mpiio-cache/format/word.h
 libinternal_la_SOURCES += \
-	src/mpiio-cache/log/redo.c src/mpiio-cache/log/redo.h \
+	src/mpiio-cache/log/append.c src/mpiio-cache/log/append.h \
+	src/mpiio-cache/log/header.c src/mpiio-cache/log/header.h \
 	src/mpiio-cache/log/replica.c src/mpiio-cache/log/replica.h
 libinternal_la_SOURCES += \
 	src/mpiio-cache/mpiio/file.c src/mpiio-cache/mpiio/file.h \
@@ -30,28 +39,48 @@ libinternal_la_SOURCES += \
 	src/mpiio-cache/mpiio/rw.c \
 	src/mpiio-cache/mpiio/view.c src/mpiio-cache/mpiio/view.h
 libinternal_la_SOURCES += \
+	src/mpiio-cache/pool/mutex.c \
+	src/mpiio-cache/pool/pool.c src/mpiio-cache/pool/pool.h \
+	src/mpiio-cache/pool/space.c src/mpiio-cache/pool/space.h
+libinternal_la_SOURCES += \
 	src/mpiio-cache/recovery/agent.c src/mpiio-cache/recovery/agent.h \
-	src/mpiio-cache/recovery/conflict.c \
+	src/mpiio-cache/recovery/apply.c src/mpiio-cache/recovery/apply.h \
+	src/mpiio-cache/recovery/evidence.c src/mpiio-cache/recovery/evidence.h \
 	src/mpiio-cache/recovery/inventory.c src/mpiio-cache/recovery/inventory.h \
+	src/mpiio-cache/recovery/pool_reader.c \
+	src/mpiio-cache/recovery/readers.h \
 	src/mpiio-cache/recovery/recover.c src/mpiio-cache/recovery/recover.h \
+	src/mpiio-cache/recovery/remains.c src/mpiio-cache/recovery/remains.h \
+	src/mpiio-cache/recovery/replay.c src/mpiio-cache/recovery/replay.h \
 	src/mpiio-cache/recovery/scan.c src/mpiio-cache/recovery/scan.h \
-	src/mpiio-cache/recovery/select_source.c
+	src/mpiio-cache/recovery/source.c src/mpiio-cache/recovery/source.h \
+	src/mpiio-cache/recovery/sweep.c src/mpiio-cache/recovery/sweep.h \
+	src/mpiio-cache/recovery/v1_reader.c \
+	src/mpiio-cache/recovery/verdict.c
 libinternal_la_SOURCES += \
-	src/mpiio-cache/rpc/client.c \
-	src/mpiio-cache/rpc/protocol.h \
-	src/mpiio-cache/rpc/server.c \
-	src/mpiio-cache/rpc/shard_table.c src/mpiio-cache/rpc/shard_table.h
+	src/mpiio-cache/rpc/call.c src/mpiio-cache/rpc/call.h \
+	src/mpiio-cache/rpc/coordinator.c src/mpiio-cache/rpc/coordinator.h \
+	src/mpiio-cache/rpc/directory.c src/mpiio-cache/rpc/directory.h \
+	src/mpiio-cache/rpc/server.c src/mpiio-cache/rpc/server.h \
+	src/mpiio-cache/rpc/size.c src/mpiio-cache/rpc/size.h \
+	src/mpiio-cache/rpc/steps.c src/mpiio-cache/rpc/steps.h
 libinternal_la_SOURCES += \
-	src/mpiio-cache/shard/block_table.c src/mpiio-cache/shard/block_table.h \
-	src/mpiio-cache/shard/dirty.c src/mpiio-cache/shard/dirty.h \
-	src/mpiio-cache/shard/fill.c src/mpiio-cache/shard/fill.h \
-	src/mpiio-cache/shard/fingerprint.c \
-	src/mpiio-cache/shard/flush.c \
-	src/mpiio-cache/shard/intent.c src/mpiio-cache/shard/intent.h \
-	src/mpiio-cache/shard/quota.c src/mpiio-cache/shard/quota.h \
-	src/mpiio-cache/shard/read.c \
-	src/mpiio-cache/shard/shard.c src/mpiio-cache/shard/shard.h \
-	src/mpiio-cache/shard/write.c
+	src/mpiio-cache/shard/drain.c src/mpiio-cache/shard/drain.h \
+	src/mpiio-cache/shard/file.c src/mpiio-cache/shard/file.h \
+	src/mpiio-cache/shard/frame.c src/mpiio-cache/shard/frame.h \
+	src/mpiio-cache/shard/generation.c src/mpiio-cache/shard/generation.h \
+	src/mpiio-cache/shard/index.c src/mpiio-cache/shard/index.h \
+	src/mpiio-cache/shard/layer.c src/mpiio-cache/shard/layer.h \
+	src/mpiio-cache/shard/life.c src/mpiio-cache/shard/life.h \
+	src/mpiio-cache/shard/ownership.c src/mpiio-cache/shard/ownership.h \
+	src/mpiio-cache/shard/read.c src/mpiio-cache/shard/read.h \
+	src/mpiio-cache/shard/refresh.c src/mpiio-cache/shard/refresh.h \
+	src/mpiio-cache/shard/room.c src/mpiio-cache/shard/room.h \
+	src/mpiio-cache/shard/shard.h \
+	src/mpiio-cache/shard/table.c src/mpiio-cache/shard/table.h \
+	src/mpiio-cache/shard/transaction.c src/mpiio-cache/shard/transaction.h \
+	src/mpiio-cache/shard/versions.c src/mpiio-cache/shard/versions.h \
+	src/mpiio-cache/shard/write.c src/mpiio-cache/shard/write.h
 libmpipmem_la_SOURCES += src/pmpi/link_order.c src/pmpi/one_mpi.c src/pmpi/one_mpi.h
 CALLS += src/pmpi/file.calls
 
@@ -86,7 +115,7 @@ FAILSAFE_APPS = examples/failsafe/apps.c examples/failsafe/apps.h examples/fails
 examples_failsafe_failsafe_SOURCES = examples/failsafe/main.c $(FAILSAFE_APPS)
 
 mpipmem_bench_SOURCES += bench/cache.c bench/cache.h bench/cache_failsafe.c bench/cache_patterns.c \
-	bench/cache_stores.c $(FAILSAFE_APPS)
+	bench/cache_relink.c bench/cache_stores.c $(FAILSAFE_APPS)
 mpipmem_bench_LDADD += $(HDF5_LIBS)
 AM_CPPFLAGS += $(HDF5_CFLAGS:-I%=-isystem%)
 LINT_FLAGS += $(HDF5_CFLAGS:-I%=-isystem%)

@@ -6,7 +6,7 @@
 #include "core/mpi_next.h"
 #include "core/util.h"
 #include "ft/finalize.h"
-#include "mpiio-cache/cache.h"
+#include "mpiio-cache/mpiio/file.h"
 #include "pmpi/one_mpi.h"
 #include "store/media/power_loss.h"
 
@@ -45,6 +45,21 @@ int pmpi_hide_thread_level(int code, int *provided)
     return code;
 }
 
+static int finish_files(void)
+{
+    static atomic_bool finished;
+    int error = atomic_exchange(&finished, true) ? 0 : cache_files_finish();
+    if (error && core_job.rank == 0)
+        core_warn("at MPI_Finalize: %s; `mpipmem recover` completes the file", core_message());
+    return error;
+}
+
+/* For a job that ends without MPI's own MPI_Finalize. */
+static void leave_files(void)
+{
+    finish_files();
+}
+
 int pmpi_init(int *argc, char ***argv, int required, int *provided)
 {
     pmpi_require_one_mpi();
@@ -54,6 +69,8 @@ int pmpi_init(int *argc, char ***argv, int required, int *provided)
         thread_level = required;
         store_power_loss_join_job();
         core_ending_start();
+        core_job_at_finish(leave_files);
+        cache_recover_at_start();
     }
     return pmpi_hide_thread_level(error, provided);
 }
@@ -100,6 +117,16 @@ void pmpi_forget_attribute(MPI_Comm comm, int key)
     pthread_mutex_unlock(&mutex);
 }
 
+/* Drains need the managers, so this too comes before MPI_Finalize. */
+static int finish(void)
+{
+    int code = MPI_SUCCESS;
+    if (core_job.started && !core_job.forked)
+        code = core_raise_comm(MPI_COMM_WORLD, finish_files());
+    int finished = core_job_finish();
+    return code ? code : finished;
+}
+
 int pmpi_finalize(void)
 {
     while (attributes && !core_job.forked) {
@@ -107,7 +134,7 @@ int pmpi_finalize(void)
         pmpi_forget_attribute(MPI_COMM_SELF, key);
         MPI_NEXT(Comm_delete_attr)(MPI_COMM_SELF, key);
     }
-    int code = ft_finalize_alone() ? MPI_SUCCESS : core_job_finish();
+    int code = ft_finalize_alone() ? MPI_SUCCESS : finish();
     core_ending_stop();
     cache_stop();
     return code;

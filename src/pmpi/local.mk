@@ -1,4 +1,4 @@
-libmpipmem_la_SOURCES += src/pmpi/init.c src/pmpi/init.h
+libmpipmem_la_SOURCES += src/pmpi/init.c src/pmpi/init.h src/pmpi/names.c
 nodist_libmpipmem_la_SOURCES = src/pmpi/wrappers.c
 CALLS += src/pmpi/init.calls
 CLEANFILES += src/pmpi/wrappers.c libmpipmem.map mpi.i

@@ -1,7 +1,10 @@
 /* What the `mpipmem` command does with files' cached data. */
+#include "core/context.h"
 #include "core/error.h"
+#include "core/job.h"
 #include "mpiio-cache/recovery/recover.h"
 #include "mpiio-cache/recovery/scan.h"
+#include "mpiio-cache/recovery/sweep.h"
 #include "tools/tool.h"
 
 #include <inttypes.h>
@@ -20,46 +23,50 @@ static int recover(const struct tool_options *options, enum cache_aim aim,
     return error;
 }
 
-static int match_piece(const struct cache_finding *finding, struct cache_part *part, void *file)
-{
-    if (finding->condition != CACHE_DEAD || finding->shelf != CACHE_IN_USE ||
-        finding->phase != CACHE_UNSYNCED || !backend_id_matches(&finding->file, file))
-        return 0;
-    return core_fail(
-        MPI_ERR_IO,
-        "this file has unsynced data under its former name %s: move it back to recover it",
-        part->piece.plan->name);
-}
-
-static int match_store(const struct store *store, void *file)
-{
-    return cache_survey(store, NULL, false, match_piece, file);
-}
-
-/* Caches go by name, so one of a file that was renamed after the crash has to be searched for. */
-static int check_former_names(const struct tool_options *options)
-{
-    struct backend_stat file;
-    if (backend_stat(options->target, &file))
-        return 0;
-    return store_each(options->hints.path, options->hints.flush, match_store, &file.id);
-}
-
 enum tool_exit tool_recover(const struct tool_options *options)
 {
     struct cache_recovery recovery;
     int error = recover(options, options->force ? CACHE_FORCE : CACHE_RECOVER, &recovery);
-    if (error || (error = check_former_names(options)))
+    if (error)
         return tool_report(error);
     core_print_name(stdout, options->target);
     if (recovery.applied)
         printf(": recovered %" PRId64 " bytes\n", recovery.applied);
     else
-        puts(recovery.incomplete ? ": not recovered" : ": nothing to recover");
+        puts(recovery.incomplete ? ": not recovered"
+             : recovery.changed  ? ": recovered 0 bytes"
+                                 : ": nothing to recover");
     if (recovery.aside && !options->force)
         core_warn("%s has data set aside from an earlier crash, which --force would apply",
                   recovery.file);
     return recovery.incomplete ? TOOL_FAILED : TOOL_DONE;
+}
+
+/* What several hosts know of is recovered by the one that comes first. Live jobs are left alone. */
+static enum tool_exit recover_files_of_host(const struct tool_options *options)
+{
+    struct cache_names names;
+    enum tool_exit status = tool_report(cache_dead_files(&options->hints, NULL, &names));
+    for (size_t i = 0; i < names.count; i++) {
+        struct cache_recovery recovery = {names.list[i], &options->hints, .aim = CACHE_RECOVER};
+        if (tool_report(cache_recover(&recovery)) != TOOL_DONE || recovery.incomplete)
+            status = TOOL_FAILED;
+        if (recovery.changed) {
+            core_print_name(stdout, recovery.file);
+            printf(": recovered %" PRId64 " bytes\n", recovery.applied);
+        }
+    }
+    cache_names_free(&names);
+    return status;
+}
+
+enum tool_exit tool_recover_files(const struct tool_options *options)
+{
+    enum tool_exit status = core_is_first_of_host() ? recover_files_of_host(options) : TOOL_DONE;
+    /* Until here, every rank answers for its host's stores. */
+    if (core_job.started)
+        core_context_agree(core_context_of_job(), 0, NULL, 0);
+    return status;
 }
 
 enum tool_exit tool_roll_back(const struct tool_options *options)
@@ -88,57 +95,61 @@ static const char *describe(const struct cache_finding *finding)
         return "open";
     if (finding->condition >= CACHE_DAMAGED)
         return finding->condition == CACHE_NEWER ? "newer" : "damaged";
-    if (finding->shelf == CACHE_ASIDE)
+    if (finding->state == CACHE_ASIDE)
         return "set-aside";
-    return finding->phase != CACHE_IDLE && (finding->unsynced || finding->lanes) ? "crashed"
-                                                                                 : "clean";
+    return finding->has_records || finding->has_intents ? "crashed" : "clean";
 }
 
-static int list_piece(const struct cache_finding *finding, struct cache_part *part, void *store)
+static int list_source(struct cache_source *source, void *unused)
 {
-    if (finding->shelf != CACHE_NEW)
-        tool_list_row(finding->label.copy ? "journal" : "file",
-                      finding->phase == CACHE_IDLE ? 0 : finding->unsynced, describe(finding),
-                      ((const struct store *)store)->path,
-                      finding->planned ? part->piece.plan->name : part->piece.map.path);
+    const struct cache_finding *finding = &source->finding;
+    (void)unused;
+    tool_list_row(finding->copy ? "journal" : "file", finding->unsynced, describe(finding),
+                  source->store->path, finding->name);
     return 0;
 }
 
 int tool_list_files(const struct store *store)
 {
-    return cache_survey(store, NULL, true, list_piece, (void *)store);
+    return cache_scan(store, &(struct cache_scan){.thorough = true}, list_source, NULL);
 }
 
-struct verification {
-    const struct store *store;
-    int found, error;
-};
-
-static int verify_piece(const struct cache_finding *finding, struct cache_part *part, void *context)
+static void tell_pruned(const struct cache_source *source)
 {
-    struct verification *verification = context;
-    verification->found++;
-    if (finding->condition > CACHE_DEAD) {
-        verification->error = core_fail(MPI_ERR_IO, "%s", finding->problem);
-    } else if (finding->planned) {
-        core_print_name(stdout, part->piece.plan->name);
-        printf(": the %s in ", finding->label.copy ? "journal" : "cache");
-        core_print_name(stdout, verification->store->path);
-        puts(finding->condition == CACHE_LIVE ? " is open"
-             : finding->label.copy            ? " is sound"
-                                              : " has sound records (its data has no checksums)");
-    }
-    return verification->error;
+    if (!source->finding.has_records)
+        return;
+    core_print_name(stdout, source->finding.name);
+    printf(": removed %" PRId64 " unsynced bytes, as the file has been deleted or replaced\n",
+           source->finding.unsynced);
+}
+
+void tool_prune_files(const struct store *store)
+{
+    cache_store_sweep(store, &(struct cache_sweep){.orphans = true, .tell = tell_pruned});
+}
+
+static int verify_source(struct cache_source *source, void *found)
+{
+    const struct cache_finding *finding = &source->finding;
+    ++*(int *)found;
+    if (finding->condition > CACHE_DEAD)
+        return core_fail(MPI_ERR_IO, "%s", finding->problem);
+    core_print_name(stdout, finding->name);
+    printf(": the %s in ", finding->copy ? "journal" : "cache");
+    core_print_name(stdout, source->store->path);
+    puts(finding->condition == CACHE_LIVE       ? " is open"
+         : finding->copy || finding->format > 1 ? " is sound"
+                                                : " has sound records (its data has no checksums)");
+    return 0;
 }
 
 int tool_verify_file(const struct store *store, const struct tool_options *options, int *found)
 {
-    char file[BACKEND_NAME_MAX], folder[CACHE_PIECE_NAME_MAX];
-    struct verification verification = {store, 0, 0};
+    char file[BACKEND_NAME_MAX];
+    struct backend_stat status;
     if (backend_canonical(options->target, file))
         return 0;
-    cache_folder_name(file, folder);
-    int error = cache_survey(store, folder, true, verify_piece, &verification);
-    *found += verification.found;
-    return error;
+    struct cache_scan scan = {file, backend_stat(file, &status) ? NULL : &status.id,
+                              .thorough = true};
+    return cache_scan(store, &scan, verify_source, found);
 }

@@ -7,7 +7,7 @@
 #include "core/init.h"
 #include "core/job.h"
 #include "core/rpc.h"
-#include "mpiio-cache/rpc/protocol.h"
+#include "mpiio-cache/recovery/agent.h"
 #include "store/media/power_loss.h"
 #include "tools/launch.h"
 #include "tools/tool.h"
@@ -34,7 +34,8 @@ static const struct command {
      true, tool_ls},
     {"recover", "FILE [--force] | --all",
      "bring FILE up to every write that returned; --force also applies\n      data that is in "
-     "doubt or set aside. --all is a job's epilogue: it also copies\n      windows and states with "
+     "doubt or set aside. --all is a job's epilogue: it recovers all files,\n      and copies "
+     "windows and states with "
      "pmem_failsafe=checkpoint to the file system",
      "fa", ONE_TARGET, false, tool_recover},
     {"export", "NAME --to DIR",
@@ -168,7 +169,8 @@ static int run_program(char **argv)
 /* Collective. */
 static enum tool_exit recover_all(const struct tool_options *options)
 {
-    return tool_recover_sets(options);
+    enum tool_exit files = tool_recover_files(options), sets = tool_recover_sets(options);
+    return CORE_MAX(files, sets);
 }
 
 static int64_t run_command(const struct command *command, struct tool_options *options)
@@ -224,7 +226,7 @@ int main(int argc, char **argv)
     enum tool_launch launch = tool_how_launched(argv);
     struct tool_options options = {.version = CORE_VERSION_LATEST};
     parse(command, argc - 1, argv + 1, &options);
-    core_rpc_register(CORE_SERVICE_CACHE, cache_serve);
+    core_rpc_register(CORE_SERVICE_RECOVERY, cache_agent_serve);
     if (launch != TOOL_IS_RANK)
         return run_alone(command, &options, launch);
 

@@ -3,7 +3,6 @@
 #include "core/collective.h"
 #include "core/error.h"
 #include "core/hints_table.h"
-#include "mpiio-cache/shard/quota.h"
 #include "tools/tool.h"
 
 #include <fcntl.h>
@@ -217,7 +216,7 @@ enum tool_exit tool_verify(const struct tool_options *options)
 static int prune_store(const struct store *store, struct walk *walk)
 {
     if (!walk->options->target)
-        cache_usage_reclaim(store);
+        tool_prune_files(store);
     int error = tool_prune_sets(store, walk->options, &walk->found);
     return error ? error : tool_prune_pools(store, walk->options, &walk->found);
 }

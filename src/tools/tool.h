@@ -91,10 +91,12 @@ enum tool_exit tool_verify(const struct tool_options *options);
 enum tool_exit tool_prune(const struct tool_options *options);
 enum tool_exit tool_rm(const struct tool_options *options);
 
-/* files.c: a file's cached data. Only rank 0 calls the first three. */
+/* files.c: a file's cached data. Only rank 0 calls the three after the first. */
+enum tool_exit tool_recover_files(const struct tool_options *options); /* collective */
 enum tool_exit tool_recover(const struct tool_options *options);
 enum tool_exit tool_roll_back(const struct tool_options *options);
 int tool_remove_file(const struct tool_options *options, int *found);
+void tool_prune_files(const struct store *store);
 int tool_list_files(const struct store *store);
 int tool_verify_file(const struct store *store, const struct tool_options *options, int *found);
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import time
 
@@ -27,8 +28,26 @@ def crash(cluster, ranks, *steps, **options):
     job.kill()
 
 
+def warnings(result):
+    """What a run has printed, beside the line that tells of a complete recovery."""
+    lines = result.stderr.splitlines()
+    return [line for line in lines if not re.search(r": recovered \d+ bytes that a crashed", line)]
+
+
+def assert_only_killed(result):
+    """No check has failed, but for a call that found a dead rank's change half done."""
+    said = result.stdout + result.stderr
+    assert "failed:" not in result.stderr or "it changed the cache" in said, result
+
+
+def flip_runs(path, run):
+    """Damages every stretch of a file that starts with these bytes."""
+    for found in re.finditer(re.escape(run) + b"+", path.read_bytes()):
+        flip(path, found.start() + len(run) // 2)
+
+
 def assert_no_litter(cluster):
-    assert cluster.stored() == []
+    assert cluster.stored() == [], cluster.stored()
     assert [path for path in cluster.shm.glob("*/*")] == []
     assert [path for path in cluster.dir.iterdir() if path.name.startswith(".")] == []
 
@@ -84,7 +103,7 @@ class Scribe:
     def cut_power(self, rounds, point):
         """Returns whether the run had that many persist points."""
         result = self.start(rounds, test_power_loss=f"{self.seed + point}:{point}").wait()
-        assert "failed:" not in result.stderr, result
+        assert_only_killed(result)
         let_minutes_pass(self.cluster)
         return result.returncode != 0
 

@@ -5,7 +5,9 @@
  *   open,H,world|self,rw|ro,FILE[,KEY=VALUE]...   close,H   sync,H   resize,H,SIZE   delete,FILE
  *   write,H,OFFSET,LENGTH,BYTE   read,H,OFFSET,LENGTH,BYTE   size,H,SIZE    (the last two check)
  *   info,H,KEY    prints "KEY=VALUE"
+ *   rename,OLD,NEW   unlink,FILE    (by POSIX)
  *   barrier   die (all ranks, together, by SIGKILL)   handle-sigterm
+ *   exit,STATUS   raise,SIGNAL   abort,STATUS (MPI_Abort)
  *   pause,NAME    prints "paused NAME" once all ranks are there, and waits for the file NAME
  */
 #include "../check.h"
@@ -122,6 +124,16 @@ static int take_step(void)
         return print_info();
     if (is("pause"))
         return pause_for_file();
+    if (is("rename"))
+        return rename(words[1], words[2]) ? MPI_ERR_IO : MPI_SUCCESS;
+    if (is("unlink"))
+        return unlink(words[1]) ? MPI_ERR_IO : MPI_SUCCESS;
+    if (is("exit"))
+        exit((int)number(1));
+    if (is("raise"))
+        return raise((int)number(1));
+    if (is("abort"))
+        return MPI_Abort(MPI_COMM_WORLD, (int)number(1));
     if (is("handle-sigterm"))
         return signal(SIGTERM, exit_by_choice) == SIG_ERR;
     CHECK(is("barrier") || is("die"));

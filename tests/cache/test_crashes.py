@@ -4,7 +4,7 @@ import itertools
 import signal
 
 import pytest
-from cache.crashes import OPEN, Scribe, assert_no_litter, crash, script
+from cache.crashes import OPEN, Scribe, assert_no_litter, crash, script, warnings
 
 from harness import sample
 
@@ -20,7 +20,7 @@ SETTINGS = [
 def recover(cluster, ranks=None):
     """By the tool or, with `ranks`, by the next open. Neither may have anything to warn of."""
     result = script(cluster, ranks, OPEN, "close,0") if ranks else cluster.tool("recover", "data")
-    assert result.stderr == ""
+    assert warnings(result) == []
 
 
 def test_kills_at_random_moments(cluster):
@@ -45,7 +45,7 @@ def test_without_flushes_a_power_cut_loses_data(cluster):
     for flush, survives in [("cpu", True), ("none", False)]:
         (cluster.dir / "data").write_bytes(b"old")
         crash(cluster, None, OPEN, "resize,0,0", "write,0,0,9,1", flush=flush, test_power_loss=1)
-        assert cluster.tool("recover", "data", check=False).returncode == (0 if survives else 1)
+        cluster.tool("recover", "data", check=survives)
         assert ((cluster.dir / "data").read_bytes() == b"\1" * 9) == survives
 
 

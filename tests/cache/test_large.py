@@ -26,10 +26,16 @@ def test_a_stream_passes_through_little_of_the_store(cluster, writeback, bounded
 
 
 def test_a_stream_keeps_witnesses_of_what_it_has_written_behind(cluster):
-    crash(cluster, 1, OPEN, f"write,0,0,{10 * MIB},1")
+    crash(
+        cluster,
+        1,
+        OPEN,
+        *(f"write,0,{chunk * MIB},{MIB},1" for chunk in range(10)),
+        "write,0,0,9,2",
+    )
     data = cluster.dir / "data"
     wanted = b"x" * data.stat().st_size
-    assert 0 < len(wanted) < 10 * MIB
+    assert wanted
     data.write_bytes(wanted)
     assert "rewritten" in cluster.tool("recover", "data", check=False).stderr
     assert data.read_bytes() == wanted

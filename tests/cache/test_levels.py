@@ -3,13 +3,26 @@
 import itertools
 import json
 import re
+import shutil
 import signal
 
 import pytest
-from cache.crashes import MIB, OPEN, Scribe, assert_no_litter, crash, flip, script, start_script
+from cache.crashes import (
+    MIB,
+    OPEN,
+    Scribe,
+    assert_no_litter,
+    crash,
+    flip,
+    flip_runs,
+    let_minutes_pass,
+    script,
+    start_script,
+    warnings,
+)
 from cache.hosts import separate_hosts
 
-from harness import BUILD, FULL, sample
+from harness import FULL, sample
 
 LEVELS = [
     "none",
@@ -51,8 +64,8 @@ def two_lost_stores(cluster, **options):
 
 def damaged_journal(cluster, **options):
     lost_store(cluster, **options)
-    for journal in cluster.shm.glob("**/*-1-1.journal"):
-        flip(journal, 16384 + 1000)
+    for pool in cluster.shm.glob("**/2/*.pool"):
+        flip_runs(pool, b"\3" * 1000)
 
 
 def damaged_version(cluster, **options):
@@ -160,7 +173,7 @@ def test_kills_with_lost_stores(cluster):
         scribe = Scribe(cluster, ranks, seed, MIB + 300, **options)
         scribe.kill_at_random()
         cluster.lose(*scribe.random.sample(range(ranks), copies))
-        assert script(cluster, scribe.random.randrange(1, 4), OPEN, "close,0").stderr == ""
+        assert not warnings(script(cluster, scribe.random.randrange(1, 4), OPEN, "close,0"))
         scribe.check("bytes")
         assert_no_litter(cluster)
 
@@ -180,19 +193,19 @@ def test_power_cuts_with_a_lost_store(cluster):
     assert point > 100
 
 
-def test_a_lost_store_that_had_written_back_only_what_no_journal_has(cluster):
-    """A write overflows the journal, and the write-back dies on its way to the journalled bytes."""
-    data = cluster.dir / "data"
-    data.write_bytes(b"o" * (64 * MIB))
-    limited = ["sh", "-c", 'ulimit -c 0; ulimit -f 65536; exec "$@"', "sh"]  # 32 MiB
-    steps = (OPEN, f"1/write,0,{63 * MIB},9,1", f"1/write,0,{MIB},300000,2", "barrier")
+def test_a_drain_of_what_no_journal_has_is_not_taken_for_a_rewrite(cluster):
+    """The second write overflows the journal, and its drain changes the bytes of the first."""
+    steps = (OPEN, "1/write,0,0,9,1", "1/write,0,0,300000,2", "barrier", "close,0")
     options = {"failsafe": "log", "log_size": "256K", "check": False}
-    program = BUILD / "tests/cache/script"
-    assert cluster.spread().run(2, *limited, program, *steps, **options).returncode
-    assert data.read_bytes()[MIB :: 62 * MIB] == b"\2o"
-    cluster.lose(1)
-    assert cluster.tool("recover", "data").stderr == ""
-    assert data.read_bytes()[MIB :: 62 * MIB] == b"\2\1"
+    for point in itertools.count(1, sample(7, 1)):
+        Scribe(cluster.spread(), 2, 1)
+        cut = script(cluster, 2, *steps, test_power_loss=f"3:{point}", **options).returncode
+        let_minutes_pass(cluster)
+        shutil.rmtree(cluster.shm / "1", ignore_errors=True)
+        assert "rewritten" not in cluster.tool("recover", "data", check=False).stderr
+        if not cut:
+            break
+    assert point > 20
 
 
 def test_a_full_journal_forces_a_write_back_and_a_sync_clears_it(cluster):
@@ -203,7 +216,8 @@ def test_a_full_journal_forces_a_write_back_and_a_sync_clears_it(cluster):
     )
     job.wait_for("paused full")
     assert (cluster.dir / "data").stat().st_size > 4 * MIB
-    assert all(path.stat().st_size < 300_000 for path in cluster.shm.glob("*/*/*.journal"))
+    rows = [line.split() for line in cluster.tool("ls").stdout.splitlines()[1:]]
+    assert max(int(row[1]) for row in rows if row[0] == "journal") < 300_000
     (cluster.dir / "full").touch()
     job.wait_for("paused never")
     rows = [line.split()[:2] for line in cluster.tool("ls").stdout.splitlines()[1:]]

@@ -6,25 +6,9 @@ import subprocess
 
 import pytest
 from cache.crashes import MIB, OPEN, assert_no_litter, crash, script, start_script
+from cache.mounts import small_mount
 
 from harness import BUILD
-
-
-@contextlib.contextmanager
-def small_mount(path, size):
-    """A tmpfs of its own, whose options the block may change."""
-
-    def mount(options):
-        command = ["mount", "-t", "tmpfs", "-o", options, "tmpfs", path]
-        return subprocess.run(command, capture_output=True).returncode == 0
-
-    path.mkdir()
-    if not mount(f"size={size}"):
-        pytest.skip("cannot mount a tmpfs")
-    try:
-        yield lambda options: mount(f"remount,{options}") or pytest.fail(options)
-    finally:
-        subprocess.run(["umount", "--lazy", path], check=True)
 
 
 def fill(path):
@@ -60,8 +44,8 @@ def test_a_store_that_others_fill(cluster):
         fill(cluster.shm / "small/ballast")
         (cluster.dir / "go").touch()
         result = job.wait()
-        assert result.returncode == 0 and result.stdout.count("the store is full") == 2, result
-        assert (cluster.dir / "data").read_bytes() == b"\1" * 10 + b"\2" * (8 * MIB)
+        assert result.returncode == 0 and "error" not in result.stdout, result
+        assert (cluster.dir / "data").read_bytes() == b"\3" * MIB + b"\2" * (7 * MIB + 10)
 
 
 def test_pmem_cache_size_bounds_all_files_together(cluster):
@@ -84,7 +68,11 @@ def test_clean_leftovers_give_way_and_unsynced_ones_stay(cluster):
         "clean",
         "crashed",
     ]
-    script(cluster, 1, "open,0,world,rw,big", f"write,0,0,{3 * MIB},2", "close,0", cache_size="4M")
+    # A job that started in the same directory would recover the file.
+    (cluster.dir / "other").mkdir()
+    elsewhere = ("sh", "-c", 'cd other && exec "$@"', "sh", BUILD / "tests/cache/script")
+    steps = ("open,0,world,rw,big", *(f"write,0,{i * MIB},{MIB},2" for i in range(3)), "close,0")
+    cluster.run(1, *elsewhere, *steps, cache_size="4M")
     cluster.tool("prune")
     (row,) = cluster.tool("ls").stdout.splitlines()[1:]
     assert row.split() == [
@@ -98,7 +86,8 @@ def test_clean_leftovers_give_way_and_unsynced_ones_stay(cluster):
 
 def test_a_full_or_read_only_target_loses_nothing(cluster):
     with small_mount(cluster.dir / "target", "1m") as remount:
-        steps = ["open,0,world,rw,target/data", f"0/write,0,0,{3 * MIB},1", "?sync,0"]
+        steps = ["open,0,world,rw,target/data", *(f"0/write,0,{i * MIB},{MIB},1" for i in range(3))]
+        steps += ["?sync,0"]
         result = script(cluster.spread(), 2, *steps, f"read,0,0,{3 * MIB},1", "?close,0")
         assert result.stdout.count("No space left") == 4 and "mpipmem recover" in result.stdout
         assert cluster.tool("recover", "target/data", check=False).returncode == 1

@@ -4,7 +4,7 @@ import itertools
 import shutil
 
 import pytest
-from cache.crashes import MIB, assert_no_litter
+from cache.crashes import MIB, assert_no_litter, assert_only_killed
 
 from harness import sample
 
@@ -29,7 +29,8 @@ def race(cluster, seed, ranks, pattern, **options):
             (cluster.dir / name).write_bytes(b"\xf0\xf1\xf2" * 500_000)
     arguments = ("data", seed, ranks, *pattern)
     result = cluster.run(ranks, "tests/cache/racer", "write", *arguments, check=False, **options)
-    assert result.returncode != 0 and "failed:" not in result.stderr, result
+    assert result.returncode != 0, result
+    assert_only_killed(result)
     return arguments
 
 

@@ -18,6 +18,7 @@ from cache.crashes import (
     let_minutes_pass,
     script,
     start_script,
+    warnings,
 )
 
 from harness import BUILD, sample
@@ -61,9 +62,7 @@ CHANGES = {
     "same size": lambda path: path.write_bytes(b"x" * len(OLD)),
     "same size and times": rewrite_keeping_times,
     "emptied": lambda path: path.write_bytes(b""),
-    "extended": lambda path: overwrite(path, b"\0", len(OLD)),
     "one byte": lambda path: overwrite(path, b"x", 50),
-    "far away": lambda path: overwrite(path, b"x" * MIB, 2 * MIB),
 }
 
 
@@ -72,9 +71,9 @@ def test_a_changed_file_wins(cluster, change):
     data = crashed(cluster.spread())
     CHANGES[change](data)
     wanted = data.read_bytes() if data.exists() else b""
-    warnings = script(cluster, 2, OPEN, "close,0").stderr.splitlines()
-    assert len(warnings) == 1 and "set aside" in warnings[0]
-    assert script(cluster, 1, OPEN, "close,0").stderr == ""
+    (warning,) = script(cluster, 2, OPEN, "close,0").stderr.splitlines()
+    assert "set aside" in warning
+    assert not warnings(script(cluster, 1, OPEN, "close,0"))
     assert data.read_bytes() == wanted
     assert "set-aside" in cluster.tool("ls").stdout
 
@@ -82,6 +81,20 @@ def test_a_changed_file_wins(cluster, change):
     cluster.tool("recover", "data", "--force")
     assert data.read_bytes() == NEW
     assert_no_litter(cluster)
+
+
+def test_a_change_to_other_bytes_is_no_rewrite(cluster):
+    """The job may have written a header by POSIX."""
+    data = crashed(cluster.spread())
+    overwrite(data, b"x" * MIB, 2 * MIB)
+    assert not warnings(script(cluster, 2, OPEN, "close,0"))
+    assert data.read_bytes() == NEW[: 2 * MIB] + b"x" * MIB + NEW[3 * MIB :]
+
+
+def test_a_restart_that_looks_by_posix_finds_the_data(cluster):
+    data = crashed(cluster.spread())
+    assert "recovered 10150 bytes" in script(cluster, 2).stderr
+    assert data.read_bytes() == NEW
 
 
 def test_a_file_rewritten_after_a_kill_at_any_point_wins(cluster):
@@ -93,7 +106,7 @@ def test_a_file_rewritten_after_a_kill_at_any_point_wins(cluster):
         wanted = b"\xff" * data.stat().st_size
         overwrite(data, wanted)
         cluster.tool("recover", "data", check=False)
-        assert data.read_bytes() == wanted, point
+        assert data.read_bytes().startswith(wanted), point
 
 
 def test_a_touch_loses_nothing(cluster):
@@ -108,16 +121,17 @@ def test_a_touch_loses_nothing(cluster):
 
 
 def test_in_doubt_pmem_recover_decides(cluster):
-    """Beyond its first 64 MiB, an overwrite of whole blocks has few witnesses."""
+    """A journal cannot tell another program's bytes from later writes of its own lost store."""
     data = cluster.dir / "data"
-    data.write_bytes(b"o" * (80 * MIB))
-    crash(cluster, 1, OPEN, f"write,0,0,{80 * MIB},1")
-    data.touch()
+    data.write_bytes(b"o" * 99)
+    crash(cluster.spread(), 2, OPEN, "1/write,0,0,99,1", failsafe="log")
+    cluster.lose(1)
+    overwrite(data, b"x" * 99)
     assert "may have been changed" in script(cluster, 1, "?" + OPEN).stdout
     assert cluster.tool("recover", "data", check=False).returncode == 1
-    assert "set aside" in script(cluster, 1, OPEN, "read,0,0,9,111", recover="discard").stderr
+    assert "set aside" in script(cluster, 1, OPEN, "read,0,0,9,120", recover="discard").stderr
     cluster.tool("recover", "data", "--force")
-    assert data.read_bytes() == b"\1" * (80 * MIB)
+    assert data.read_bytes() == b"\1" * 99
 
 
 @pytest.mark.parametrize("spread", [False, True])
@@ -155,7 +169,7 @@ def test_going_on_without_a_store(cluster, policy):
     data = crashed(cluster.spread())
     (cluster.shm / "1").rename(cluster.shm / "away")
     assert "out of reach" in script(cluster, 2, OPEN, "close,0", recover=policy).stderr
-    wanted = NEW[:MIB] + OLD[MIB:] if policy == "partial" else OLD
+    wanted = NEW[:110] + OLD[110:] + b"\3" * 50 if policy == "partial" else OLD
     assert data.read_bytes() == wanted
 
     shutil.rmtree(cluster.shm / "1")
@@ -167,9 +181,9 @@ def test_going_on_without_a_store(cluster, policy):
 
 
 def test_a_lost_store_with_nothing_unsynced_is_no_loss(cluster):
-    crash(cluster.spread(), 2, OPEN, f"0/write,0,0,{2 * MIB},1", "sync,0", "1/write,0,0,5,2")
+    crash(cluster.spread(), 2, OPEN, f"0/write,0,0,{2 * MIB},1", "sync,0", "0/write,0,0,5,2")
     cluster.lose(1)
-    assert script(cluster, 2, OPEN, "read,0,0,5,2", f"read,0,5,{2 * MIB - 5},1").stderr == ""
+    assert not warnings(script(cluster, 2, OPEN, "read,0,0,5,2", f"read,0,5,{2 * MIB - 5},1"))
 
 
 def test_separate_opens_of_one_file_all_come_back(cluster):
@@ -177,7 +191,7 @@ def test_separate_opens_of_one_file_all_come_back(cluster):
     writes = [f"{rank}/write,0,{rank * 100},100,{rank + 1}" for rank in range(3)]
     crash(cluster.spread(), 3, "open,0,self,rw,data", *writes, "barrier", "1/close,0")
     reads = [step[2:].replace("write", "read") for step in writes]
-    assert script(cluster, 3, "open,0,self,ro,data", *reads, "close,0").stderr == ""
+    assert not warnings(script(cluster, 3, "open,0,self,ro,data", *reads, "close,0"))
     assert_no_litter(cluster)
 
 
@@ -208,7 +222,7 @@ def test_a_sweep_after_a_cut_in_the_first_write_leaves_nothing_missing(cluster):
 
 def test_a_delete_drops_what_a_crash_left(cluster):
     crashed(cluster.spread())
-    assert script(cluster, 2, "0/delete,data", "barrier", OPEN, "size,0,0", "close,0").stderr == ""
+    assert not warnings(script(cluster, 2, "0/delete,data", "barrier", OPEN, "size,0,0", "close,0"))
     assert_no_litter(cluster)
 
 
@@ -232,20 +246,10 @@ def damage(path, chance):
     size = path.stat().st_size
     if chance.random() < 0.25:
         os.truncate(path, chance.randrange(min(size, chance.choice([300, 40_000, size]))))
-    elif path.suffix == ".part":
-        plan = path.read_bytes()[:128]
-        heads = (
-            int.from_bytes(plan[120:128], "little") + int.from_bytes(plan[104:108], "little") * MIB
-        )
-        start, length = chance.choice(
-            [(0, 200), (8192, 48), (9216, 128), (heads, 256), (28672, 4096)]
-        )
-        flip(path, start + chance.randrange(length))
     else:
-        flip(
-            path,
-            chance.choice([0, 8192, 16384][: 1 + size // 8200]) + chance.randrange(min(size, 600)),
-        )
+        starts = rb"MPM[A-Z]{5}|\x01{100}|\x02{1000,}|\x03{50}"
+        places = [found.start() for found in re.finditer(starts, path.read_bytes())]
+        flip(path, min(max(chance.choice(places) + chance.randrange(-128, 128), 0), size - 1))
 
 
 def test_damage_gives_right_data_or_a_named_error(cluster):
@@ -254,7 +258,7 @@ def test_damage_gives_right_data_or_a_named_error(cluster):
     for _ in range(sample(14, 300)):
         Scribe(cluster, 2, 0)
         data = crashed(cluster, failsafe=chance.choice(["node", "log"]))
-        pieces = [path for path in cluster.stored() if path.suffix in (".part", ".journal")]
+        pieces = [path for path in cluster.stored() if path.suffix == ".pool"]
         for path in chance.sample([*pieces, *cluster.dir.glob(".data.mpipmem/*")], 2):
             damage(path, chance)
         cluster.tool("ls")
@@ -307,21 +311,25 @@ def test_a_failed_recovery_vouches_for_no_later_rewrite(cluster):
 @pytest.mark.parametrize(
     "old, new, name", [("run", "moved", "moved/data"), ("run/data", "other", "other")]
 )
-def test_a_moved_file_is_told_its_former_name(cluster, old, new, name):
+def test_a_moved_file_is_followed(cluster, old, new, name):
     (cluster.dir / "run").mkdir()
     crash(cluster, None, "open,0,world,rw,run/data", "write,0,0,9,1")
     (cluster.dir / old).rename(cluster.dir / new)
-    result = cluster.tool("recover", name, "--force", check=False)
-    assert result.returncode == 1 and f"former name {cluster.dir}/run/data" in result.stderr
-    (cluster.dir / new).rename(cluster.dir / old)
-    script(cluster, None, "open,0,world,ro,run/data", "read,0,0,9,1")
+    script(cluster, None, f"open,0,world,ro,{name}", "read,0,0,9,1", "close,0")
+    assert not list(cluster.dir.glob("**/.*.mpipmem")) and cluster.stored() == []
+
+
+def test_an_epilogue_recovers_every_file(cluster):
+    crash(cluster.spread(), 2, "0/open,0,self,rw,0", "1/open,0,self,rw,1", "write,0,0,9,1")
+    assert cluster.run(2, "mpipmem", "recover", "--all").stdout.count("recovered 9 bytes") == 2
+    assert [(cluster.dir / name).read_bytes() for name in "01"] == [b"\1" * 9] * 2
 
 
 def test_a_clock_that_counts_whole_seconds(cluster):
     """Stamps from before a change of size then have the same ctime as later ones."""
     cluster.spread().env["LD_PRELOAD"] += f":{BUILD}/tests/cache/.libs/libcoarse.so"
     crash(cluster, 2, OPEN, f"0/write,0,0,{2 * MIB},1", "sync,0", "resize,0,0", "0/write,0,0,9,2")
-    assert script(cluster, 2, OPEN, "size,0,9", "read,0,0,9,2", "close,0").stderr == ""
+    assert not warnings(script(cluster, 2, OPEN, "size,0,9", "read,0,0,9,2", "close,0"))
     data = crashed(cluster)
     overwrite(data, b"x" * len(OLD))
     assert "rewritten" in script(cluster, 2, OPEN, "read,0,0,200,120").stderr

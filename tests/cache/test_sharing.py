@@ -65,7 +65,7 @@ def test_another_job_is_not_taken_for_a_crash(cluster):
         cluster, 2, OPEN, "0/write,0,0,10,1", "pause,go", "read,0,0,10,1", "close,0"
     )
     first.wait_for("paused")
-    assert "another job has" in script(cluster, 1, "?open,0,world,ro,data").stdout
+    script(cluster, 1, "open,0,world,ro,data", "close,0")
     for command in ("recover", "rm"):
         result = cluster.tool(command, "data", check=False)
         assert result.returncode == 1 and "still running" in result.stderr

@@ -2,7 +2,8 @@
 #include "../check.h"
 
 #include "core/collective.h"
-#include "core/error.h"
+#include "core/context.h"
+#include "core/fan_out.h"
 #include "core/init.h"
 #include "core/job.h"
 #include "core/rpc.h"
@@ -49,22 +50,57 @@ static void call_all_sizes(int rank)
     }
 }
 
-static void call_held(int rank, bool proceed)
+/* A continuation may wait for another rank: here, for the one that is waiting for it. */
+static int call_back(struct core_request *request, int source)
 {
-    static char out[5000] = {40}, in[sizeof out];
-    char amount = 1;
-    struct core_call call = {.request = {.head = &amount,
-                                         .head_size = 1,
-                                         .out = out,
-                                         .out_size = sizeof out,
-                                         .in = in,
-                                         .in_size = sizeof in,
-                                         .held = true}};
-    in[0] = 0;
-    core_call_start(&call, rank, CORE_SERVICE_CACHE);
-    core_call_release(&call, proceed);
-    CHECK(core_call_finish(&call) == (proceed ? 0 : MPI_ERR_OTHER));
-    CHECK(in[0] == (proceed ? 41 : 0));
+    char amount = 1, out = 40, in = 0;
+    struct core_request back = {
+        .head = &amount, .head_size = 1, .out = &out, .out_size = 1, .in = &in, .in_size = 1};
+    int error = core_call(source, CORE_SERVICE_CACHE, &back);
+    request->result[0] = in;
+    return error;
+}
+
+static int defer(struct core_request *request, int source)
+{
+    (void)source;
+    return core_defer(request, call_back);
+}
+
+static int ask_rank(void *context, size_t rank, void *head, struct core_request *request)
+{
+    (void)context, (void)head, (void)request;
+    return (int)rank;
+}
+
+static int add_result(void *sum, size_t rank, struct core_request *request, int error)
+{
+    (void)rank;
+    *(int64_t *)sum += request->result[0];
+    return error;
+}
+
+static void call_all_deferred(void)
+{
+    int64_t sum = 0;
+    CHECK(!core_fan_out(&(struct core_fan_out){CORE_SERVICE_WINDOW, core_job.size, ask_rank,
+                                               add_result, .context = &sum}));
+    CHECK(sum == 41 * core_job.size);
+}
+
+/* The greatest values, the error of the lowest rank that has one, and a sum of those before. */
+static void take_steps_in_a_context(void)
+{
+    struct core_context context;
+    int rank = core_job.rank, size = core_job.size;
+    int64_t values[] = {rank, -rank}, sum = rank + 1;
+    CHECK(!core_context_create(MPI_COMM_WORLD, &context));
+    CHECK(!core_context_agree(&context, 0, values, 2) && values[0] == size - 1 && values[1] == 0);
+    int error = rank >= size / 2 ? core_fail(MPI_ERR_QUOTA + rank, "%d", rank) : 0;
+    CHECK(core_context_agree(&context, error, NULL, 0) == MPI_ERR_QUOTA + size / 2);
+    CHECK(strtol(core_message(), NULL, 10) == size / 2);
+    CHECK(!core_context_scan(&context, &sum) && sum == (rank + 1) * (rank + 2) / 2);
+    core_context_free(&context);
 }
 
 enum { OVERTAKERS = 20 };
@@ -94,14 +130,13 @@ static void call_slow(int rank)
 int main(int argc, char **argv)
 {
     core_rpc_register(CORE_SERVICE_CACHE, add);
+    core_rpc_register(CORE_SERVICE_WINDOW, defer);
     core_rpc_register(CORE_SERVICE_SET, count_turns);
     CHECK_MPI(core_job_start(&argc, &argv, MPI_THREAD_SINGLE, NULL));
     for (int rank = 0; rank < core_job.size && core_job.rank != 0; rank++) {
-        call_held(rank, false);
-        call_held(rank, true);
         call_all_sizes(rank);
     }
-    while (served < (core_job.size - 1) * (2 * (int)CORE_COUNT(sizes) + 1))
+    while (served < (core_job.size - 1) * 2 * (int)CORE_COUNT(sizes))
         core_sleep(CORE_MILLISECOND);
 
     /* Rank 1 stays outside MPI, so that its manager takes the turns in order. */
@@ -109,6 +144,9 @@ int main(int argc, char **argv)
         call_slow(1);
     while (core_job.rank == 1 && turns <= OVERTAKERS)
         core_sleep(CORE_MILLISECOND);
+
+    take_steps_in_a_context();
+    call_all_deferred();
 
     int last = core_job.size - 1;
     int error = core_job.rank == last ? core_fail(MPI_ERR_QUOTA, "from the last") : 0;

@@ -9,7 +9,7 @@ struct cursor {
     int runs;
 };
 
-static int compare_run(void *context, const struct layout_piece *run)
+static int compare_run(void *context, const struct layout_node *run)
 {
     struct cursor *cursor = context;
     for (int64_t i = 0; i < run->count; i++)
@@ -27,7 +27,7 @@ static void check_random_type(enum cache_layout_use use, enum type_demand demand
     CHECK_EQ(layout->size, mapped.size);
     CHECK_EQ(layout->extent, mapped.extent);
 
-    struct layout_piece tiles = cache_layout_tile(layout, 1 + random_below(4));
+    struct layout_node tiles = cache_layout_tile(layout, 1 + random_below(4));
     int size = (int)layout_piece_size(&tiles);
     int skip = random_below(2) * random_below(size);
     int take = size - skip - random_below(2) * random_below(size - skip);
@@ -45,7 +45,7 @@ static void check_random_type(enum cache_layout_use use, enum type_demand demand
     free_mapped_type(&mapped);
 }
 
-static int count_run(void *context, const struct layout_piece *run)
+static int count_run(void *context, const struct layout_node *run)
 {
     (void)run;
     ((struct cursor *)context)->runs++;
@@ -57,7 +57,7 @@ static void check_one_run(MPI_Datatype type, int64_t count)
 {
     struct cache_layout *layout = NULL;
     CHECK_MPI(cache_layout_decode(type, CACHE_LAYOUT_NATIVE, &layout));
-    struct layout_piece tiles = cache_layout_tile(layout, count);
+    struct layout_node tiles = cache_layout_tile(layout, count);
     struct cursor cursor = {0};
     CHECK_MPI(cache_layout_walk(&tiles, 0, layout_piece_size(&tiles), count_run, &cursor));
     CHECK_EQ(cursor.runs, 1);

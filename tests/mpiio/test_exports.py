@@ -27,6 +27,13 @@ def declared_file_calls():
     return {name for _, name in names if name}
 
 
+def test_nothing_else_leaves_the_library():
+    command = ["nm", "--dynamic", "--defined-only", BUILD / ".libs/libmpipmem.so"]
+    names = re.findall(r" [^A ] (\w+)", subprocess.check_output(command, text=True))
+    others = {name for name in names if not re.match(r"P?MPIX?_|mpipmem_|__", name)}
+    assert others == {"remove", "rename", "renameat", "renameat2", "unlink", "unlinkat"}
+
+
 def test_every_file_call_is_handled_or_safe():
     command = ["nm", "--dynamic", "--defined-only", BUILD / ".libs/libmpipmem.so"]
     exported = set(re.findall(r" [TW] (\w+)", subprocess.check_output(command, text=True)))

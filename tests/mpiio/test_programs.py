@@ -1,15 +1,17 @@
 """Unchanged programs, relinked or under `mpipmem run`, against their plain runs."""
 
 import os
+import random
 import re
 import shutil
 import struct
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, SOURCE, configured, relink_flags
+from harness import BUILD, SOURCE, configured, relink_flags, sample
 
 HERE = SOURCE / "tests/mpiio"
 MPI_BIN = Path(configured("MPICC")).parent
@@ -63,6 +65,21 @@ def test_hdf5(cluster):
     assert cluster.run(3, plain, "plain.h5", verbose=1).stderr == ""
     for file in cached_runs(cluster, [plain], relinked):
         assert cluster.run(None, "h5diff", "--compare", "plain.h5", file).stdout == ""
+
+
+def test_hdf5_files_are_as_of_a_flush_after_a_kill(cluster):
+    if MPI_BIN != Path("/usr/bin"):
+        pytest.skip("needs the system's MPICH")
+    hdf5 = package_flags("hdf5-mpich", "needs libhdf5-mpich-dev")
+    program, chance = build(cluster, "mpicc", "hdf5_rows.c", "rows", *hdf5), random.Random(1)
+    for turn in range(sample(6, 200)):
+        options = {"path": cluster.shm / ("%r" if turn % 2 else "store"), "commit": "sync"}
+        job = cluster.start(2, *RUN, program, "write", f"{turn}.h5", **options)
+        job.wait_for("flushed\n" * 2)
+        time.sleep(chance.random() / 20)
+        flushes = job.kill().stdout.count("flushed")
+        cluster.tool("recover", f"{turn}.h5", **options)
+        assert int(cluster.run(None, program, "check", f"{turn}.h5").stdout) >= flushes
 
 
 def test_pnetcdf(cluster):

@@ -21,8 +21,8 @@ def flags(cluster, *options):
 
 
 def test_the_main_job_runs_for_an_ordinary_user(cluster, prefix):
-    for part in ("scripts/demo", "examples/records.c"):
-        (cluster.dir / part).parent.mkdir()
+    for part in ("scripts/demo", "examples/records.c", "examples/checkpoint.c"):
+        (cluster.dir / part).parent.mkdir(exist_ok=True)
         shutil.copy(SOURCE / part, cluster.dir / part)
     command = ["bash", cluster.dir / "scripts/demo", prefix]
     if os.geteuid() == 0:
@@ -30,6 +30,7 @@ def test_the_main_job_runs_for_an_ordinary_user(cluster, prefix):
         command = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *command]
     output = cluster.run(None, *command, env={"LD_PRELOAD": "", "HOME": "/nowhere"}).stdout
     assert re.search(r"recovered \d+ bytes\n.*\n(\d+) of \1 records are there", output)
+    assert re.search("plain MPI: restart is torn.*\n.*resuming from step 11", output)
 
 
 def test_every_way_of_linking_keeps_the_interposer(cluster, prefix):
@@ -48,9 +49,8 @@ def test_every_way_of_linking_keeps_the_interposer(cluster, prefix):
     assert_cached(cluster, "cmake/app")
 
     exported = cluster.run(None, "nm", "-D", "--defined-only", prefix / "lib/libmpipmem.so").stdout
-    assert [
-        line for line in exported.splitlines() if not re.search(" (P?MPI_|mpipmem_|MPIPMEM_)", line)
-    ] == []
+    ours = " (P?MPI_|mpipmem_|MPIPMEM_|(remove|unlink(at)?|rename(at2?)?)$)"
+    assert [line for line in exported.splitlines() if not re.search(ours, line)] == []
 
 
 def test_the_static_library_keeps_the_interposer(cluster, prefix):
@@ -90,4 +90,3 @@ def test_configure_says_what_it_leaves_out(cluster, out_of_tree):
         ("mpipmem-ipv", "llvm-14-dev"),
     ]:
         assert re.search(rf"{part}: left out .*{remedy}", said), said
-    assert "pmemblk" not in (cluster.dir / "Makefile").read_text()

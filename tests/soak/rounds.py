@@ -13,7 +13,7 @@ import solver.solving as solving
 import state.script as state
 import versions.versions as history
 import windows.driver as windows
-from cache.crashes import MIB, OPEN, Scribe, assert_no_litter, script
+from cache.crashes import MIB, OPEN, Scribe, assert_no_litter, script, warnings
 
 from harness import Cluster, configured, wait_until
 
@@ -63,7 +63,7 @@ def files(cluster, chance, losing):
     if in_doubt:
         cluster.tool("recover", "data", "--force")
     else:
-        assert result.returncode == 0 and result.stderr == "", result
+        assert result.returncode == 0 and not warnings(result), result
     scribe.check("bytes" if losing else "whole")
     assert_no_litter(cluster)
     return in_doubt
@@ -125,7 +125,7 @@ def states(cluster, chance, losing):
 
 
 def damaged_state(cluster, chance):
-    """Sparse changes and ghost cells, a kill, and then a flipped bit in each slot of some stores."""
+    """Sparse changes and ghost cells, a kill, and a flipped bit in each slot of some stores."""
     ranks, hints, victims = chance.layout(cluster, losing=True)
     hints |= chance.redundancy(True) | chance.hints(keep=[2, 3])
     objects = f"sparse:a:{chance.randint(1, 900_000)} pair:b:20000 @0sparse:c:300000"

@@ -11,7 +11,7 @@ enum bounds { BY_NOTHING, BY_DATA, BY_MARKERS };
 
 /* A decoded type. MPI knows the bounds in memory, but not those in an external32 file. */
 struct shape {
-    struct layout_piece data;
+    struct layout_node data;
     int64_t lb, ub;
     enum bounds bounds;
 };

@@ -91,7 +91,7 @@ int64_t cache_form_external_size(enum cache_form form)
     return sizes[form].external;
 }
 
-int64_t cache_layout_external_size(const struct layout_piece *piece)
+int64_t cache_layout_external_size(const struct layout_node *piece)
 {
     if (!piece->inner)
         return layout_piece_size(piece) / sizes[piece->form].native * sizes[piece->form].external;

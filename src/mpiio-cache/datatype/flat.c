@@ -5,10 +5,10 @@
 
 #include <stdlib.h>
 
-bool cache_layout_repeat(struct layout_piece *piece, int64_t count, int64_t stride)
+bool cache_layout_repeat(struct layout_node *piece, int64_t count, int64_t stride)
 {
     if (count == 0 || piece->count == 0) {
-        *piece = (struct layout_piece){0};
+        *piece = (struct layout_node){0};
     } else if (count == 1) {
         return true;
     } else if (layout_piece_is_dense(piece) && stride == piece->length) {
@@ -24,7 +24,7 @@ bool cache_layout_repeat(struct layout_piece *piece, int64_t count, int64_t stri
     return true;
 }
 
-bool cache_layout_absorb(struct layout_piece *piece, const struct layout_piece *next)
+bool cache_layout_absorb(struct layout_node *piece, const struct layout_node *next)
 {
     if (piece->inner != next->inner || piece->form != next->form)
         return false;
@@ -41,18 +41,18 @@ bool cache_layout_absorb(struct layout_piece *piece, const struct layout_piece *
     return true;
 }
 
-int cache_layout_append(struct layout_list *list, const struct layout_piece *piece)
+int cache_layout_append(struct layout_list *list, const struct layout_node *piece)
 {
     if (piece->count == 0)
         return 0;
     int64_t before = 0;
     if (list->count > 0) {
-        struct layout_piece *last = &list->pieces[list->count - 1];
+        struct layout_node *last = &list->pieces[list->count - 1];
         if (cache_layout_absorb(last, piece))
             return 0;
         before = last->before + layout_piece_size(last);
     }
-    struct layout_piece *pieces = core_grow(list->pieces, list->count, sizeof *pieces);
+    struct layout_node *pieces = core_grow(list->pieces, list->count, sizeof *pieces);
     if (!pieces)
         return core_fail_memory();
     list->pieces = pieces;
@@ -62,9 +62,9 @@ int cache_layout_append(struct layout_list *list, const struct layout_piece *pie
 }
 
 int cache_layout_close_list(struct layout_list *list, struct cache_layout *owner,
-                            struct layout_piece *piece)
+                            struct layout_node *piece)
 {
-    *piece = (struct layout_piece){0};
+    *piece = (struct layout_node){0};
     if (list->count == 0)
         return 0;
     struct layout_list *kept = malloc(sizeof *kept);
@@ -75,19 +75,19 @@ int cache_layout_close_list(struct layout_list *list, struct cache_layout *owner
     *kept = *list;
     kept->next = owner->lists;
     owner->lists = kept;
-    const struct layout_piece *last = &kept->pieces[kept->count - 1];
+    const struct layout_node *last = &kept->pieces[kept->count - 1];
     piece->length = last->before + layout_piece_size(last);
     piece->count = 1;
     piece->inner = kept;
     return 0;
 }
 
-struct layout_piece cache_layout_tile(const struct cache_layout *layout, int64_t count)
+struct layout_node cache_layout_tile(const struct cache_layout *layout, int64_t count)
 {
-    struct layout_piece tiles = layout->root;
+    struct layout_node tiles = layout->root;
     if (cache_layout_repeat(&tiles, count, layout->extent))
         return tiles;
-    return (struct layout_piece){
+    return (struct layout_node){
         .length = layout->size, .stride = layout->extent, .count = count, .inner = &layout->alone};
 }
 
@@ -111,11 +111,11 @@ struct walk {
     void *context;
 };
 
-static int walk_piece(const struct walk *walk, const struct layout_piece *piece, int64_t base,
+static int walk_piece(const struct walk *walk, const struct layout_node *piece, int64_t base,
                       int64_t skip, int64_t take);
 
 /* The piece of `list` that holds `position`. */
-static const struct layout_piece *piece_at(const struct layout_list *list, int64_t position)
+static const struct layout_node *piece_at(const struct layout_list *list, int64_t position)
 {
     size_t low = 0;
     size_t high = position == 0 ? 1 : list->count;
@@ -132,7 +132,7 @@ static const struct layout_piece *piece_at(const struct layout_list *list, int64
 static int walk_list(const struct walk *walk, const struct layout_list *list, int64_t base,
                      int64_t skip, int64_t take)
 {
-    const struct layout_piece *piece = piece_at(list, skip);
+    const struct layout_node *piece = piece_at(list, skip);
     int error = 0;
     for (skip -= piece->before; take > 0 && !error; piece++, skip = 0) {
         int64_t part = CORE_MIN(layout_piece_size(piece) - skip, take);
@@ -142,7 +142,7 @@ static int walk_list(const struct walk *walk, const struct layout_list *list, in
     return error;
 }
 
-static int walk_piece(const struct walk *walk, const struct layout_piece *piece, int64_t base,
+static int walk_piece(const struct walk *walk, const struct layout_node *piece, int64_t base,
                       int64_t skip, int64_t take)
 {
     int64_t at = base + piece->offset;
@@ -152,11 +152,11 @@ static int walk_piece(const struct walk *walk, const struct layout_piece *piece,
     }
     int error = 0;
     for (; take > 0 && !error; skip = 0) {
-        struct layout_piece run = {.offset = at + skip,
-                                   .length = CORE_MIN(piece->length - skip, take),
-                                   .stride = piece->stride,
-                                   .count = 1,
-                                   .form = piece->form};
+        struct layout_node run = {.offset = at + skip,
+                                  .length = CORE_MIN(piece->length - skip, take),
+                                  .stride = piece->stride,
+                                  .count = 1,
+                                  .form = piece->form};
         if (piece->inner) {
             error = walk_list(walk, piece->inner, at, skip, run.length);
         } else {
@@ -170,7 +170,7 @@ static int walk_piece(const struct walk *walk, const struct layout_piece *piece,
     return error;
 }
 
-int cache_layout_walk(const struct layout_piece *piece, int64_t skip, int64_t take,
+int cache_layout_walk(const struct layout_node *piece, int64_t skip, int64_t take,
                       layout_piece_visitor *visit, void *context)
 {
     const struct walk walk = {visit, context};
@@ -188,7 +188,7 @@ static void follow(struct layout_order *order, struct layout_order next, int64_t
     order->end = CORE_MAX(order->end, next.end + shift);
 }
 
-struct layout_order cache_layout_order(const struct layout_piece *piece)
+struct layout_order cache_layout_order(const struct layout_node *piece)
 {
     struct layout_order item = {.end = piece->length};
     if (piece->inner) {

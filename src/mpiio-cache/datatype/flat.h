@@ -27,7 +27,7 @@ enum cache_form {
 
 /* `count` items, `stride` bytes apart, the first at `offset`. An item holds `length` data bytes:
  * one contiguous block or, if `inner` is set, that list's pieces. An empty piece is all zero. */
-struct layout_piece {
+struct layout_node {
     int64_t offset, length, stride, count;
     int64_t before; /* data bytes of the pieces that precede this one in its list */
     const struct layout_list *inner;
@@ -35,7 +35,7 @@ struct layout_piece {
 };
 
 struct layout_list {
-    struct layout_piece *pieces;
+    struct layout_node *pieces;
     size_t count;
     struct layout_list *next; /* in the layout that owns it */
 };
@@ -48,7 +48,7 @@ enum cache_layout_use {
 };
 
 struct cache_layout {
-    struct layout_piece root;
+    struct layout_node root;
     int64_t size, extent;
     struct layout_list alone;  /* just the root: the item of a repetition */
     struct layout_list *lists; /* every other list of the tree */
@@ -61,13 +61,13 @@ struct layout_order {
     bool decreases, overlaps;
 };
 
-static inline int64_t layout_piece_size(const struct layout_piece *piece)
+static inline int64_t layout_piece_size(const struct layout_node *piece)
 {
     return piece->length * piece->count;
 }
 
 /* Whether the piece is a single block. */
-static inline bool layout_piece_is_dense(const struct layout_piece *piece)
+static inline bool layout_piece_is_dense(const struct layout_node *piece)
 {
     return !piece->inner && piece->count == 1;
 }
@@ -76,32 +76,32 @@ static inline bool layout_piece_is_dense(const struct layout_piece *piece)
 
 /* Makes `piece` stand for `count` copies of itself, `stride` apart. Returns false, changing
  * nothing, if that takes another level of the tree. */
-bool cache_layout_repeat(struct layout_piece *piece, int64_t count, int64_t stride);
+bool cache_layout_repeat(struct layout_node *piece, int64_t count, int64_t stride);
 
 /* Extends `piece` by `next` if together they form one block or one stride. */
-bool cache_layout_absorb(struct layout_piece *piece, const struct layout_piece *next);
+bool cache_layout_absorb(struct layout_node *piece, const struct layout_node *next);
 
 /* Adds `piece` to the end of `list`. Returns an MPI error class, as do the functions below. */
-int cache_layout_append(struct layout_list *list, const struct layout_piece *piece);
+int cache_layout_append(struct layout_list *list, const struct layout_node *piece);
 
 /* Consumes `list`, and gives one piece that stands for it while `owner` lives. */
 int cache_layout_close_list(struct layout_list *list, struct cache_layout *owner,
-                            struct layout_piece *piece);
+                            struct layout_node *piece);
 
 /* `count` instances of the layout, an extent apart. */
-struct layout_piece cache_layout_tile(const struct cache_layout *layout, int64_t count);
+struct layout_node cache_layout_tile(const struct cache_layout *layout, int64_t count);
 
 void cache_layout_free(struct cache_layout *layout);
 
 /* Receives pieces without `inner`; a result other than 0 ends the walk. */
-typedef int layout_piece_visitor(void *context, const struct layout_piece *run);
+typedef int layout_piece_visitor(void *context, const struct layout_node *run);
 
 /* Visits, in order, the runs that hold `take` bytes from position `skip` of `piece`. */
-int cache_layout_walk(const struct layout_piece *piece, int64_t skip, int64_t take,
+int cache_layout_walk(const struct layout_node *piece, int64_t skip, int64_t take,
                       layout_piece_visitor *visit, void *context);
 
 /* The order of a piece that is not empty. */
-struct layout_order cache_layout_order(const struct layout_piece *piece);
+struct layout_order cache_layout_order(const struct layout_node *piece);
 
 /* ---- layout_decode.c ---- */
 
@@ -132,7 +132,7 @@ int64_t cache_form_native_size(enum cache_form form);
 int64_t cache_form_external_size(enum cache_form form);
 
 /* The bytes that a piece of a CACHE_LAYOUT_TYPED layout takes in an external32 file. */
-int64_t cache_layout_external_size(const struct layout_piece *piece);
+int64_t cache_layout_external_size(const struct layout_node *piece);
 
 /* Convert `count` elements. Neither side need be aligned. */
 void cache_form_encode(enum cache_form form, void *external, const void *native, int64_t count);

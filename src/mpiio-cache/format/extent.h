@@ -1,87 +1,101 @@
-/* Cutting strided runs at the borders of blocks or chunks. */
+/* Strided extents of a file, and cutting them at the borders of blocks. */
 #ifndef CACHE_FORMAT_EXTENT_H
 #define CACHE_FORMAT_EXTENT_H
 
 #include "core/util.h"
-#include "mpiio-cache/cache.h"
 
-static inline int64_t cache_run_bytes(const struct cache_run *run)
+#include <string.h>
+
+enum { CACHE_BLOCK_SHIFT = 16, CACHE_BLOCK = 1 << CACHE_BLOCK_SHIFT };
+
+/* `count` runs of `length` bytes. Both are positive; with several runs, stride >= length. */
+struct cache_extent {
+    int64_t offset, length, stride, count;
+};
+
+static inline int64_t cache_extent_bytes(const struct cache_extent *extent)
 {
-    return run->length * run->count;
+    return extent->length * extent->count;
 }
 
-static inline int64_t cache_run_end(const struct cache_run *run)
+static inline int64_t cache_extent_end(const struct cache_extent *extent)
 {
-    return run->offset + (run->count - 1) * run->stride + run->length;
+    return extent->offset + (extent->count - 1) * extent->stride + extent->length;
 }
 
-static inline bool cache_run_is_contiguous(const struct cache_run *run)
+static inline bool cache_extent_is_contiguous(const struct cache_extent *extent)
 {
-    return run->count == 1 || run->stride == run->length;
+    return extent->count == 1 || extent->stride == extent->length;
+}
+
+static inline int64_t cache_block_of(int64_t offset)
+{
+    return offset >> CACHE_BLOCK_SHIFT;
+}
+
+static inline uint32_t cache_within_block(int64_t offset)
+{
+    return offset & (CACHE_BLOCK - 1);
 }
 
 struct cache_cutter {
-    const struct cache_run *run, *end;
-    int64_t limit;       /* of the bytes to give out */
-    int64_t piece, skip; /* how far into the run it is: whole pieces, then bytes */
-    int64_t packed;      /* the bytes given out so far */
+    const struct cache_extent *extent, *end;
+    int64_t limit;     /* of the bytes to give out */
+    int64_t run, skip; /* how far into the extent it is: whole runs, then bytes */
+    int64_t packed;    /* the bytes given out so far */
 };
 
-static inline struct cache_cutter cache_cutter(const struct cache_run *runs, size_t count)
+static inline struct cache_cutter cache_cutter(const struct cache_extent *extents, size_t count)
 {
-    return (struct cache_cutter){.run = runs, .end = runs + count, .limit = INT64_MAX};
+    return (struct cache_cutter){.extent = extents, .end = extents + count, .limit = INT64_MAX};
 }
 
-/*
- * Gives the longest next run that crosses no multiple of 2^shift, and in *at its place in the
- * packed buffer. Returns false at the end.
- */
-static inline bool cache_cut(struct cache_cutter *cutter, int shift, struct cache_run *cut,
-                             int64_t *at)
+/* Gives the longest next extent that lies within one block. Returns false at the end. */
+static inline bool cache_cut(struct cache_cutter *cutter, struct cache_extent *cut)
 {
-    if (cutter->run == cutter->end || cutter->packed == cutter->limit)
+    if (cutter->extent == cutter->end || cutter->packed == cutter->limit)
         return false;
-    struct cache_run run = *cutter->run;
-    if (cache_run_is_contiguous(&run))
-        run = (struct cache_run){run.offset, cache_run_bytes(&run), 0, 1};
+    struct cache_extent whole = *cutter->extent;
+    if (cache_extent_is_contiguous(&whole))
+        whole = (struct cache_extent){whole.offset, cache_extent_bytes(&whole), 0, 1};
 
-    int64_t offset = run.offset + cutter->piece * run.stride + cutter->skip;
-    int64_t room = ((int64_t)1 << shift) - (offset & (((int64_t)1 << shift) - 1));
-    int64_t left = run.length - cutter->skip, allowed = cutter->limit - cutter->packed;
-    *cut = (struct cache_run){offset, CORE_MIN(left, CORE_MIN(room, allowed)), run.stride, 1};
+    int64_t offset = whole.offset + cutter->run * whole.stride + cutter->skip;
+    int64_t room = CACHE_BLOCK - cache_within_block(offset);
+    int64_t left = whole.length - cutter->skip, allowed = cutter->limit - cutter->packed;
+    *cut = (struct cache_extent){offset, CORE_MIN(left, CORE_MIN(room, allowed)), 0, 1};
     if (cut->length < left) {
         cutter->skip += cut->length;
     } else {
-        if (run.count > 1 && !cutter->skip) {
-            int64_t fit = CORE_MIN((room - left) / run.stride + 1, allowed / left);
-            cut->count = CORE_MIN(run.count - cutter->piece, fit);
+        if (whole.count > 1 && !cutter->skip) {
+            int64_t fit = CORE_MIN((room - left) / whole.stride + 1, allowed / left);
+            cut->count = CORE_MIN(whole.count - cutter->run, fit);
+            cut->stride = cut->count > 1 ? whole.stride : 0;
         }
         cutter->skip = 0;
-        cutter->piece += cut->count;
+        cutter->run += cut->count;
     }
-    if (cutter->piece == run.count) {
-        cutter->run++;
-        cutter->piece = 0;
+    if (cutter->run == whole.count) {
+        cutter->extent++;
+        cutter->run = 0;
     }
-    *at = cutter->packed;
-    cutter->packed += cache_run_bytes(cut);
+    cutter->packed += cache_extent_bytes(cut);
     return true;
 }
 
-/* Copies `count` pieces between places that advance by their own strides. */
-static inline void cache_copy_pieces(char *to, int64_t to_stride, const char *from,
-                                     int64_t from_stride, int64_t length, int64_t count)
+/* Copies `count` runs between places that advance by their own strides. */
+static inline void cache_copy_runs(char *to, int64_t to_stride, const char *from,
+                                   int64_t from_stride, int64_t length, int64_t count)
 {
-    /* With a constant length, a piece is one load and one store. */
+    /* With a constant length, a run is one load and one store. */
     if (length == 8) {
         for (int64_t i = 0; i < count; i++)
-            __builtin_memcpy(to + i * to_stride, from + i * from_stride, 8);
+            memcpy(to + i * to_stride, from + i * from_stride, 8);
     } else if (length == 4) {
         for (int64_t i = 0; i < count; i++)
-            __builtin_memcpy(to + i * to_stride, from + i * from_stride, 4);
+            memcpy(to + i * to_stride, from + i * from_stride, 4);
     } else {
         for (int64_t i = 0; i < count; i++)
-            __builtin_memcpy(to + i * to_stride, from + i * from_stride, length);
+            memcpy(to + i * to_stride, from + i * from_stride, length);
     }
 }
 

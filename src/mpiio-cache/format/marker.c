@@ -2,19 +2,17 @@
 
 #include "core/error.h"
 #include "core/job.h"
-#include "store/media/map.h"
+#include "mpiio-cache/format/v1.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#define LEFT_PREFIX "closed-"
+enum { ENTRY_MAX = 64 };
 
 /* ---- Names ---- */
 
-static int name_directory(const char *file, char directory[BACKEND_NAME_MAX])
+int cache_marker_directory(const char *file, char directory[BACKEND_NAME_MAX])
 {
     const char *slash = strrchr(file, '/'), *base = slash ? slash + 1 : file;
     char shortened[NAME_MAX];
@@ -27,322 +25,318 @@ static int name_directory(const char *file, char directory[BACKEND_NAME_MAX])
     return length < BACKEND_NAME_MAX ? 0 : -ENAMETOOLONG;
 }
 
-static void name_entry(uint64_t job, uint64_t id, char entry[64])
+static void name_entry(struct cache_marker_id id, int format, char entry[ENTRY_MAX])
 {
-    snprintf(entry, 64, "%016" PRIx64 "-%016" PRIx64, job, id);
+    static const char *const kinds[] = {"dirty", "draining", "creating", "moved", "spill", "kept"};
+    int length = snprintf(entry, ENTRY_MAX, "%016" PRIx64 "-%016" PRIx64, id.job, id.cache);
+    if (format > 1)
+        snprintf(entry + length, ENTRY_MAX - length, "-%" PRIu32 ".%s", id.index, kinds[id.kind]);
 }
 
-static bool parse_entry(const char *entry, uint64_t *job, uint64_t *id)
+/* Returns the format, or 0 for a name that is no marker's. */
+static int parse_entry(const char *entry, struct cache_marker_id *id)
 {
-    char *end, expected[64];
-    *job = strtoull(entry, &end, 16);
-    *id = *end ? strtoull(end + 1, NULL, 16) : 0;
-    name_entry(*job, *id, expected);
-    return strcmp(entry, expected) == 0;
-}
-
-static int64_t parse_left(const char *entry)
-{
-    size_t prefix = strlen(LEFT_PREFIX);
-    return strncmp(entry, LEFT_PREFIX, prefix) == 0 ? strtoll(entry + prefix, NULL, 10) : 0;
+    char *end, expected[ENTRY_MAX];
+    id->job = strtoull(entry, &end, 16);
+    id->cache = *end ? strtoull(end + 1, &end, 16) : 0;
+    int format = *end ? CACHE_FORMAT : 1;
+    id->index = *end ? strtoul(end + 1, &end, 10) : 0;
+    for (id->kind = CACHE_MARKER_DIRTY; id->kind <= CACHE_MARKER_KEPT; id->kind++) {
+        name_entry(*id, format, expected);
+        if (strcmp(entry, expected) == 0)
+            return format;
+    }
+    return 0;
 }
 
 struct place {
     char directory[BACKEND_NAME_MAX], path[BACKEND_NAME_MAX];
 };
 
-static int locate(const struct cache_plan *plan, struct place *place)
+static int locate(const char *file, struct cache_marker_id id, int format, struct place *place)
 {
-    char entry[64];
-    name_entry(plan->job, plan->id, entry);
-    int error = name_directory(plan->name, place->directory);
+    char entry[ENTRY_MAX];
+    name_entry(id, format, entry);
+    int error = cache_marker_directory(file, place->directory);
     return error ? error : backend_join(place->directory, entry, place->path);
 }
 
-/* ---- One's own marker ---- */
-
-static int write_blank(struct backend_file *marker, const struct cache_plan *plan,
-                       const struct backend_stat *file)
+int cache_marker_path(const char *file, struct cache_marker_id id, char path[BACKEND_NAME_MAX])
 {
-    struct cache_marker_entry *entries = calloc(plan->parts + 2, sizeof *entries);
-    if (!entries)
-        return -ENOMEM;
-    struct cache_marker_head head = {.id = plan->id, .file = plan->file, .parts = plan->parts};
-    size_t length = strlen(plan->name);
-    head.name_hash = (uint32_t)core_hash_text(plan->name, 0);
-    snprintf(head.name, sizeof head.name, "%.191s",
-             plan->name + length - CORE_MIN(length, sizeof head.name - 1));
-    store_record_seal(&head.head, CACHE_MARKER_MAGIC, CACHE_FORMAT, sizeof head);
-    memcpy(entries, &head, sizeof head);
-    for (uint32_t i = 1; i < plan->parts + 2; i++) {
-        entries[i].stamp = (struct cache_stamp){file->ctime_ns, file->size, 0};
-        store_record_seal(&entries[i].head, CACHE_ENTRY_MAGIC, CACHE_FORMAT, sizeof *entries);
-    }
-    int error = backend_write(marker, entries, (plan->parts + 2) * sizeof *entries, 0);
-    free(entries);
+    struct place place;
+    int error = locate(file, id, CACHE_FORMAT, &place);
+    if (!error)
+        memcpy(path, place.path, strlen(place.path) + 1);
     return error;
 }
 
-int cache_marker_create(const struct cache_plan *plan, const struct backend_stat *file,
-                        struct backend_file **marker)
+/* ---- Making and removing ---- */
+
+static int create_empty(const struct place *place, unsigned mode, struct backend_file **file)
+{
+    int error = -ENOENT;
+    store_persist_point();
+    /* Whoever removes the last marker removes the directory, perhaps between these two steps. */
+    for (int tries = 0; error == -ENOENT && tries < 100; tries++) {
+        error = backend_mkdir(place->directory, mode | (mode & 0444) >> 2);
+        if (error && error != -EEXIST)
+            break;
+        error = backend_open(place->path, BACKEND_WRITE | BACKEND_CREATE, mode, file);
+    }
+    return error;
+}
+
+static int write_body(const struct cache_marking *marking)
+{
+    struct cache_marker_body body;
+    memset(&body, 0, offsetof(struct cache_marker_body, name));
+    body.file = marking->identity;
+    body.shards = marking->shards;
+    snprintf(body.store, sizeof body.store, "%s:%s", core_host_name(), marking->store);
+    size_t bytes = offsetof(struct cache_marker_body, name) + 1 +
+                   snprintf(body.name, sizeof body.name, "%s", marking->named);
+    store_record_seal(&body.head, CACHE_MARKER_MAGIC, CACHE_FORMAT, bytes);
+    store_persist_point();
+    return backend_write(marking->lock, &body, bytes, 0);
+}
+
+/* The marker outlasts a power cut before any record does (I5). */
+static int flush(const struct cache_marking *marking, const struct place *place)
+{
+    int error = backend_flush(marking->lock);
+    if (!error)
+        error = backend_flush_directory(place->directory);
+    return error ? error : backend_flush_parent(place->directory);
+}
+
+int cache_marker_create(struct cache_marking *marking)
 {
     struct place place;
-    unsigned mode = 0600 | (file->mode & 0066);
-    int error = locate(plan, &place);
-    *marker = NULL;
-    store_persist_point();
-    /* The last cache to end removes the directory, perhaps between these two steps. */
-    for (int tries = 0; !error || (error == -ENOENT && tries < 100); tries++) {
-        error = backend_mkdir(place.directory, mode | (mode & 0444) >> 2);
-        if (!error || error == -EEXIST)
-            error = backend_open(place.path, BACKEND_WRITE | BACKEND_CREATE | BACKEND_EXCLUSIVE,
-                                 mode, marker);
-        if (!error)
-            break;
-    }
-    if (error == -EACCES || error == -EPERM || error == -EROFS || error == -ENAMETOOLONG) {
-        core_warn_once("cannot create %s (%s): after a crash, only a job that reaches this one's "
-                       "stores will know of unsynced data",
-                       place.directory, backend_strerror(error));
-        return 0;
-    }
+    struct backend_stat status;
+    marking->lock = NULL;
+    int error = locate(marking->file, marking->id, CACHE_FORMAT, &place);
+    if (!error)
+        error = create_empty(&place, 0600 | (marking->mode & 0066), &marking->lock);
     if (!error) {
         /* It is held before it is whole, so one that is whole and not held is dead. */
-        backend_hold(*marker);
-        error = write_blank(*marker, plan, file);
+        backend_hold(marking->lock);
+        error = write_body(marking);
     }
+    if (!error && marking->flush && !(error = flush(marking, &place)))
+        error = backend_fstat(marking->lock, &status);
     if (error) {
-        backend_close(*marker);
-        *marker = NULL;
-        cache_marker_remove(plan, false);
+        cache_marker_remove(marking->file, marking->id, &marking->lock);
+        return error;
     }
-    return backend_check(error, "create", place.path);
+    marking->date = marking->flush ? status.ctime_ns : 0;
+    backend_keep_only_hold(&marking->lock);
+    return 0;
 }
 
-int cache_marker_open(const struct cache_plan *plan, struct backend_file **marker)
+static int remove_entry(const struct place *place, struct backend_file **lock)
 {
-    struct place place;
-    int error = locate(plan, &place);
-    if (!error)
-        error = backend_open(place.path, BACKEND_WRITE, 0, marker);
-    return backend_check(error, "open", place.path);
-}
-
-int cache_marker_write(struct backend_file *marker, const char *file, uint32_t index,
-                       struct cache_marker_entry *entry, bool flush)
-{
-    store_record_seal(&entry->head, CACHE_ENTRY_MAGIC, CACHE_FORMAT, sizeof *entry);
     store_persist_point();
-    int error = backend_write(marker, entry, sizeof *entry, (index + 1) * sizeof *entry);
-    if (!error && flush)
-        error = backend_flush(marker);
-    return backend_check(error, "write the marker of", file);
+    int error = backend_remove(place->path);
+    if (lock) {
+        backend_close(*lock);
+        *lock = NULL;
+    }
+    backend_rmdir(place->directory);
+    return error;
 }
 
-int cache_marker_flush_name(const struct cache_plan *plan)
+int cache_marker_remove(const char *file, struct cache_marker_id id, struct backend_file **lock)
 {
     struct place place;
-    int error = locate(plan, &place);
-    if (!error)
-        error = backend_flush_directory(place.directory);
-    if (!error)
-        error = backend_flush_parent(place.directory);
-    return backend_check(error, "flush the marker of", plan->name);
+    int error = locate(file, id, CACHE_FORMAT, &place);
+    return error ? error : remove_entry(&place, lock);
 }
 
-struct tally {
-    const struct place *place;
-    int markers, left;
-    int64_t older_than; /* remove what friends left, if it is */
-};
-
-static int count_entry(const char *entry, void *context)
+int cache_marker_flush_removal(const char *file)
 {
-    struct tally *tally = context;
-    uint64_t job, id;
+    char directory[BACKEND_NAME_MAX];
+    int error = cache_marker_directory(file, directory);
+    if (!error)
+        error = backend_flush_directory(directory);
+    return error == -ENOENT ? backend_flush_parent(directory) : error;
+}
+
+/* Format 1 left empty files there, by which the caches of one file knew of each other. */
+static int remove_v1_leftover(const char *entry, void *directory)
+{
     char path[BACKEND_NAME_MAX];
-    int64_t ctime = parse_left(entry);
-    tally->markers += parse_entry(entry, &job, &id);
-    tally->left += ctime != 0;
-    if (ctime && ctime < tally->older_than && !backend_join(tally->place->directory, entry, path))
+    if (strncmp(entry, "closed-", 7) == 0 && !backend_join(directory, entry, path))
         backend_remove(path);
     return 0;
 }
 
-static struct tally count_entries(const struct place *place, int64_t older_than)
-{
-    struct tally tally = {.place = place, .older_than = older_than};
-    backend_list(place->directory, count_entry, &tally);
-    return tally;
-}
-
-/* Leaves the file's ctime for the friends, and returns it. */
-static int64_t leave_ctime(const struct place *place, const char *file)
-{
-    struct backend_stat status;
-    struct backend_file *left = NULL;
-    char entry[64], path[BACKEND_NAME_MAX];
-    if (backend_stat(file, &status))
-        return 0;
-    snprintf(entry, sizeof entry, LEFT_PREFIX "%" PRId64, status.ctime_ns);
-    if (!backend_join(place->directory, entry, path))
-        backend_open(path, BACKEND_CREATE | BACKEND_EXCLUSIVE | BACKEND_WRITE, 0600, &left);
-    backend_close(left);
-    return status.ctime_ns;
-}
-
-int cache_marker_remove(const struct cache_plan *plan, bool vouch)
+int cache_marker_discard(const struct cache_marker *marker)
 {
     struct place place;
-    if (locate(plan, &place))
-        return 0;
-    int64_t left =
-        vouch && count_entries(&place, 0).markers > 1 ? leave_ctime(&place, plan->name) : 0;
-    store_persist_point();
-    int error = backend_remove(place.path);
-    if (backend_rmdir(place.directory) && !count_entries(&place, left).markers) {
-        count_entries(&place, INT64_MAX);
-        backend_rmdir(place.directory);
-    }
-    return error && error != -ENOENT ? backend_check(error, "remove", place.path) : 0;
+    int error = locate(marker->beside, marker->id, marker->format, &place);
+    if (!error && marker->format == 1)
+        backend_list(place.directory, remove_v1_leftover, place.directory);
+    if (!error)
+        error = remove_entry(&place, NULL);
+    return error == -ENOENT ? 0 : backend_check(error, "remove", place.path);
 }
 
-bool cache_marker_has_friends(const struct cache_plan *plan)
-{
-    struct place place;
-    if (locate(plan, &place))
-        return false;
-    struct tally tally = count_entries(&place, 0);
-    return tally.markers + tally.left > 1;
-}
-
-/* ---- Others' markers ---- */
-
-static int open_entry(const char *directory, const char *entry, struct backend_file **marker)
-{
-    char path[BACKEND_NAME_MAX];
-    int error = backend_join(directory, entry, path);
-    return error ? error : backend_open(path, BACKEND_READ, 0, marker);
-}
-
-static int is_suspect(const char *entry, void *directory)
-{
-    uint64_t job, id;
-    struct backend_file *marker;
-    if (!parse_entry(entry, &job, &id) || job == core_job.id ||
-        open_entry(directory, entry, &marker))
-        return false;
-    bool held = backend_held(marker) == 1;
-    backend_close(marker);
-    return !held;
-}
-
-bool cache_marker_calls_for_recovery(const char *file)
-{
-    char directory[BACKEND_NAME_MAX];
-    if (name_directory(file, directory))
-        return true;
-    int found = backend_list(directory, is_suspect, directory);
-    if (found != -ENOENT)
-        return found;
-    strrchr(directory, '/')[1] = '\0';
-    return access(file, W_OK) == 0 && access(directory, W_OK) != 0;
-}
-
-static int read_entries(struct backend_file *disk, struct cache_marker *marker)
-{
-    size_t count = marker->parts + 1, got;
-    if (!(marker->entries = calloc(count, sizeof *marker->entries)))
-        return -ENOMEM;
-    int error = backend_read(disk, marker->entries, count * sizeof *marker->entries,
-                             sizeof(struct cache_marker_head), &got);
-    for (struct cache_marker_entry *entry = marker->entries; entry < marker->entries + count;
-         entry++) {
-        if (store_record_check(&entry->head, CACHE_ENTRY_MAGIC, CACHE_FORMAT, sizeof *entry,
-                               sizeof *entry) != STORE_RECORD_GOOD)
-            *entry = (struct cache_marker_entry){.unsynced = true};
-        entry->where[sizeof entry->where - 1] = '\0';
-    }
-    return error;
-}
-
-static int read_marker(struct backend_file *disk, const char *file, struct cache_marker *marker)
-{
-    struct cache_marker_head head;
-    struct backend_stat status;
-    size_t got;
-    int error = backend_read(disk, &head, sizeof head, 0, &got);
-    if (error || (error = backend_fstat(disk, &status)))
-        return error;
-    int held = backend_held(disk);
-    marker->live = held == 1;
-    marker->unsure = held < 0;
-    marker->blank = got == 0;
-    /* Its maker may be between creating and holding it. */
-    marker->live |= marker->blank && core_date() - status.mtime_ns < 10 * CORE_SECOND;
-    enum store_record_status verdict =
-        store_record_check(&head.head, CACHE_MARKER_MAGIC, CACHE_FORMAT, sizeof head, got);
-    if (verdict != STORE_RECORD_GOOD || head.id != marker->id || head.parts > CACHE_PARTS_MAX)
-        return 0;
-    marker->parts = head.parts;
-    marker->file = head.file;
-    if (head.name_hash != (uint32_t)core_hash_text(file, 0))
-        snprintf(marker->old_name, sizeof marker->old_name, "%.191s", head.name);
-    return read_entries(disk, marker);
-}
-
-bool cache_marker_explains(struct backend_file *disk, uint32_t parts, int64_t ctime)
-{
-    struct cache_marker marker = {.parts = parts};
-    bool explained = false;
-    for (uint32_t i = read_entries(disk, &marker) ? parts : 0; i < parts; i++)
-        explained |= marker.entries[i].stamp.ctime == ctime || marker.entries[i].stamp.intent;
-    free(marker.entries);
-    return explained;
-}
+/* ---- Reading ---- */
 
 struct reading {
     const char *file, *directory;
     struct cache_markers *markers;
+    uint64_t cache; /* the only one wanted, or 0 */
 };
 
-static int add_marker(const char *entry, void *context)
+static int add(const struct reading *reading, const struct cache_marker *marker)
 {
-    struct reading *reading = context;
     struct cache_markers *markers = reading->markers;
-    struct cache_marker marker = {0};
-    markers->left_ctime = CORE_MAX(markers->left_ctime, parse_left(entry));
-    if (!parse_entry(entry, &marker.job, &marker.id))
-        return 0;
-    struct cache_marker *list = core_grow(markers->list, markers->count, sizeof marker);
+    struct cache_marker *list = core_grow(markers->list, markers->count, sizeof *list);
     if (!list)
         return -ENOMEM;
     markers->list = list;
-    struct backend_file *disk;
-    int error = open_entry(reading->directory, entry, &disk);
-    if (error)
-        return error == -ENOENT ? 0 : error;
-    error = read_marker(disk, reading->file, &marker);
-    list[markers->count++] = marker;
-    backend_close(disk);
+    list[markers->count] = *marker;
+    return (list[markers->count++].beside = strdup(reading->file)) ? 0 : -ENOMEM;
+}
+
+static int read_body(const struct reading *reading, struct backend_file *file,
+                     struct cache_marker *marker)
+{
+    struct cache_marker_body *body = &marker->body;
+    size_t got;
+    int error = backend_read(file, body, sizeof *body, 0, &got);
+    struct backend_stat status;
+    marker->blank = !got;
+    marker->is_new =
+        !got && !backend_fstat(file, &status) && core_date() - status.mtime_ns < 10 * CORE_SECOND;
+    marker->whole =
+        store_record_check(&body->head, CACHE_MARKER_MAGIC, CACHE_FORMAT,
+                           offsetof(struct cache_marker_body, name) + 1, got) == STORE_RECORD_GOOD;
+    if (!marker->whole)
+        memset(body, 0, sizeof *body);
+    body->store[sizeof body->store - 1] = body->name[sizeof body->name - 1] = '\0';
+    return error ? error : add(reading, marker);
+}
+
+/*
+ * A marker of format 1 speaks for all shards. It is read as one that says nothing, and one more
+ * for each shard that was dirty.
+ */
+static int read_v1(const struct reading *reading, struct backend_file *file,
+                   struct cache_marker *marker)
+{
+    struct cache_v1_marker_head head;
+    struct cache_v1_marker_entry entry;
+    size_t got;
+    int error = backend_read(file, &head, sizeof head, 0, &got);
+    marker->whole = store_record_check(&head.head, CACHE_V1_MARKER_MAGIC, 1, sizeof head, got) ==
+                        STORE_RECORD_GOOD &&
+                    head.parts <= CACHE_V1_PARTS_MAX;
+    marker->blank = marker->whole || !got;
+    if (marker->whole) {
+        bool same = head.name_hash == (uint32_t)core_hash_text(reading->file, 0);
+        snprintf(marker->body.name, sizeof marker->body.name, "%.*s",
+                 same ? BACKEND_NAME_MAX - 1 : (int)sizeof head.name,
+                 same ? reading->file : head.name);
+        marker->body.file = head.file;
+        marker->body.shards = head.parts;
+    }
+    error = error ? error : add(reading, marker);
+    marker->blank = false;
+    for (uint32_t i = 0; i < marker->body.shards && !error; i++) {
+        error = backend_read(file, &entry, sizeof entry, (i + 1) * sizeof entry, &got);
+        bool whole = store_record_check(&entry.head, CACHE_V1_ENTRY_MAGIC, 1, sizeof entry, got) ==
+                     STORE_RECORD_GOOD;
+        marker->id.index = i;
+        snprintf(marker->body.store, sizeof marker->body.store, "%.175s", whole ? entry.where : "");
+        if (!error && (!whole || entry.unsynced))
+            error = add(reading, marker);
+    }
     return error;
+}
+
+static int read_entry(const char *entry, void *context)
+{
+    const struct reading *reading = context;
+    struct cache_marker marker = {0};
+    struct backend_file *file;
+    char path[BACKEND_NAME_MAX];
+    if (!(marker.format = parse_entry(entry, &marker.id)) ||
+        (reading->cache && marker.id.cache != reading->cache))
+        return 0;
+    if (marker.id.kind >= CACHE_MARKER_SPILL)
+        return add(reading, &marker);
+    int error = backend_join(reading->directory, entry, path);
+    if (error || (error = backend_open(path, BACKEND_READ, 0, &file)))
+        return error == -ENOENT ? 0 : error;
+
+    /* The body is written after the lock is taken, and the name goes before the lock does. */
+    size_t first = reading->markers->count;
+    error =
+        marker.format == 1 ? read_v1(reading, file, &marker) : read_body(reading, file, &marker);
+    int held = core_job.started && marker.id.job == core_job.id ? 1 : backend_held(file);
+    if (held != 1 && backend_stat(path, &(struct backend_stat){0}) == -ENOENT)
+        held = 1;
+    for (size_t i = first; i < reading->markers->count; i++)
+        reading->markers->list[i].holder = held < 0 ? CACHE_HOLDER_UNKNOWN : held;
+    backend_close(file);
+    return error;
+}
+
+static int read_all(const char *file, uint64_t cache, struct cache_markers *markers)
+{
+    char directory[BACKEND_NAME_MAX];
+    if (cache_marker_directory(file, directory))
+        return 0;
+    int error =
+        backend_list(directory, read_entry, &(struct reading){file, directory, markers, cache});
+    return error == -ENOENT || error == -ENOTDIR ? 0 : backend_check(error, "read", directory);
 }
 
 int cache_markers_read(const char *file, struct cache_markers *markers)
 {
-    char directory[BACKEND_NAME_MAX];
-    memset(markers, 0, sizeof *markers);
-    if (name_directory(file, directory))
-        return 0;
-    int error = backend_list(directory, add_marker, &(struct reading){file, directory, markers});
-    return error && error != -ENOENT && error != -ENOTDIR ? backend_check(error, "read", directory)
-                                                          : 0;
+    return read_all(file, 0, markers);
+}
+
+int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *markers)
+{
+    for (size_t i = 0; i < markers->count; i++) {
+        if (markers->list[i].id.cache == cache && strcmp(markers->list[i].beside, name) == 0)
+            return 0;
+    }
+    return read_all(name, cache, markers);
+}
+
+int cache_markers_follow(const char *file, struct cache_markers *markers)
+{
+    char former[BACKEND_NAME_MAX], sibling[BACKEND_NAME_MAX];
+    int error = cache_markers_read(file, markers);
+    for (size_t i = 0, count = markers->count; i < count && !error; i++) {
+        const struct cache_marker *marker = &markers->list[i];
+        uint64_t cache = marker->id.cache;
+        if (marker->id.kind != CACHE_MARKER_MOVED || !marker->whole)
+            continue;
+        /* The directory may have moved, or be a copy. Then it is its own markers that count. */
+        snprintf(former, sizeof former, "%s", marker->body.name);
+        snprintf(sibling, sizeof sibling, "%s", file);
+        backend_sibling(sibling, former);
+        error = cache_markers_add(cache_markers_exist(sibling) ? sibling : former, cache, markers);
+    }
+    return error;
 }
 
 void cache_markers_free(struct cache_markers *markers)
 {
     for (size_t i = 0; i < markers->count; i++)
-        free(markers->list[i].entries);
+        free(markers->list[i].beside);
     free(markers->list);
     memset(markers, 0, sizeof *markers);
+}
+
+bool cache_markers_exist(const char *file)
+{
+    char directory[BACKEND_NAME_MAX];
+    return !cache_marker_directory(file, directory) &&
+           backend_stat(directory, &(struct backend_stat){0}) != -ENOENT;
 }

@@ -1,62 +1,98 @@
 /*
- * Markers: what lies beside a file, in `.NAME.mpipmem/`, while a cache may hold writes to it.
+ * Markers: small files in `.NAME.mpipmem/` beside a file, for those who do not reach the stores.
  *
- * A job that reaches none of the stores learns from a marker which of them had unsynced data.
- * Markers also tell the writes of another cache of the same file, a *friend*, from a stranger's:
- * one that ends before the others leaves the file's ctime behind, in the name of an empty file.
+ * Each has one writer and is never changed, so hosts need no locks to keep them right. Its writer
+ * does hold a lock on it, by which others tell a live job from a dead one where locks reach.
  */
 #ifndef CACHE_FORMAT_MARKER_H
 #define CACHE_FORMAT_MARKER_H
 
-#include "mpiio-cache/format/v1.h"
+#include "mpiio-cache/format/format.h"
 
-/* Makes and holds the marker, with no part unsynced. *marker is NULL if the directory forbids. */
-int cache_marker_create(const struct cache_plan *plan, const struct backend_stat *file,
-                        struct backend_file **marker);
+#define CACHE_MARKER_MAGIC "MPMDIRTY"
 
-/* Opens the marker of plan->name, job and id. */
-int cache_marker_open(const struct cache_plan *plan, struct backend_file **marker);
+enum cache_marker_kind {
+    CACHE_MARKER_DIRTY,    /* the shard has records that count (I5) */
+    CACHE_MARKER_DRAINING, /* what a sync or close has covered is still on its way to the file */
+    CACHE_MARKER_CREATING, /* the file is new, and nothing is committed yet */
+    CACHE_MARKER_MOVED,    /* the cache's markers lie under the name that this one holds */
+    CACHE_MARKER_SPILL,    /* no marker, but the shard's spilled records */
+    CACHE_MARKER_KEPT,     /* no marker, but a link to a file that the program has replaced */
+};
 
-/* Seals and writes an entry: that of a part, or the one after the last, which is recovery's. */
-int cache_marker_write(struct backend_file *marker, const char *file, uint32_t index,
-                       struct cache_marker_entry *entry, bool flush);
+/* All that a marker's own name tells. */
+struct cache_marker_id {
+    uint64_t job, cache;
+    uint32_t index;
+    enum cache_marker_kind kind;
+};
 
-/* Whether some part left the file with this ctime, or is writing to it. */
-bool cache_marker_explains(struct backend_file *marker, uint32_t parts, int64_t ctime);
+/* What it holds, up to the name's terminator. */
+struct cache_marker_body {
+    struct store_record head;
+    struct backend_id file;
+    uint32_t shards, unused;
+    char store[256]; /* HOST:PATH */
+    char name[BACKEND_NAME_MAX];
+};
 
-/* Makes the marker's name durable. */
-int cache_marker_flush_name(const struct cache_plan *plan);
+/* The directory of a file's markers, and the path of one. They give a negative errno. */
+int cache_marker_directory(const char *file, char directory[BACKEND_NAME_MAX]);
+int cache_marker_path(const char *file, struct cache_marker_id id, char path[BACKEND_NAME_MAX]);
 
-/*
- * Removes the marker of plan->name, job and id; with the last one, the directory too. With `vouch`,
- * the friends learn that the file as it is now is no stranger's work.
- */
-int cache_marker_remove(const struct cache_plan *plan, bool vouch);
+struct cache_marking {
+    struct cache_marker_id id;
+    const char *file;  /* beside which it goes */
+    const char *named; /* the name that it holds */
+    struct backend_id identity;
+    uint32_t shards, mode; /* the file's permissions */
+    const char *store;
+    bool flush;
 
-/* Whether another cache has, or had, the file open for writing beside this one. */
-bool cache_marker_has_friends(const struct cache_plan *plan);
+    struct backend_file *lock; /* it takes no descriptor; close it after the removal */
+    int64_t date;              /* by the file system's clock */
+};
 
-/* Whether the file has a marker that may be a dead job's, or else could have none at all. */
-bool cache_marker_calls_for_recovery(const char *file);
+/* Gives a negative errno. */
+int cache_marker_create(struct cache_marking *marking);
+
+/* Removes one, closes its `lock` if that is given, and removes the directory with the last. */
+int cache_marker_remove(const char *file, struct cache_marker_id id, struct backend_file **lock);
+
+/* Makes that durable. It gives a negative errno too. */
+int cache_marker_flush_removal(const char *file);
 
 struct cache_marker {
-    uint64_t job, id;
-    bool live;
-    bool unsure;        /* locks do not reach here, so it may be live on other hosts */
-    char old_name[192]; /* if the file had another when the marker was made */
-    bool blank;         /* its maker got no further than creating it */
-    struct backend_id file;
-    uint32_t parts;                     /* 0 if the head is damaged */
-    struct cache_marker_entry *entries; /* parts + 1; a damaged one reads as unsynced */
+    struct cache_marker_id id;
+    int format;
+    enum { CACHE_HOLDER_DEAD, CACHE_HOLDER_LIVE, CACHE_HOLDER_UNKNOWN } holder;
+    bool blank;   /* its writer got no further than creating it */
+    bool is_new;  /* if it is blank: that was a moment ago */
+    bool whole;   /* if not, the body is zeros */
+    char *beside; /* the name under which it lies */
+    struct cache_marker_body body;
 };
 
 struct cache_markers {
     struct cache_marker *list;
     size_t count;
-    int64_t left_ctime; /* the newest that a friend left behind, or 0 */
 };
 
+/* Adds those that lie beside the name `file`, of either format. */
 int cache_markers_read(const char *file, struct cache_markers *markers);
+
+/* The same, and those of its caches to which a marker of the kind CACHE_MARKER_MOVED leads. */
+int cache_markers_follow(const char *file, struct cache_markers *markers);
+
+/* Adds those of one cache that lie beside a name, unless they have been read. */
+int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *markers);
+
 void cache_markers_free(struct cache_markers *markers);
+
+/* Removes one that was read. */
+int cache_marker_discard(const struct cache_marker *marker);
+
+/* Whether the file may have any. It is one system call. */
+bool cache_markers_exist(const char *file);
 
 #endif

@@ -1,231 +1,270 @@
 #include "mpiio-cache/log/replica.h"
 
-#include "core/error.h"
-#include "mpiio-cache/format/extent.h"
+#include "core/ending.h"
+#include "core/fan_out.h"
+#include "core/job.h"
+#include "core/manager.h"
+#include "core/stores.h"
+#include "mpiio-cache/log/append.h"
+#include "mpiio-cache/log/header.h"
 
-#include <string.h>
+#include <stdlib.h>
 
-/* The scratch page, which the journal's processes share. */
-struct control {
-    pthread_mutex_t mutex;
-    uint64_t allocated; /* bytes for entries */
-    uint64_t newest;    /* epoch of any entry */
+enum operation { CREATE, APPEND, UPDATE };
+
+struct head {
+    enum operation operation;
+    uint32_t index;
+    uint64_t cache;
+    union {
+        struct cache_batch batch;         /* its data is `out` */
+        struct cache_replica_place place; /* the header is `out`, as for an update */
+    };
+};
+
+/* ---- The host ---- */
+
+struct replica {
+    struct replica *next;
+    struct cache_pool *pool;
+    cache_ref ref, segments;
+    struct cache_tail tail;
+    int64_t count, most; /* of segments */
+    uint32_t copy;
+    struct cache_header header;
+};
+
+static struct replica *hosted;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static int find_pool(const struct cache_replica_place *place, struct cache_pool **pool)
+{
+    struct core_hints hints = {.flush = place->flush};
+    struct store *store;
+    if (*place->pattern)
+        memcpy(hints.path, place->pattern, strlen(place->pattern) + 1);
+    else
+        core_hints_job_path(hints.path);
+    int error = store_open_hinted(&hints, &store);
+    /* The ranks of the open may each have given a pmem_path of their own. */
+    for (*pool = cache_pools(); *pool && (*pool)->identity == place->avoid;)
+        *pool = (*pool)->next;
+    bool same = !error && store_identity(store) == place->avoid;
+    if (same && !*pool)
+        error = core_fail(MPI_ERR_INFO_VALUE,
+                          "pmem_failsafe=log needs another store, but rank %d has %s too: put %%r "
+                          "or %%h in pmem_path, or drop log",
+                          core_job.rank, store->path);
+    if (!error && !same)
+        error = cache_pool_join(store, pool);
+    store_close(store);
+    return error;
+}
+
+static int take_header(struct replica *replica, const struct cache_header *header)
+{
+    cache_header_copy(&replica->header, header);
+    replica->header.copy = replica->copy;
+    return cache_header_write(replica->pool, replica->ref, &replica->header);
+}
+
+static int create(const struct cache_replica_place *place, const struct cache_header *header)
+{
+    struct replica *replica = calloc(1, sizeof *replica);
+    int error = replica ? find_pool(place, &replica->pool) : core_fail_memory();
+    if (!error && !(error = cache_shard_take(replica->pool, &replica->ref))) {
+        replica->copy = header->copy;
+        error = take_header(replica, header);
+    }
+    if (error) {
+        free(replica);
+        return error;
+    }
+    int64_t limit =
+        place->limit ? place->limit : cache_replica_share(replica->pool->control->share);
+    replica->most = limit / CACHE_BLOCK;
+    replica->next = hosted;
+    hosted = replica;
+    core_manager_expect(+1);
+    return 0;
+}
+
+static int append(struct replica *replica, struct cache_batch *batch, const char *data, bool *full)
+{
+    struct cache_pool *pool = replica->pool;
+    uint64_t order = batch->records->order;
+    if (order <= replica->header.retired)
+        return 0;
+    size_t needed = cache_log_needs(replica->tail, batch);
+    struct cache_append append = {replica->ref, CACHE_LOG, &replica->tail, .fresh = 0};
+    /* A store that has been deleted protects nothing. */
+    int error = pool->control->lost || replica->count + (int64_t)needed > replica->most ? CACHE_FULL
+                : needed ? cache_segments_take(pool, needed, CACHE_UNCACHED, &append.fresh)
+                         : 0;
+    if (error)
+        return (*full = error == CACHE_FULL) ? 0 : error;
+    if (replica->tail.segment) {
+        struct cache_segment *tail = cache_segment_at(pool, replica->tail.segment);
+        tail->newest = CORE_MAX(tail->newest, order);
+    }
+    error = cache_log_append(pool, &append, batch, data);
+    for (cache_ref ref = append.fresh, next; ref; ref = next) {
+        struct cache_segment *segment = cache_segment_at(pool, ref);
+        next = segment->next;
+        segment->newest = order;
+        segment->next = replica->segments;
+        replica->segments = ref;
+        replica->count++;
+    }
+    return error;
+}
+
+static int free_segments(struct replica *replica, uint64_t through)
+{
+    cache_ref freed = 0;
+    for (cache_ref *link = &replica->segments, ref; (ref = *link);) {
+        struct cache_segment *segment = cache_segment_at(replica->pool, ref);
+        if (segment->newest > through) {
+            link = &segment->next;
+            continue;
+        }
+        *link = segment->next;
+        segment->next = freed;
+        freed = ref;
+        replica->count--;
+        if (ref == replica->tail.segment)
+            replica->tail = (struct cache_tail){0};
+    }
+    return cache_segments_free(replica->pool, freed);
+}
+
+static void dismiss(struct replica **link)
+{
+    struct replica *replica = *link;
+    *link = replica->next;
+    free(replica);
+    core_manager_expect(-1);
+}
+
+static int update(struct replica **link, const struct cache_header *header)
+{
+    struct replica *replica = *link;
+    if (header->sequence < replica->header.sequence)
+        return 0;
+    bool ends = header->state != CACHE_ACTIVE;
+    /* The header retires the records before their segments are emptied, in any order. */
+    int error = take_header(replica, header);
+    if (error || (error = free_segments(replica, ends ? UINT64_MAX : header->retired)) || !ends)
+        return error;
+    replica->header.state = CACHE_FREE;
+    if (!(error = cache_header_write(replica->pool, replica->ref, &replica->header)))
+        error = cache_shard_give(replica->pool, replica->ref);
+    dismiss(link);
+    return error;
+}
+
+int cache_replica_serve(struct core_request *request, int source)
+{
+    const struct head *head = request->head;
+    bool full = false;
+    int error = 0;
+    (void)source;
+    pthread_mutex_lock(&mutex);
+    struct replica **link = &hosted;
+    while (*link && ((*link)->header.cache != head->cache || (*link)->header.index != head->index))
+        link = &(*link)->next;
+    if (head->operation == CREATE)
+        error = create(&head->place, request->out);
+    else if (head->operation == UPDATE)
+        error = *link ? update(link, request->out) : 0;
+    else if (*link) /* sealed records are only read */
+        error = append(*link, (struct cache_batch *)&head->batch, request->out, &full);
+    else
+        error = core_fail(MPI_ERR_INTERN, "rank %d keeps no journal of this file", core_job.rank);
+    pthread_mutex_unlock(&mutex);
+    request->result[0] = full;
+    return error;
+}
+
+void cache_replicas_abandon(void)
+{
+    pthread_mutex_lock(&mutex);
+    while (hosted)
+        dismiss(&hosted);
+    pthread_mutex_unlock(&mutex);
+}
+
+/* ---- The sender ---- */
+
+struct sending {
+    const struct cache_replicas *replicas;
+    struct core_request request;
     bool full;
 };
 
-static struct control *control_of(const struct cache_piece *journal)
+static int start(void *context, size_t i, void *head, struct core_request *request)
 {
-    return (struct control *)(journal->map.base + CACHE_JOURNAL_SCRATCH_AT);
+    const struct sending *sending = context;
+    (void)head;
+    *request = sending->request;
+    return sending->replicas->hosts[i];
 }
 
-static struct cache_entry *entry_at(const struct cache_piece *journal, uint64_t position)
+static int done(void *context, size_t i, struct core_request *request, int error)
 {
-    return (struct cache_entry *)(journal->map.base + CACHE_ENTRIES_AT + position);
-}
-
-static uint64_t size_of(const struct cache_entry *entry)
-{
-    return core_round_up((int64_t)(sizeof *entry + entry->runs * sizeof(struct cache_run)) +
-                             entry->bytes,
-                         STORE_LINE);
-}
-
-/* What is stored is this with the entry's position mixed in. */
-static uint64_t checksum(const struct cache_entry *entry, const struct cache_run *runs,
-                         const void *data)
-{
-    uint64_t sum = core_hash(&entry->epoch, sizeof *entry - sizeof entry->checksum, 0);
-    sum = core_hash(runs, entry->runs * sizeof *runs, sum);
-    return core_hash(data, entry->bytes, 0) ^ sum;
-}
-
-int cache_journal_create(const struct store *folder, const struct cache_plan *plan,
-                         struct cache_piece *journal)
-{
-    int error = cache_piece_create(folder, plan, CACHE_ENTRIES_AT + plan->capacity,
-                                   CACHE_ENTRIES_AT, journal);
-    if (error)
-        return error;
-    cache_piece_init_mutex(&control_of(journal)->mutex);
-    return cache_piece_shelve(journal, CACHE_IN_USE);
-}
-
-int cache_journal_attach(const struct store *folder, struct cache_label label,
-                         struct cache_piece *journal)
-{
-    char name[CACHE_PIECE_NAME_MAX];
-    cache_piece_name(label, CACHE_IN_USE, name);
-    int error = cache_piece_open(folder, name, journal);
-    if (!error)
-        error = cache_piece_lock(journal);
-    return error ? error : cache_piece_remap(journal, CACHE_ENTRIES_AT + journal->plan->capacity);
-}
-
-/* A store that is full bounds the journal as pmem_log_size does. */
-static bool make_room(const struct cache_piece *journal, uint64_t needed)
-{
-    struct control *control = control_of(journal);
-    if (needed <= control->allocated)
-        return true;
-    uint64_t wanted =
-        core_round_up((int64_t)(needed + CORE_MIN(needed / 4, 4 * CACHE_CHUNK)), CACHE_BLOCK);
-    wanted = CORE_MIN(wanted, journal->plan->capacity);
-    size_t start = CACHE_ENTRIES_AT + control->allocated, more = wanted - control->allocated;
-    if (needed > wanted || store_medium_free(journal->map.fd) < (int64_t)more + CACHE_RESERVE ||
-        store_map_allocate(&journal->map, start, more))
-        return false;
-    store_map_populate(&journal->map, start, more);
-    control->allocated = wanted;
-    return true;
-}
-
-int cache_journal_append(struct cache_piece *journal, uint64_t epoch, const struct cache_run *runs,
-                         size_t count, const void *data, bool *full)
-{
-    struct control *control = control_of(journal);
-    struct cache_status *status = journal->status;
-    struct cache_entry head = {.epoch = epoch, .runs = count};
-    for (size_t i = 0; i < count; i++)
-        head.bytes += cache_run_bytes(&runs[i]);
-    uint64_t sum = checksum(&head, runs, data);
-    int error = 0;
-
-    pthread_mutex_lock(&control->mutex);
-    uint64_t end = cache_piece_get(&status->extent);
-    bool needless = epoch < cache_piece_get(&status->floor);
-    *full = !needless && (control->full || !make_room(journal, end + size_of(&head)));
-    control->full |= *full;
-    if (!needless && !*full) {
-        struct cache_entry *entry = entry_at(journal, end);
-        head.checksum = sum ^ end;
-        *entry = head;
-        memcpy(entry + 1, runs, count * sizeof *runs);
-        store_copy(&journal->map, (struct cache_run *)(entry + 1) + count, data, head.bytes);
-        /* The entry is whole before it counts, so that a bad one is damage and not a crash. */
-        error = store_persist(&journal->map, entry, sizeof head + count * sizeof *runs);
-        if (!error)
-            error = cache_piece_set(journal, &status->extent, end + size_of(&head));
-        control->newest = CORE_MAX(control->newest, epoch);
-    }
-    pthread_mutex_unlock(&control->mutex);
+    (void)i;
+    ((struct sending *)context)->full |= !error && request->result[0];
     return error;
 }
 
-int cache_journal_trim(struct cache_piece *journal, uint64_t floor)
+static int send_to_all(struct sending *sending, int64_t timeout)
 {
-    struct control *control = control_of(journal);
-    struct cache_status *status = journal->status;
+    return core_fan_out(&(struct core_fan_out){CORE_SERVICE_REPLICA, sending->replicas->copies,
+                                               start, done, sending, timeout});
+}
+
+int cache_replicas_create(const struct cache_replicas *replicas, const struct cache_header *header,
+                          const struct cache_replica_place *place)
+{
+    struct head head = {CREATE, replicas->index, replicas->cache, .place = *place};
+    struct cache_header copy;
+    cache_header_copy(&copy, header);
     int error = 0;
-    pthread_mutex_lock(&control->mutex);
-    if (floor > cache_piece_get(&status->floor))
-        error = cache_piece_set(journal, &status->floor, floor);
-    if (!error && control->newest < floor) {
-        /* It is empty on the medium before new entries overwrite the old. */
-        error = cache_piece_set(journal, &status->extent, 0);
-        control->full = error;
-    }
-    pthread_mutex_unlock(&control->mutex);
+    for (copy.copy = 1; copy.copy <= replicas->copies && !error; copy.copy++)
+        error = core_call(replicas->hosts[copy.copy - 1], CORE_SERVICE_REPLICA,
+                          &(struct core_request){.head = &head,
+                                                 .head_size = sizeof head,
+                                                 .out = &copy,
+                                                 .out_size = cache_header_size(&copy)});
     return error;
 }
 
-/* ---- After a crash ---- */
-
-static bool runs_are_sound(const struct cache_entry *entry)
+int cache_replicas_append(const struct cache_replicas *replicas, const struct cache_batch *batch,
+                          const char *data, size_t bytes, bool *full)
 {
-    const struct cache_run *runs = (const struct cache_run *)(entry + 1);
-    int64_t bytes = 0;
-    for (const struct cache_run *run = runs; run < runs + entry->runs; run++) {
-        if (run->offset < 0 || run->length < 1 || run->length > CACHE_CHUNK || run->count < 1 ||
-            run->count > CACHE_CHUNK || (run->count > 1 && (uint64_t)run->stride > CACHE_CHUNK))
-            return false;
-        bytes += cache_run_bytes(run);
-        if (bytes > entry->bytes)
-            return false;
-    }
-    return bytes == entry->bytes;
-}
-
-int cache_journal_check(const struct cache_piece *journal, int64_t *bytes)
-{
-    uint64_t end = cache_piece_get(&journal->status->extent);
-    *bytes = 0;
-    if (CACHE_ENTRIES_AT + end > journal->map.size)
-        return cache_piece_damaged(journal, "its length");
-    for (uint64_t position = 0; position < end; position += size_of(entry_at(journal, position))) {
-        const struct cache_entry *entry = entry_at(journal, position);
-        const struct cache_run *runs = (const struct cache_run *)(entry + 1);
-        if (end - position < sizeof *entry || size_of(entry) > end - position ||
-            entry->checksum != (checksum(entry, runs, runs + entry->runs) ^ position) ||
-            !runs_are_sound(entry))
-            return cache_piece_damaged(journal, "an entry");
-        if (entry->epoch >= cache_piece_get(&journal->status->floor))
-            *bytes += entry->bytes;
-    }
-    return 0;
-}
-
-/* Takes one piece of a write that still counts, and gives a negative errno. */
-typedef int piece_visitor(struct backend_file *disk, int64_t offset, const char *data,
-                          int64_t length, void *context);
-
-static int walk(const struct cache_piece *journal, struct backend_file *disk, piece_visitor *visit,
-                void *context)
-{
-    uint64_t end = cache_piece_get(&journal->status->extent);
-    int error = 0;
-    for (uint64_t at = 0; at < end; at += size_of(entry_at(journal, at))) {
-        const struct cache_entry *entry = entry_at(journal, at);
-        const struct cache_run *runs = (const struct cache_run *)(entry + 1);
-        const char *data = (const char *)(runs + entry->runs);
-        if (entry->epoch < cache_piece_get(&journal->status->floor))
-            continue;
-        store_persist_point();
-        for (const struct cache_run *run = runs; run < runs + entry->runs; run++) {
-            for (int64_t i = 0; i < run->count && !error; i++, data += run->length)
-                error = visit(disk, run->offset + i * run->stride, data, run->length, context);
-        }
-    }
+    struct head head;
+    memcpy(&head, &(struct head){APPEND, replicas->index, replicas->cache, .batch.count = 0},
+           offsetof(struct head, batch));
+    memcpy(&head.batch, batch, cache_batch_size(batch));
+    struct sending sending = {replicas,
+                              {.head = &head,
+                               .head_size = offsetof(struct head, batch) + cache_batch_size(batch),
+                               .out = data,
+                               .out_size = bytes},
+                              false};
+    int error = send_to_all(&sending, 0);
+    *full = sending.full;
     return error;
 }
 
-static int examine_piece(struct backend_file *disk, int64_t offset, const char *data,
-                         int64_t length, void *context)
+int cache_replicas_update(const struct cache_replicas *replicas, const struct cache_header *header)
 {
-    struct cache_evidence *evidence = context;
-    if (evidence->landed)
-        return 0;
-    bool exists;
-    evidence->landed = cache_witness_finds(disk, offset, data, length, false, &exists);
-    evidence->unknown += exists;
-    return 0;
-}
-
-int cache_journal_examine(const struct cache_piece *journal, struct cache_evidence *evidence)
-{
-    struct backend_file *disk = NULL;
-    *evidence = (struct cache_evidence){0};
-    int error = backend_open(journal->plan->name, BACKEND_READ, 0, &disk);
-    if (!error)
-        error = walk(journal, disk, examine_piece, evidence);
-    backend_close(disk);
-    return backend_check(error, "read", journal->plan->name);
-}
-
-static int replay_piece(struct backend_file *disk, int64_t offset, const char *data, int64_t length,
-                        void *unused)
-{
-    (void)unused;
-    return backend_write(disk, data, length, offset);
-}
-
-int cache_journal_replay(const struct cache_piece *journal)
-{
-    struct backend_file *disk = NULL;
-    int error = backend_open(journal->plan->name, BACKEND_WRITE, 0, &disk);
-    if (!error)
-        error = walk(journal, disk, replay_piece, NULL);
-    if (!error)
-        error = backend_flush(disk);
-    backend_close(disk);
-    return backend_check(error, "write", journal->plan->name);
+    struct head head = {UPDATE, replicas->index, replicas->cache, .batch.count = 0};
+    struct sending sending = {replicas,
+                              {.head = &head,
+                               .head_size = offsetof(struct head, batch),
+                               .out = header,
+                               .out_size = cache_header_size(header)},
+                              false};
+    return send_to_all(&sending, core_is_ending() ? 2 * CORE_SECOND : 0);
 }

@@ -1,45 +1,48 @@
 /*
- * A journal: the writes that one part took since it was last written back, kept in another store.
+ * Level 2: copies of a shard's header and log, which a rank of another store keeps.
  *
- * A writer goes to the part first, and labels its entry with the part's epoch at that time. So a
- * pass of write-back that began epoch E has made every entry below E needless, whenever it arrives.
+ * `hosts` has that rank, in MPI_COMM_WORLD, for each of the shard's copies.
  */
 #ifndef CACHE_LOG_REPLICA_H
 #define CACHE_LOG_REPLICA_H
 
-#include "mpiio-cache/shard/shard.h"
+#include "core/rpc.h"
+#include "mpiio-cache/format/record.h"
 
-/* What pmem_log_size defaults to in a store. */
-static inline int64_t cache_journal_share(const struct store *store)
+/* The handler of CORE_SERVICE_REPLICA. */
+core_handler cache_replica_serve;
+
+struct cache_replicas {
+    uint64_t cache;
+    uint32_t index, copies;
+    const int32_t *hosts;
+};
+
+/* Where replicas go, and how large they may grow. */
+struct cache_replica_place {
+    int64_t limit; /* 0 asks for the default */
+    enum core_flush flush;
+    uint64_t avoid;         /* the identity of the shard's own store */
+    char pattern[PATH_MAX]; /* a pmem_path; "" for that of the host's environment */
+};
+
+int cache_replicas_create(const struct cache_replicas *replicas, const struct cache_header *header,
+                          const struct cache_replica_place *place);
+
+/* Sends sealed records. Sets *full if some replica had no room, and so does not hold them. */
+int cache_replicas_append(const struct cache_replicas *replicas, const struct cache_batch *batch,
+                          const char *data, size_t bytes, bool *full);
+
+/* Sends the header. A replica frees what that retires, and ends if it is no longer CACHE_ACTIVE. */
+int cache_replicas_update(const struct cache_replicas *replicas, const struct cache_header *header);
+
+/* The default of pmem_log_size, given that of pmem_cache_size. */
+static inline int64_t cache_replica_share(int64_t share)
 {
-    return store_medium_share(store->fd, store->medium) / 8;
+    return CORE_MAX(share / 8, CORE_MIB);
 }
 
-/* plan->capacity is its bound in bytes. The caller holds the folder's gate. */
-int cache_journal_create(const struct store *folder, const struct cache_plan *plan,
-                         struct cache_piece *journal);
-
-/* Joins the other processes that use it. */
-int cache_journal_attach(const struct store *folder, struct cache_label label,
-                         struct cache_piece *journal);
-
-/*
- * Makes a write durable. If there is no room, *full is set, and stays so for all writers until a
- * trim empties the journal: they have the part written back instead.
- */
-int cache_journal_append(struct cache_piece *journal, uint64_t epoch, const struct cache_run *runs,
-                         size_t count, const void *data, bool *full);
-
-/* Drops the entries of epochs below `floor`. */
-int cache_journal_trim(struct cache_piece *journal, uint64_t floor);
-
-/* Checks every entry of a journal that is merely open, and gives the bytes that still count. */
-int cache_journal_check(const struct cache_piece *journal, int64_t *bytes);
-
-/* Compares those with the real file. Having no witnesses, a journal finds no block contrary. */
-int cache_journal_examine(const struct cache_piece *journal, struct cache_evidence *evidence);
-
-/* Writes those to the real file, in order, and flushes it. The journal has been checked. */
-int cache_journal_replay(const struct cache_piece *journal);
+/* Lets go of those that this process keeps, as they are, when the job ends. */
+void cache_replicas_abandon(void);
 
 #endif

@@ -1,7 +1,6 @@
 /* A file's errors, size, mode and hints. */
 #include "mpiio-cache/mpiio/file.h"
 
-#include "core/collective.h"
 #include "core/error.h"
 #include "core/mpi_next.h"
 
@@ -32,28 +31,17 @@ int cache_file_raise(MPI_File handle, int error)
     return error < 0 ? -error : core_raise_file(handle, error);
 }
 
-int cache_file_confer(MPI_Comm comm, int error, int64_t *values, int count)
+int cache_file_agree(const struct cache_file *file, int error, int64_t *values, int count)
 {
-    int64_t all[1 + CACHE_CONFER_MAX] = {error != 0};
-    for (int i = 0; i < count; i++)
-        all[1 + i] = values[i];
-    int failure;
-    if (error) /* requests that are served during the wait may overwrite the message */
-        CORE_KEEPING_MESSAGE(failure = core_allreduce_max(comm, all, 1 + count));
-    else
-        failure = core_allreduce_max(comm, all, 1 + count);
-    for (int i = 0; i < count; i++)
-        values[i] = all[1 + i];
-    if (failure || !all[0])
-        return error ? error : failure;
-    int class = core_agree(comm, error < 0 ? core_from_mpi(-error) : error);
-    return error < 0 ? error : core_nonzero(class);
+    int class = core_context_agree(&file->context, error < 0 ? core_from_mpi(-error) : error,
+                                   values, count);
+    return error < 0 ? error : class;
 }
 
 int cache_file_agree_on(const struct cache_file *file, int error, int64_t value, const char *what)
 {
     int64_t range[] = {value, ~value};
-    error = cache_file_confer(file->comm, error, range, 2);
+    error = cache_file_agree(file, error, range, 2);
     if (!error && range[0] != ~range[1])
         return core_fail(MPI_ERR_NOT_SAME, "%s must be the same on all ranks", what);
     return error;
@@ -66,7 +54,7 @@ int cache_file_sync(struct cache_file *file)
         return error;
     if (file->view.datarep == CACHE_DATAREP_FOREIGN && !(file->amode & MPI_MODE_RDONLY)) {
         error = cache_file_raised(MPI_NEXT(File_sync)(file->handle));
-        error = cache_file_confer(file->comm, error, NULL, 0);
+        error = cache_file_agree(file, error, NULL, 0);
     }
     return error ? error : cache_sync(file->cache);
 }
@@ -109,8 +97,11 @@ int cache_file_give_int(int *result, int value)
 int cache_file_set_info(struct cache_file *file, MPI_Info info)
 {
     struct core_hints hints;
-    int error = core_hints_refuse(
-        file->comm, core_hints_read(CORE_FILE, file->name, info, file->rank == 0, &hints));
+    bool first = file->context.rank == 0;
+    int error = cache_file_agree(file, core_hints_read(CORE_FILE, file->name, info, first, &hints),
+                                 NULL, 0);
+    if (error && first)
+        core_warn_once("%s", core_message());
     if (error)
         return error;
     MPI_Info none = MPI_INFO_NULL;
@@ -119,7 +110,7 @@ int cache_file_set_info(struct cache_file *file, MPI_Info info)
     int code = MPI_NEXT(File_set_info)(file->handle, info == MPI_INFO_NULL ? none : info);
     if (none != MPI_INFO_NULL)
         PMPI_Info_free(&none);
-    return cache_file_confer(file->comm, cache_file_raised(code), NULL, 0);
+    return cache_file_agree(file, cache_file_raised(code), NULL, 0);
 }
 
 int cache_file_get_info(MPI_File handle, MPI_Info *info)

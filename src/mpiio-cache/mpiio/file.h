@@ -13,15 +13,15 @@
 #define CACHE_MPIIO_FILE_H
 
 #include "backend/vfs.h"
-#include "core/error.h"
+#include "core/context.h"
 #include "core/handles.h"
 #include "mpiio-cache/mpiio/view.h"
 
 struct cache_file {
     MPI_File handle;
     struct cache *cache; /* NULL once MPI_Finalize has closed it */
-    MPI_Comm comm;       /* our own, which returns its errors */
-    int rank, ranks, amode;
+    struct core_context context;
+    int amode;
     bool atomic;
     bool stand_in; /* `handle` is not of this file, which the MPI underneath cannot reach */
 
@@ -32,7 +32,7 @@ struct cache_file {
     bool split_active;
     int64_t split_moved;
 
-    int64_t seniority; /* the same on all ranks, so that they close files in one order */
+    int64_t close_order; /* the same on all ranks, so that they close files in one order */
     struct cache_file *next, **link;
     struct core_hints hints;
     char name[BACKEND_NAME_MAX]; /* as the engine knows it */
@@ -71,8 +71,7 @@ int cache_file_raised(int code);
 int cache_file_raise(MPI_File handle, int error);
 
 /* Collective: core_agree, and each of `count` values becomes the largest that any rank has. */
-enum { CACHE_CONFER_MAX = 4 };
-int cache_file_confer(MPI_Comm comm, int error, int64_t *values, int count);
+int cache_file_agree(const struct cache_file *file, int error, int64_t *values, int count);
 
 /* Collective: core_agree, and MPI_ERR_NOT_SAME unless all ranks have the same `value`. */
 int cache_file_agree_on(const struct cache_file *file, int error, int64_t value, const char *what);
@@ -87,13 +86,17 @@ int cache_file_set_info(struct cache_file *file, MPI_Info info);
 /* Takes any handle, and returns the code for the program. */
 int cache_file_get_info(MPI_File handle, MPI_Info *info);
 
-/* ---- file_open.c. These return the code for the program. ---- */
+/* ---- open.c. These return the code for the program. ---- */
 
 int cache_file_open(MPI_Comm comm, const char *name, int amode, MPI_Info info, MPI_File *handle);
 int cache_file_close(struct cache_file *file, MPI_File *handle);
 int cache_file_delete(const char *name, MPI_Info info);
 
-/* ---- file_view.c: views and pointers ---- */
+/* For MPI_Finalize, and gives an error class: completes the files that are open or being drained.
+ */
+int cache_files_finish(void);
+
+/* ---- pointer.c: views and pointers ---- */
 
 int cache_file_set_view(struct cache_file *file, MPI_Offset disp, MPI_Datatype etype,
                         MPI_Datatype filetype, const char *datarep, MPI_Info info);
@@ -112,7 +115,7 @@ int cache_file_get_position(struct cache_file *file, unsigned how, MPI_Offset *o
 /* The position of the view's etype number `offset`. */
 int cache_file_position(const struct cache_file *file, MPI_Offset offset, int64_t *position);
 
-/* ---- file_access.c: every read and write. `offset` counts only with CACHE_AT. ---- */
+/* ---- rw.c: every read and write. `offset` counts only with CACHE_AT. ---- */
 
 int cache_file_access(struct cache_file *file, unsigned how, MPI_Offset offset, const void *address,
                       MPI_Count count, MPI_Datatype type, MPI_Status *status);

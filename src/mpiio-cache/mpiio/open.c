@@ -1,6 +1,4 @@
 /* Opening, closing and deleting files, and closing those that are left open at MPI_Finalize. */
-#include "core/collective.h"
-#include "core/init.h"
 #include "core/job.h"
 #include "core/mpi_next.h"
 #include "mpiio-cache/mpiio/file.h"
@@ -13,7 +11,7 @@
 #define STAND_IN "/dev/null"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct cache_file *open_files; /* by falling seniority */
+static struct cache_file *open_files; /* by falling close_order */
 
 /* Raises an error of a call that has no file. */
 static int raise_unopened(int error)
@@ -36,6 +34,8 @@ static int raise_unopened(int error)
 /* Not collective. */
 static int remove_file(const char *name, bool direct, const struct core_hints *hints)
 {
+    if (direct && cache_watches_names())
+        cache_before_removal(name);
     int error = direct ? backend_check(backend_remove(name), "delete", name) : 0;
     return error ? error : cache_forget(name, hints);
 }
@@ -62,19 +62,20 @@ static int retire(struct cache_file *file)
 }
 
 /* Any one order keeps ranks whose communicators overlap from waiting for each other. */
-static void retire_all(void)
+int cache_files_finish(void)
 {
     while (open_files) {
         struct cache_file *file = open_files;
-        if (retire(file) && file->rank == 0)
+        if (retire(file) && file->context.rank == 0)
             core_warn("%s was left open, and is not complete: %s", file->name, core_message());
     }
+    return cache_finish();
 }
 
 static void discard(struct cache_file *file)
 {
     cache_view_free(&file->view);
-    PMPI_Comm_free(&file->comm);
+    core_context_free(&file->context);
     free(file);
 }
 
@@ -86,9 +87,9 @@ int cache_file_close(struct cache_file *file, MPI_File *handle)
     int code = cache_file_raise(*handle, doomed ? 0 : error);
     core_handles_remove(&cache_files, (uintptr_t)*handle);
     int closing = MPI_NEXT(File_close)(handle);
-    if (doomed && core_job.started) {
-        error = file->rank == 0 ? remove_file(file->name, file->stand_in, &file->hints) : 0;
-        code = raise_unopened(core_agree(file->comm, error));
+    if (doomed && core_job.started && !core_job.finishing) {
+        error = file->context.rank == 0 ? remove_file(file->name, file->stand_in, &file->hints) : 0;
+        code = raise_unopened(cache_file_agree(file, error, NULL, 0));
     }
     discard(file);
     return code ? code : closing;
@@ -113,7 +114,7 @@ static int open_underneath(struct cache_file *file, MPI_Comm comm, const char *n
                                    file->stand_in ? file->amode & ~creating : file->amode, info,
                                    &file->handle);
     /* MPICH 5 knows the class of some failures only on the first rank. */
-    int mine = class_of_failed_open(code, name), error = core_agree(file->comm, mine);
+    int mine = class_of_failed_open(code, name), error = cache_file_agree(file, mine, NULL, 0);
     if (error)
         file->handle = MPI_FILE_NULL; /* closing one would wait for the ranks that have none */
     bool advised = code && cache_name_kind(name) == CACHE_NAME_FOREIGN;
@@ -123,27 +124,28 @@ static int open_underneath(struct cache_file *file, MPI_Comm comm, const char *n
         return cache_file_raised(mine == error && !advised ? code : core_error_code(error));
     if (error || !file->stand_in)
         return error;
-    return core_agree(file->comm, file->rank == 0 ? cache_name_create(name, file->amode) : 0);
+    return cache_file_agree(
+        file, file->context.rank == 0 ? cache_name_create(name, file->amode) : 0, NULL, 0);
 }
 
 /* Collective: starts the engine, unless the file is to go straight to the MPI underneath. */
-static int open_cache(struct cache_file *file, const char *name)
+static int open_cache(struct cache_file *file, const char *name, struct cache_opening *opening)
 {
     bool wanted = file->hints.cache;
     bool reachable = cache_name_resolve(name, file->name) && cache_name_is_file(file->name);
-    enum { UNREACHABLE, LIVE, SENIORITY, FACTS };
+    enum { UNREACHABLE, LIVE, CLOSE_ORDER, FACTS };
     int64_t facts[FACTS] = {!reachable,
                             reachable && !wanted && cache_is_live(file->name, &file->hints),
                             (int64_t)(core_unique() >> 1)};
-    int error = cache_file_confer(file->comm, 0, facts, FACTS);
+    int error = cache_file_agree(file, 0, facts, FACTS);
     if (error || facts[UNREACHABLE] || !(wanted || facts[LIVE] || file->stand_in))
         return error;
-    file->seniority = facts[SENIORITY];
+    file->close_order = facts[CLOSE_ORDER];
     file->hints.cache = true;
-    error = cache_open(file->comm, file->name, file->amode, &file->hints, &file->cache);
+    error = cache_open(opening, &file->cache);
     /* Nothing may reach the real file behind the back of another handle's cache. */
     if (!error && file->cache && !wanted)
-        error = core_agree(file->comm, cache_bypass(file->cache));
+        error = cache_file_agree(file, cache_bypass(file->cache), NULL, 0);
     return error;
 }
 
@@ -154,15 +156,14 @@ static int point_to_end(struct cache_file *file)
     int error = cache_get_size(file->cache, &size);
     file->pointer = size;
     file->shared_moved = true;
-    return error || file->rank > 0 ? error : cache_counter_set(file->cache, size);
+    return error || file->context.rank > 0 ? error : cache_counter_set(file->cache, size);
 }
 
 static void enlist(struct cache_file *file)
 {
-    core_job_at_finish(retire_all);
     pthread_mutex_lock(&mutex);
     struct cache_file **link = &open_files;
-    while (*link && (*link)->seniority > file->seniority)
+    while (*link && (*link)->close_order > file->close_order)
         link = &(*link)->next;
     if ((file->next = *link))
         file->next->link = &file->next;
@@ -175,12 +176,12 @@ static void enlist(struct cache_file *file)
 static int adopt(struct cache_file *file)
 {
     const struct cache_view_request bytes = {0, MPI_BYTE, MPI_BYTE, "native", true};
-    int error = cache_view_make(&file->view, &bytes, file->comm);
+    int error = cache_view_make(&file->view, &bytes, file->context.comm);
     if (!error && file->amode & MPI_MODE_APPEND)
         error = point_to_end(file);
     if (!error)
         error = core_handles_add(&cache_files, (uintptr_t)file->handle, file);
-    if (!(error = core_agree(file->comm, error)))
+    if (!(error = cache_file_agree(file, error, NULL, 0)))
         enlist(file);
     return error;
 }
@@ -190,12 +191,16 @@ static int open_file(struct cache_file *file, MPI_Comm comm, const char *name, M
 {
     enum cache_name_kind kind = cache_name_kind(name);
     bool fits = cache_name_resolve(name, file->name);
-    int error = core_hints_load(file->comm, CORE_FILE, name, info, &file->hints);
+    int error = core_hints_load(comm, CORE_FILE, name, info, &file->hints);
+    struct cache_opening opening = {comm, &file->context, file->name, file->amode,
+                                    .hints = &file->hints};
     file->stand_in = kind == CACHE_NAME_DIRECT;
     if (!error && fits && kind != CACHE_NAME_FOREIGN)
-        error = cache_prepare(file->comm, file->name, file->amode, &file->hints);
-    if (error || (error = open_underneath(file, comm, name, info)) ||
-        (error = open_cache(file, name)))
+        error = cache_prepare(&opening);
+    if (!error && !(error = open_underneath(file, comm, name, info)))
+        error = open_cache(file, name, &opening);
+    CORE_KEEPING_MESSAGE(cache_opening_end(&opening));
+    if (error)
         return error;
     if (file->cache)
         return adopt(file);
@@ -210,23 +215,20 @@ static int open_file(struct cache_file *file, MPI_Comm comm, const char *name, M
 /* Collective. */
 static int create(MPI_Comm comm, int amode, struct cache_file **made)
 {
-    MPI_Comm ours;
-    int error = core_from_mpi(PMPI_Comm_dup(comm, &ours));
+    struct core_context context;
+    int error = core_context_create(comm, &context);
     if (error)
         return error;
-    PMPI_Comm_set_errhandler(ours, MPI_ERRORS_RETURN);
     struct cache_file *file = calloc(1, sizeof *file);
-    if ((error = core_agree(ours, file ? 0 : core_fail_memory()))) {
-        PMPI_Comm_free(&ours);
+    if ((error = core_context_agree(&context, file ? 0 : core_fail_memory(), NULL, 0))) {
+        core_context_free(&context);
         free(file);
         return error;
     }
     file->handle = MPI_FILE_NULL;
-    file->comm = ours;
+    file->context = context;
     file->amode = amode;
     file->view.etype = file->view.filetype = MPI_DATATYPE_NULL;
-    PMPI_Comm_rank(ours, &file->rank);
-    PMPI_Comm_size(ours, &file->ranks);
     *made = file;
     return 0;
 }

@@ -30,15 +30,15 @@ struct transfer {
 struct batch {
     const struct transfer *transfer;
     char *data;
-    int64_t moved;            /* bytes of `data` that earlier batches moved */
-    int64_t bytes;            /* in `runs` */
-    struct layout_piece open; /* the next run, which may still grow */
+    int64_t moved;           /* bytes of `data` that earlier batches moved */
+    int64_t bytes;           /* in `runs` */
+    struct layout_node open; /* the next run, which may still grow */
     size_t count;
-    struct cache_run runs[BATCH_RUNS];
+    struct cache_extent runs[BATCH_RUNS];
 };
 
-static int call_engine(const struct transfer *transfer, const struct cache_run *runs, size_t count,
-                       char *data, int64_t bytes, int64_t *moved)
+static int call_engine(const struct transfer *transfer, const struct cache_extent *runs,
+                       size_t count, char *data, int64_t bytes, int64_t *moved)
 {
     *moved = bytes;
     return transfer->writes ? cache_write(transfer->cache, runs, count, data)
@@ -60,21 +60,21 @@ static int submit(struct batch *batch)
 
 static int close_run(struct batch *batch)
 {
-    const struct layout_piece *open = &batch->open;
+    const struct layout_node *open = &batch->open;
     /* The engine takes blocks that overlap only as separate runs. */
     int64_t step = open->stride >= open->length ? open->count : 1;
     int error = 0;
     for (int64_t i = 0; i < open->count; i += step) {
         if (batch->count == BATCH_RUNS && (error = submit(batch)))
             return error;
-        batch->runs[batch->count++] = (struct cache_run){
+        batch->runs[batch->count++] = (struct cache_extent){
             open->offset + i * open->stride, open->length, step > 1 ? open->stride : 0, step};
         batch->bytes += step * open->length;
     }
     return 0;
 }
 
-static int add_run(void *context, const struct layout_piece *run)
+static int add_run(void *context, const struct layout_node *run)
 {
     struct batch *batch = context;
     if (batch->open.count > 0 && cache_layout_absorb(&batch->open, run))
@@ -103,10 +103,10 @@ static __attribute__((noinline)) int move_runs(const struct transfer *transfer, 
 static int move_packed(const struct transfer *transfer, int64_t position, char *data, int64_t bytes,
                        int64_t *moved)
 {
-    const struct layout_piece *tiles = &transfer->view->tiles;
+    const struct layout_node *tiles = &transfer->view->tiles;
     if (!layout_piece_is_dense(tiles))
         return move_runs(transfer, position, data, bytes, moved);
-    const struct cache_run run = {tiles->offset + position, bytes, 0, 1};
+    const struct cache_extent run = {tiles->offset + position, bytes, 0, 1};
     return call_engine(transfer, &run, 1, data, bytes, moved);
 }
 
@@ -161,7 +161,7 @@ static int stage_block(struct stage *stage, char *memory, int64_t length, enum c
 }
 
 /* Copies as many of `count` unconverted blocks as the window holds whole, and says how many. */
-static int64_t stage_whole_blocks(struct stage *stage, char *memory, const struct layout_piece *run,
+static int64_t stage_whole_blocks(struct stage *stage, char *memory, const struct layout_node *run,
                                   int64_t count)
 {
     int64_t room = stage->filled - stage->used;
@@ -172,13 +172,13 @@ static int64_t stage_whole_blocks(struct stage *stage, char *memory, const struc
     char *to = writes ? window : memory, *from = writes ? memory : window;
     int64_t to_step = writes ? run->length : run->stride;
     int64_t from_step = writes ? run->stride : run->length;
-    cache_copy_pieces(to, to_step, from, from_step, run->length, count);
+    cache_copy_runs(to, to_step, from, from_step, run->length, count);
     stage->used += count * run->length;
     stage->moved += count * run->length;
     return count;
 }
 
-static int stage_run(void *context, const struct layout_piece *run)
+static int stage_run(void *context, const struct layout_node *run)
 {
     struct stage *stage = context;
     int error = 0;

@@ -1,5 +1,4 @@
 /* A file's view, and its individual and shared pointers. */
-#include "core/collective.h"
 #include "core/mpi_next.h"
 #include "mpiio-cache/mpiio/file.h"
 
@@ -109,8 +108,8 @@ int cache_file_seek(struct cache_file *file, unsigned how, MPI_Offset offset, in
                                 "the offset and whence");
     if (error)
         return error;
-    error = file->rank == 0 ? move_pointer(file, how, offset, whence) : 0;
-    return cache_file_confer(file->comm, error, NULL, 0);
+    error = file->context.rank == 0 ? move_pointer(file, how, offset, whence) : 0;
+    return cache_file_agree(file, error, NULL, 0);
 }
 
 /* ---- Views ---- */
@@ -127,7 +126,7 @@ static int find_displacement(struct cache_file *file, MPI_Offset *disp)
         return error;
     /* Waits for every rank's earlier use of the pointer. */
     int64_t position;
-    if ((error = cache_file_confer(file->comm, error, NULL, 0)) ||
+    if ((error = cache_file_agree(file, error, NULL, 0)) ||
         (error = read_pointer(file, CACHE_SHARED, &position)))
         return error;
     return file_offset(file, position, disp);
@@ -143,8 +142,8 @@ static int delegate(struct cache_file *file, const struct cache_view *view)
                          file->name, view->datarep_name);
     int code = MPI_NEXT(File_set_view)(file->handle, view->disp, view->etype, view->filetype,
                                        view->datarep_name, MPI_INFO_NULL);
-    int error = cache_file_confer(file->comm, cache_file_raised(code), NULL, 0);
-    return error ? error : core_agree(file->comm, cache_bypass(file->cache));
+    int error = cache_file_agree(file, cache_file_raised(code), NULL, 0);
+    return error ? error : cache_file_agree(file, cache_bypass(file->cache), NULL, 0);
 }
 
 /* Collective. Usually one reduction, since HDF5 sets two views for each collective access. */
@@ -154,7 +153,7 @@ static int agree_on_view(struct cache_file *file, int error, const struct cache_
     enum { DATAREP, NOT_DATAREP, HINTED, SHARED_MOVED, FACTS };
     int64_t facts[FACTS] = {view->datarep, ~(int64_t)view->datarep, info != MPI_INFO_NULL,
                             file->shared_moved};
-    error = cache_file_confer(file->comm, error, facts, FACTS);
+    error = cache_file_agree(file, error, facts, FACTS);
     if (!error && facts[DATAREP] != ~facts[NOT_DATAREP])
         error = core_fail(MPI_ERR_NOT_SAME, "the representation must be the same on all ranks");
     if (!error && facts[HINTED])
@@ -162,7 +161,8 @@ static int agree_on_view(struct cache_file *file, int error, const struct cache_
     if (!error && view->datarep == CACHE_DATAREP_FOREIGN)
         error = delegate(file, view);
     if (!error && facts[SHARED_MOVED])
-        error = core_agree(file->comm, file->rank == 0 ? cache_counter_set(file->cache, 0) : 0);
+        error = cache_file_agree(
+            file, file->context.rank == 0 ? cache_counter_set(file->cache, 0) : 0, NULL, 0);
     return error;
 }
 
@@ -174,7 +174,7 @@ int cache_file_set_view(struct cache_file *file, MPI_Offset disp, MPI_Datatype e
     struct cache_view view = {.etype = MPI_DATATYPE_NULL, .filetype = MPI_DATATYPE_NULL};
     int error = find_displacement(file, &request.disp);
     if (!error)
-        error = cache_view_make(&view, &request, file->comm);
+        error = cache_view_make(&view, &request, file->context.comm);
     if ((error = agree_on_view(file, error, &view, info))) {
         cache_view_free(&view);
         return error;

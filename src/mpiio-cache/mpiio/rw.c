@@ -5,7 +5,6 @@
  * nonblocking one can do all its work at once without waiting for another rank's call.
  */
 #include "core/mpi_next.h"
-#include "core/rpc.h"
 #include "mpiio-cache/mpiio/file.h"
 
 struct access {
@@ -27,13 +26,11 @@ static int claim_shared(struct cache_file *file, int64_t bytes, int64_t *positio
 /* Collective: the last rank claims all ranks' bytes, once all have ended their earlier accesses. */
 static int claim_ordered(struct cache_file *file, int64_t bytes, int64_t *position)
 {
-    int64_t through_mine = 0, start = 0;
-    MPI_Request request;
-    int code = PMPI_Iscan(&bytes, &through_mine, 1, MPI_INT64_T, MPI_SUM, file->comm, &request);
-    int error = core_from_mpi(code ? code : core_wait(&request, MPI_STATUS_IGNORE));
-    if (!error && file->rank == file->ranks - 1)
+    int64_t through_mine = bytes, start = 0;
+    int error = core_context_scan(&file->context, &through_mine);
+    if (!error && file->context.rank == file->context.size - 1)
         error = claim_shared(file, through_mine, &start);
-    error = cache_file_confer(file->comm, error, &start, 1);
+    error = cache_file_agree(file, error, &start, 1);
     *position = start + through_mine - bytes;
     return error;
 }
@@ -102,10 +99,10 @@ static int perform(struct cache_file *file, const struct access *access, int err
     *moved = 0;
     if (!error && !(error = cache_file_permits(file, access->how)))
         error = cache_buffer_make(&buffer, &file->view, access->address, access->count,
-                                  access->type, file->comm);
+                                  access->type, file->context.comm);
     /* One rank's mistake must not leave a gap among the others' data. */
     if (access->how & CACHE_ORDERED)
-        error = cache_file_confer(file->comm, error, NULL, 0);
+        error = cache_file_agree(file, error, NULL, 0);
     if (!error) {
         int64_t position, bytes = file->view.capacity > 0 ? buffer.file_bytes : 0;
         error = claim(file, access, bytes, &position);
@@ -115,7 +112,7 @@ static int perform(struct cache_file *file, const struct access *access, int err
             file->pointer -= bytes;
     }
     cache_buffer_free(&buffer);
-    return access->how & CACHE_ALL ? cache_file_confer(file->comm, error, NULL, 0) : error;
+    return access->how & CACHE_ALL ? cache_file_agree(file, error, NULL, 0) : error;
 }
 
 /* ---- Completing ---- */

@@ -61,7 +61,8 @@ int cache_view_make(struct cache_view *view, const struct cache_view_request *re
     *view = (struct cache_view){
         .disp = request->disp, .etype = MPI_DATATYPE_NULL, .filetype = MPI_DATATYPE_NULL};
     if (request->disp < 0)
-        return core_fail(MPI_ERR_ARG, "a view cannot have the displacement %lld", (long long)request->disp);
+        return core_fail(MPI_ERR_ARG, "a view cannot have the displacement %lld",
+                         (long long)request->disp);
     int error;
     if ((error = cache_type_check(request->etype, comm)) ||
         (error = cache_type_check(request->filetype, comm)) ||
@@ -81,7 +82,7 @@ void cache_view_free(struct cache_view *view)
     cache_type_release(&view->filetype);
 }
 
-static int note_offset(void *offset, const struct layout_piece *run)
+static int note_offset(void *offset, const struct layout_node *run)
 {
     *(int64_t *)offset = run->offset;
     return 0;

@@ -20,9 +20,9 @@ enum cache_datarep {
 };
 
 struct cache_view {
-    struct layout_piece tiles; /* the filetype, repeated up to CACHE_OFFSET_MAX */
-    int64_t capacity;          /* its size; 0 in an empty view */
-    int64_t etype_size;        /* at least 1 */
+    struct layout_node tiles; /* the filetype, repeated up to CACHE_OFFSET_MAX */
+    int64_t capacity;         /* its size; 0 in an empty view */
+    int64_t etype_size;       /* at least 1 */
     enum cache_datarep datarep;
     struct cache_layout *layout;
 
@@ -35,7 +35,7 @@ struct cache_view {
 /* The memory of one read or write. */
 struct cache_buffer {
     uintptr_t base;             /* 0 for MPI_BOTTOM */
-    struct layout_piece data;   /* relative to it */
+    struct layout_node data;    /* relative to it */
     int64_t file_bytes;         /* how far the data reaches in the view */
     struct cache_layout *typed; /* the buffer's own layout, if its data needs converting */
 };

@@ -1,227 +1,282 @@
 #include "mpiio-cache/recovery/agent.h"
 
-#include "core/error.h"
-#include "mpiio-cache/log/redo.h"
-#include "mpiio-cache/log/replica.h"
-#include "mpiio-cache/shard/quota.h"
+#include "core/job.h"
+#include "core/stores.h"
+#include "mpiio-cache/recovery/readers.h"
+#include "mpiio-cache/recovery/replay.h"
+#include "mpiio-cache/shard/life.h"
+#include "mpiio-cache/shard/refresh.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-struct visit {
-    int64_t recovery;
-    int number;
-    struct cache_gate gate;
-    LIST_ENTRY(visit) link;
+/* A store that a recovery has locked. Its requests for one source come one at a time. */
+struct locked {
+    struct locked *next;
+    uint64_t token;
+    struct store *store;
+    struct store_lock *lock;
+    struct cache_source **sources;
+    size_t count;
+    atomic_bool changed;
+    char file[BACKEND_NAME_MAX];
 };
 
-static LIST_HEAD(, visit) visits;
+static struct locked *all_locked;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-/* Only its recovery uses a visit, and one order at a time ends it. */
-static struct visit *find_visit(const struct cache_order *order, bool ending)
+static struct cache_scan scan_for(const struct cache_search *search, bool thorough)
 {
-    pthread_mutex_lock(&mutex);
-    struct visit *visit = LIST_FIRST(&visits);
-    while (visit && (visit->recovery != order->value || visit->number != order->number))
-        visit = LIST_NEXT(visit, link);
-    if (visit && ending)
-        LIST_REMOVE(visit, link);
-    pthread_mutex_unlock(&mutex);
-    return visit;
+    return (struct cache_scan){search->file, search->has_id ? &search->id : NULL, true, thorough};
 }
 
-/* Appends to the request's `in`, whose room is `room`. */
-struct answer {
-    struct core_request *request;
-    size_t room;
-    const char *folder;
-};
-
-static void append(struct answer *answer, const void *item, size_t bytes)
+/* Adds to what the request gives back, if there is room. */
+static void give(struct core_request *request, size_t *used, const void *item, size_t bytes)
 {
-    struct core_request *request = answer->request;
-    if (request->in_size + bytes > answer->room) {
+    if (*used + bytes > request->in_size)
         request->result[1] = true;
-        return;
-    }
-    memcpy((char *)request->in + request->in_size, item, bytes);
-    request->in_size += bytes;
-}
-
-static int add_site(const struct store *store, void *context)
-{
-    struct answer *answer = context;
-    struct cache_site site = {.identity = store_identity(store)};
-    snprintf(site.path, sizeof site.path, "%s", store->path);
-    if (store_has(store, answer->folder))
-        append(answer, &site, sizeof site);
     else
-        cache_usage_forget(store, 0);
-    return 0;
+        memcpy((char *)request->in + *used, item, bytes);
+    *used += request->result[1] ? 0 : bytes;
 }
 
-static int find(const struct cache_errand *errand, struct answer *answer)
-{
-    char own[PATH_MAX];
-    core_hints_job_path(own);
-    if (errand->unless_same && strcmp(own, errand->path) == 0)
-        return 0;
-    int error =
-        store_each(errand->unless_same ? own : errand->path, errand->flush, add_site, answer);
-    /* A store that is not the user's holds nothing of theirs. */
-    return error == MPI_ERR_ACCESS ? 0 : error;
-}
+/* ---- Finding stores ---- */
 
-static int add_finding(const struct cache_finding *finding, struct cache_part *part, void *answer)
-{
-    if (finding->shelf == CACHE_NEW)
-        return finding->condition == CACHE_LIVE ? 0 : cache_piece_remove(&part->piece);
-    append(answer, finding, sizeof *finding);
-    return 0;
-}
-
-static int enter(const struct cache_order *order, const struct cache_errand *errand,
-                 struct answer *answer)
-{
-    struct visit *visit = calloc(1, sizeof *visit);
-    struct store *store = NULL;
-    int error = visit ? store_open(errand->path, errand->flush, false, &store) : core_fail_memory();
-    if (!error)
-        error = cache_gate_enter(store, answer->folder, &visit->gate);
-    store_close(store);
-    if (error) {
-        free(visit);
-        answer->request->result[0] = error == MPI_ERR_FILE_IN_USE;
-        return error == MPI_ERR_FILE_IN_USE ? 0 : error;
-    }
-    visit->recovery = order->value;
-    visit->number = order->number;
-    pthread_mutex_lock(&mutex);
-    LIST_INSERT_HEAD(&visits, visit, link);
-    pthread_mutex_unlock(&mutex);
-    return cache_survey_folder(visit->gate.folder, true, add_finding, answer);
-}
-
-/* ---- Pieces ---- */
-
-struct work {
-    const struct cache_order *order;
-    struct cache_task task;
+struct finding_sites {
     struct core_request *request;
-    const struct store *store;
+    size_t used;
+    char own[PATH_MAX];
 };
 
-static int get_lane(const struct cache_part *part, int lane, struct core_request *request)
+static int notice(struct cache_source *source, void *found)
 {
-    struct cache_buffered head;
-    const char *data = cache_lane_get(part, lane, &head);
-    if (!data)
-        return cache_piece_damaged(&part->piece, "its write buffer");
-    memcpy(request->in, data, head.length);
-    request->in_size = head.length;
-    request->result[0] = (int64_t)head.offset;
+    (void)source;
+    *(bool *)found = true;
     return 0;
 }
 
-static int finish(struct cache_part *part, struct cache_stamp stamp)
+static int consider(const struct store *store, void *context)
 {
-    struct cache_piece *piece = &part->piece;
-    /* A later open takes over an idle part whose stamp fits, and must find its lanes empty. */
-    struct cache_stamp blurred = cache_piece_stamp(piece);
-    blurred.intent = CORE_MAX(blurred.intent, 1);
-    int error = cache_piece_set_stamp(piece, blurred);
-    if (!error)
-        error = cache_piece_set(piece, &piece->status->phase, CACHE_IDLE);
-    if (error || piece->label.copy || !stamp.ctime)
-        return error;
-    cache_lanes_wipe(part);
-    /* The lanes are empty before the stamp fits. */
-    error = store_fence(&piece->map);
-    return error ? error : cache_piece_set_stamp(piece, stamp);
-}
-
-static int work_on_part(const struct work *work, struct cache_part *part)
-{
-    struct core_request *request = work->request;
-    int verb = work->order->verb;
-    int error = cache_part_revive(part);
-    if (error ||
-        (error = cache_part_reach(part, verb == CACHE_EXAMINE ? BACKEND_READ : BACKEND_WRITE)))
-        return error;
-    if (verb == CACHE_EXAMINE)
-        return cache_part_examine(part, request->in);
-    if (verb == CACHE_APPLY)
-        return cache_part_write_back(part, CACHE_PASS_FLUSH, &(uint64_t){0});
-    struct cache_run run = {work->task.offset, (int64_t)(request->out_size - sizeof work->task), 0,
-                            1};
-    return cache_part_write(part, &run, 1, (const char *)request->out + sizeof work->task);
-}
-
-static int work_on(const struct cache_finding *finding, struct cache_part *part, void *context)
-{
-    const struct work *work = context;
-    int error;
-    work->request->result[2] = true;
-    switch (work->order->verb) {
-    case CACHE_REMOVE:
-        if (!(error = cache_piece_remove(&part->piece)))
-            cache_usage_forget(work->store, finding->slots);
-        return error;
-    case CACHE_SET_ASIDE:
-        return cache_piece_shelve(&part->piece, CACHE_ASIDE);
-    case CACHE_FINISH:
-        return finding->planned ? finish(part, work->task.stamp) : 0;
-    default:
-        if (finding->condition != CACHE_DEAD && finding->condition != CACHE_UNSOUND)
-            return core_fail(MPI_ERR_IO, "%s changed during its recovery", part->piece.map.path);
-        if (!finding->label.copy && (error = cache_part_settle(part)))
-            return error;
-        if (work->order->verb == CACHE_GET_LANE)
-            return get_lane(part, work->task.lane, work->request);
-        if (!finding->label.copy)
-            return work_on_part(work, part);
-        return work->order->verb == CACHE_EXAMINE
-                   ? cache_journal_examine(&part->piece, work->request->in)
-                   : cache_journal_replay(&part->piece);
-    }
-}
-
-static int serve_task(const struct cache_order *order, struct core_request *request)
-{
-    struct visit *visit = find_visit(order, false);
-    if (!visit)
-        return core_fail(MPI_ERR_INTERN, "a recovery has lost its way");
-    struct work work = {.order = order, .request = request, .store = visit->gate.store};
-    memcpy(&work.task, request->out, sizeof work.task);
-    char name[CACHE_PIECE_NAME_MAX];
-    cache_piece_name(order->label, work.task.shelf, name);
-    int error =
-        cache_survey_piece(visit->gate.folder, name, order->verb <= CACHE_APPLY, work_on, &work);
-    if (!error && !request->result[2] && order->verb <= CACHE_APPLY)
-        error = core_fail(MPI_ERR_IO, "%s/%s vanished during its recovery",
-                          visit->gate.folder->path, name);
+    struct finding_sites *sites = context;
+    struct cache_scan scan = scan_for(sites->request->out, false);
+    struct cache_site site = {store_identity(store), strcmp(store->path, sites->own) == 0, ""};
+    bool found = false;
+    int error = cache_scan(store, &scan, notice, &found);
+    snprintf(site.path, sizeof site.path, "%s", store->path);
+    if (found)
+        give(sites->request, &sites->used, &site, sizeof site);
     return error;
 }
 
-int cache_visit_serve(struct core_request *request)
+static int find(struct core_request *request)
 {
-    const struct cache_order *order = request->head;
-    if (order->verb > CACHE_EXIT)
-        return serve_task(order, request);
-    if (order->verb == CACHE_EXIT) {
-        struct visit *visit = find_visit(order, true);
-        if (visit) {
-            cache_usage_forget(visit->gate.store, 0);
-            cache_gate_leave(&visit->gate);
-        }
-        free(visit);
-        return 0;
+    const struct cache_search *search = request->out;
+    struct finding_sites sites = {request, 0, ""};
+    struct store *store = NULL;
+    char pattern[PATH_MAX];
+    snprintf(pattern, sizeof pattern, "%s", search->path);
+    if (search->by_environment)
+        core_hints_job_path(pattern);
+    int error = core_path_expand(pattern, sites.own);
+    if (!error && !search->own_only)
+        error = store_each(pattern, search->flush, consider, &sites);
+    else if (!error && !store_open(sites.own, search->flush, false, &store))
+        error = consider(store, &sites);
+    store_close(store);
+    request->in_size = sites.used;
+    return error;
+}
+
+/* ---- Locking one ---- */
+
+static int keep(struct cache_source *source, void *context)
+{
+    struct locked *locked = context;
+    struct cache_source **sources =
+        core_grow((void *)locked->sources, locked->count, sizeof(struct cache_source *));
+    if (!sources)
+        return core_fail_memory();
+    locked->sources = sources;
+    sources[locked->count++] = source;
+    source->kept = true;
+    return 0;
+}
+
+static void unlock(struct locked *locked)
+{
+    for (size_t i = 0; i < locked->count; i++)
+        cache_source_close(locked->sources[i]);
+    if (locked->changed)
+        cache_pools_trim(locked->store);
+    cache_store_unlock(locked->store, locked->lock);
+    store_close(locked->store);
+    free((void *)locked->sources);
+    free(locked);
+}
+
+static int lock(struct core_request *request)
+{
+    const struct cache_search *search = request->out;
+    struct cache_scan scan = scan_for(search, true);
+    struct locked *locked = calloc(1, sizeof *locked);
+    size_t used = 0;
+    if (!locked)
+        return core_fail_memory();
+    locked->token = ((const struct cache_agent_head *)request->head)->token;
+    memcpy(locked->file, search->file, sizeof locked->file);
+    int error = store_open(search->path, search->flush, false, &locked->store);
+    if (!error && !(error = cache_store_lock(locked->store, &locked->lock)))
+        error = cache_scan(locked->store, &scan, keep, locked);
+    for (size_t i = 0; i < locked->count && !error; i++)
+        give(request, &used, &locked->sources[i]->finding, sizeof(struct cache_finding));
+    request->in_size = used;
+    request->result[0] = error == MPI_ERR_FILE_IN_USE;
+    if (error) {
+        CORE_KEEPING_MESSAGE(unlock(locked));
+        return request->result[0] || error == MPI_ERR_NO_SUCH_FILE ? 0 : error;
     }
-    const struct cache_errand *errand = request->out;
-    char folder[CACHE_PIECE_NAME_MAX];
-    cache_folder_name(errand->file, folder);
-    struct answer answer = {request, request->in_size, folder};
-    request->in_size = 0;
-    return order->verb == CACHE_FIND ? find(errand, &answer) : enter(order, errand, &answer);
+    pthread_mutex_lock(&mutex);
+    locked->next = all_locked;
+    all_locked = locked;
+    pthread_mutex_unlock(&mutex);
+    return 0;
+}
+
+static struct locked *find_locked(uint64_t token, bool take)
+{
+    pthread_mutex_lock(&mutex);
+    struct locked **link = &all_locked;
+    while (*link && (*link)->token != token)
+        link = &(*link)->next;
+    struct locked *locked = *link;
+    if (locked && take)
+        *link = locked->next;
+    pthread_mutex_unlock(&mutex);
+    return locked;
+}
+
+/* ---- Handing frames on to this job ---- */
+
+struct import {
+    const struct cache_source *source;
+    const struct store *store;
+    struct backend_file *file;
+    struct backend_stat status;
+    struct cache_header header;
+    struct cache_shard dormant;
+    bool begun;
+    char fresh[CACHE_BLOCK];
+};
+
+static int compare_block(const void *key, const void *item)
+{
+    int64_t a = *(const int64_t *)key, b = ((const struct cache_item *)item)->block;
+    return (a > b) - (a < b);
+}
+
+/* A block that the recovery has written is read again. */
+static int import_frame(int64_t number, const char *data, void *context)
+{
+    struct import *import = context;
+    const struct cache_source *source = import->source;
+    struct cache_pool *pool;
+    if (!import->begun &&
+        (cache_pool_join(import->store, &pool) ||
+         cache_dormant_begin(pool, &import->header, &import->status, &import->dormant)))
+        return true;
+    import->begun = true;
+    if (source->count &&
+        bsearch(&number, source->items, source->count, sizeof *source->items, compare_block)) {
+        size_t got;
+        if (backend_read(import->file, import->fresh, CACHE_BLOCK, number << CACHE_BLOCK_SHIFT,
+                         &got))
+            return true;
+        memset(import->fresh + got, 0, CACHE_BLOCK - got);
+        data = import->fresh;
+    }
+    return cache_dormant_add(&import->dormant, number, data);
+}
+
+/* They only save time, so no failure is an error. */
+static void keep_frames(const struct locked *locked, struct cache_source *source,
+                        struct cache_stamp before)
+{
+    struct import *import = calloc(1, sizeof *import);
+    bool sure = false;
+    if (import && source->format->frames && source->stamp.ctime &&
+        source->stamp.ctime == before.ctime && source->stamp.size == before.size &&
+        !backend_open(locked->file, BACKEND_READ, 0, &import->file) &&
+        !backend_fstat(import->file, &import->status)) {
+        import->header = (struct cache_header){.file = import->status.id,
+                                               .created = core_date(),
+                                               .cache = source->finding.cache,
+                                               .shards = 1,
+                                               .flags = source->finding.flags & CACHE_BACKGROUND,
+                                               .state = CACHE_RETAINED,
+                                               .stamp = cache_stamp_of(&import->status, &sure)};
+        if (!sure)
+            core_sleep(CACHE_TICK);
+        cache_stamp_of(&import->status, &sure);
+    }
+    if (sure) {
+        import->source = source;
+        import->store = locked->store;
+        memcpy(import->header.name, locked->file, sizeof locked->file);
+        source->format->frames(source, import_frame, import);
+        if (import->begun)
+            cache_dormant_end(&import->dormant);
+    }
+    if (import)
+        backend_close(import->file);
+    free(import);
+}
+
+/* ---- Requests ---- */
+
+static int act(struct locked *locked, struct cache_source *source, struct core_request *request)
+{
+    const struct cache_agent_head *head = request->head;
+    switch (head->operation) {
+    case CACHE_AGENT_EXAMINE:
+        return cache_source_examine(source, head->scope, head->flag ? locked->file : NULL,
+                                    request->in);
+    case CACHE_AGENT_SETTLE:
+        return source->format->settle(source);
+    case CACHE_AGENT_AMEND:
+        locked->changed = true;
+        return source->format->amend(source, &head->amendment);
+    case CACHE_AGENT_REPLAY:
+        return cache_source_replay(source, head->scope.committed, locked->file, request->result);
+    case CACHE_AGENT_FULFIL:
+        return cache_source_fulfil(source, head->flag, locked->file, request->result);
+    case CACHE_AGENT_KEEP_FRAMES:
+        keep_frames(locked, source, head->stamp);
+        return 0;
+    default:
+        locked->changed = true;
+        return source->format->remove(source);
+    }
+}
+
+static int serve(struct core_request *request, int source)
+{
+    const struct cache_agent_head *head = request->head;
+    (void)source;
+    if (head->operation == CACHE_AGENT_FIND)
+        return find(request);
+    if (head->operation == CACHE_AGENT_LOCK)
+        return lock(request);
+    struct locked *locked = find_locked(head->token, head->operation == CACHE_AGENT_UNLOCK);
+    if (head->operation != CACHE_AGENT_UNLOCK)
+        return locked ? act(locked, locked->sources[head->source], request)
+                      : core_fail(MPI_ERR_INTERN, "rank %d has no such recovery", core_job.rank);
+    if (locked)
+        unlock(locked);
+    return 0;
+}
+
+/* A replay may take minutes, and other files' requests must not wait for it. */
+int cache_agent_serve(struct core_request *request, int source)
+{
+    (void)source;
+    return core_defer(request, serve);
 }

@@ -1,285 +1,307 @@
 #include "mpiio-cache/recovery/inventory.h"
 
-#include "core/error.h"
+#include "core/fan_out.h"
+#include "core/job.h"
 #include "core/stores.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
-/* Bounds on one answer: stores on a host, and pieces of one file in a store. */
-enum { SITES_MAX = 1024, FINDINGS_MAX = 4096 };
+/* Bounds on one response: stores on a host, and sources of one file in a store. */
+enum { SITES_MAX = 1024, FINDINGS_MAX = 512 };
 
-/* Calls that bring back lists, each with an errand of its own. */
-struct search {
-    struct cache_scene *scene;
-    struct errand_for {
-        int rank;
-        bool unless_same;
-        const char *path;
-    } * errands;
-    size_t count;
-    int verb;
+_Static_assert(sizeof(struct cache_agent_head) <= CORE_FAN_OUT_HEAD, "");
+
+/* Requests that bring back lists. */
+struct survey {
+    struct cache_inventory *inventory;
+    enum cache_agent_operation operation;
     size_t room;
-    bool busy;
+    struct target {
+        int rank;
+        const char *path;
+        bool own_only, by_environment;
+        uint64_t token;
+    } * targets;
+    size_t count;
+    bool busy, short_of_memory;
 };
 
-static int start_errand(void *context, size_t i, void *head, struct core_request *request)
+static int start_survey(void *context, size_t i, void *room, struct core_request *request)
 {
-    struct cache_order *order = head;
-    *request = (struct core_request){.head = order, .head_size = sizeof *order};
-    const struct search *search = context;
-    const struct cache_recovery *recovery = search->scene->recovery;
-    struct cache_errand *errand = malloc(sizeof *errand + search->room);
-    /* With no memory, leaving is all that can be asked; finish_errand then fails. */
-    *order = (struct cache_order){errand ? search->verb : CACHE_EXIT, (int)i,
-                                  .value = search->scene->token};
-    if (errand) {
-        *errand =
-            (struct cache_errand){recovery->hints->flush, search->errands[i].unless_same, "", ""};
-        snprintf(errand->file, sizeof errand->file, "%s", recovery->file);
-        snprintf(errand->path, sizeof errand->path, "%s", search->errands[i].path);
-        request->out = errand;
-        request->out_size = sizeof *errand;
-        request->in = errand + 1;
-        request->in_size = search->room;
+    struct survey *survey = context;
+    const struct cache_inventory *inventory = survey->inventory;
+    const struct target *target = &survey->targets[i];
+    struct cache_search *search = malloc(sizeof *search + survey->room);
+    if (!search) {
+        survey->short_of_memory = true;
+        return -1;
     }
-    return search->errands[i].rank;
+    *search = (struct cache_search){inventory->recovery->hints->flush,
+                                    target->own_only,
+                                    target->by_environment,
+                                    inventory->exists,
+                                    inventory->file.id,
+                                    "",
+                                    ""};
+    snprintf(search->file, sizeof search->file, "%s", inventory->recovery->file);
+    snprintf(search->path, sizeof search->path, "%s", target->path);
+    *(struct cache_agent_head *)room =
+        (struct cache_agent_head){survey->operation, .token = target->token};
+    *request = (struct core_request){.head = room,
+                                     .head_size = sizeof(struct cache_agent_head),
+                                     .out = search,
+                                     .out_size = sizeof *search,
+                                     .in = search + 1,
+                                     .in_size = survey->room};
+    return target->rank;
 }
 
-static int add_place(struct cache_scene *scene, const struct cache_site *site, int rank)
+/* A store is best left to a rank whose own it is, which can take over its frames. */
+static int add_location(struct cache_inventory *inventory, const struct cache_site *site, int rank)
 {
-    for (size_t i = 0; i < scene->place_count; i++) {
-        if (scene->places[i].site.identity == site->identity)
-            return 0;
+    struct cache_location location = {*site, rank, core_unique()};
+    for (size_t i = 0; i < inventory->location_count; i++) {
+        if (inventory->locations[i].site.identity != site->identity)
+            continue;
+        if (site->own && !inventory->locations[i].site.own)
+            inventory->locations[i] = location;
+        return 0;
     }
-    struct cache_place *places = core_grow(scene->places, scene->place_count, sizeof *places);
-    if (!places)
+    struct cache_location *locations =
+        core_grow(inventory->locations, inventory->location_count, sizeof location);
+    if (!locations)
         return core_fail_memory();
-    scene->places = places;
-    places[scene->place_count++] = (struct cache_place){*site, rank};
+    inventory->locations = locations;
+    locations[inventory->location_count++] = location;
     return 0;
 }
 
-static int add_items(struct cache_scene *scene, const struct cache_finding *findings, size_t count,
-                     int place)
+static int add_found(struct cache_inventory *inventory, const struct cache_finding *finding,
+                     size_t location, size_t source)
 {
-    for (size_t i = 0; i < count; i++) {
-        struct cache_item *items = core_grow(scene->items, scene->item_count, sizeof *items);
-        if (!items)
-            return core_fail_memory();
-        scene->items = items;
-        items[scene->item_count++] = (struct cache_item){findings[i], place, false};
-    }
+    struct cache_found *found = core_grow(inventory->found, inventory->count, sizeof *found);
+    if (!found)
+        return core_fail_memory();
+    inventory->found = found;
+    found[inventory->count++] = (struct cache_found){*finding, location, source, false};
     return 0;
 }
 
-static int finish_errand(void *context, size_t i, struct core_request *request, int error)
+static int finish_survey(void *context, size_t i, struct core_request *request, int error)
 {
-    struct search *search = context;
-    if (!request->out)
-        return core_fail_memory();
+    struct survey *survey = context;
+    const struct cache_site *sites = request->in;
+    const struct cache_finding *findings = request->in;
+    bool locking = survey->operation == CACHE_AGENT_LOCK;
     if (!error && request->result[1])
         error = core_fail(MPI_ERR_IO, "%s holds too much of one file to recover",
-                          search->errands[i].path);
-    if (!error && search->verb == CACHE_ENTER)
-        error = add_items(search->scene, request->in,
-                          request->in_size / sizeof(struct cache_finding), (int)i);
-    const struct cache_site *sites = request->in;
-    for (size_t k = 0; !error && search->verb == CACHE_FIND && k < request->in_size / sizeof *sites;
-         k++)
-        error = add_place(search->scene, &sites[k], search->errands[i].rank);
-    search->busy |= request->result[0];
+                          survey->targets[i].path);
+    for (size_t k = 0;
+         !error && k < request->in_size / (locking ? sizeof *findings : sizeof *sites); k++)
+        error = locking ? add_found(survey->inventory, &findings[k], i, k)
+                        : add_location(survey->inventory, &sites[k], survey->targets[i].rank);
+    survey->busy |= request->result[0];
     free((void *)request->out);
     return error;
 }
 
-static int run_errands(struct search *search, int verb, size_t room)
+static int run_survey(struct survey *survey)
 {
-    search->verb = verb;
-    search->room = room;
-    return core_fan_out(&(struct core_fan_out){CORE_SERVICE_CACHE, search->count, start_errand,
-                                               finish_errand, .context = search});
+    int error = core_fan_out(&(struct core_fan_out){
+        CORE_SERVICE_RECOVERY, survey->count, start_survey, finish_survey, .context = survey});
+    return error || !survey->short_of_memory ? error : core_fail_memory();
 }
 
-static uint64_t host_of(int rank)
-{
-    return core_job.places ? core_job.places[rank].host : core_job_host();
-}
+/* ---- Finding the stores ---- */
 
 /* We search our own host ourselves. Another is out of reach without managers. */
-static void plan_search(struct search *search, int rank, const char *pattern, bool unless_same)
+static void aim_at(struct survey *survey, struct target target)
 {
-    if (!unless_same && host_of(rank) == core_job_host())
-        rank = core_job.rank;
-    if (rank == core_job.rank || core_rpc_is_open())
-        search->errands[search->count++] = (struct errand_for){rank, unless_same, pattern};
+    if (!target.own_only &&
+        (!core_job.places || core_job.places[target.rank].host == core_job_host()))
+        target.rank = core_job.rank;
+    if (target.rank == core_job.rank || core_rpc_is_open())
+        survey->targets[survey->count++] = target;
 }
 
-/* Asks each host for the leader's pmem_path, and each rank that has another for its own. */
-static int find_places(struct cache_scene *scene)
+/* Asks each host for the leader's pmem_path, and each store of the job for itself. */
+static int find_locations(struct cache_inventory *inventory, bool near)
 {
-    const struct cache_recovery *recovery = scene->recovery;
+    const struct cache_recovery *recovery = inventory->recovery;
     const char *pattern = recovery->hints->path;
     char own[PATH_MAX];
     core_hints_job_path(own);
+    bool by_environment = strcmp(own, pattern) == 0;
     struct core_stores hosts = {0}, stores = {0};
-    struct search search = {.scene = scene};
-    int error = core_stores_of_job("", &hosts);
-    if (!error && strcmp(own, pattern) == 0)
-        error = core_stores_of_job(NULL, &stores);
-    size_t most = hosts.count + stores.count + recovery->guest_count;
-    if (!error && !(search.errands = calloc(most, sizeof *search.errands)))
+    struct survey survey = {inventory, CACHE_AGENT_FIND, SITES_MAX * sizeof(struct cache_site),
+                            .count = 0};
+    int error = near ? 0 : core_stores_of_job("", &hosts);
+    if (!error && !near)
+        error = core_stores_of_job(by_environment ? NULL : pattern, &stores);
+    size_t most = 1 + hosts.count + stores.count + recovery->other_count;
+    if (!error && !(survey.targets = calloc(most, sizeof *survey.targets)))
         error = core_fail_memory();
     if (!error) {
+        if (near)
+            aim_at(&survey, (struct target){.rank = core_job.rank, .path = pattern});
         for (int i = 0; i < hosts.count; i++)
-            plan_search(&search, hosts.store[i].leader, pattern, false);
+            aim_at(&survey, (struct target){.rank = hosts.store[i].leader, .path = pattern});
         for (int i = 0; i < stores.count; i++)
-            plan_search(&search, stores.store[i].leader, pattern, true);
-        for (size_t i = 0; i < recovery->guest_count; i++) {
-            if (recovery->guests[i].pattern)
-                plan_search(&search, recovery->guests[i].rank, recovery->guests[i].pattern, false);
-        }
-        error = run_errands(&search, CACHE_FIND, SITES_MAX * sizeof(struct cache_site));
+            aim_at(&survey,
+                   (struct target){stores.store[i].leader, pattern, true, by_environment, 0});
+        for (size_t i = 0; i < recovery->other_count; i++)
+            aim_at(&survey, (struct target){.rank = recovery->others[i].rank,
+                                            .path = recovery->others[i].pattern});
+        error = run_survey(&survey);
     }
-    free(search.errands);
+    free(survey.targets);
     core_stores_free(&hosts);
     core_stores_free(&stores);
     return error;
 }
 
-static int start_exit(void *context, size_t i, void *head, struct core_request *request)
+/* ---- Locking them ---- */
+
+static int start_unlock(void *context, size_t i, void *room, struct core_request *request)
 {
-    struct cache_order *order = head;
-    *request = (struct core_request){.head = order, .head_size = sizeof *order};
-    const struct cache_scene *scene = context;
-    *order = (struct cache_order){CACHE_EXIT, (int)i, .value = scene->token};
-    return scene->places[i].rank;
+    const struct cache_location *location = &((struct cache_inventory *)context)->locations[i];
+    *(struct cache_agent_head *)room =
+        (struct cache_agent_head){CACHE_AGENT_UNLOCK, .token = location->token};
+    *request = (struct core_request){.head = room, .head_size = sizeof(struct cache_agent_head)};
+    return location->rank;
 }
 
-static void exit_places(struct cache_scene *scene)
+static void unlock_all(struct cache_inventory *inventory)
 {
-    core_fan_out(&(struct core_fan_out){CORE_SERVICE_CACHE, scene->place_count, start_exit, NULL,
-                                        .context = scene});
-    scene->item_count = 0;
+    core_fan_out(&(struct core_fan_out){CORE_SERVICE_RECOVERY, inventory->location_count,
+                                        start_unlock, .context = inventory});
+    free(inventory->found);
+    inventory->found = NULL;
+    inventory->count = 0;
 }
 
-/* Takes all gates or none, so that two recoveries never wait for each other. */
-static int enter_places(struct cache_scene *scene)
+/* Takes all locks or none, so that two recoveries never wait for each other. */
+static int lock_all(struct cache_inventory *inventory)
 {
-    struct search search = {scene, calloc(scene->place_count + 1, sizeof *search.errands),
-                            .count = scene->place_count};
-    if (!search.errands)
+    size_t count = inventory->location_count;
+    struct survey survey = {inventory, CACHE_AGENT_LOCK,
+                            FINDINGS_MAX * sizeof(struct cache_finding),
+                            calloc(count + 1, sizeof *survey.targets), .count = count};
+    if (!survey.targets)
         return core_fail_memory();
-    for (size_t i = 0; i < scene->place_count; i++)
-        search.errands[i] =
-            (struct errand_for){scene->places[i].rank, false, scene->places[i].site.path};
+    for (size_t i = 0; i < count; i++) {
+        const struct cache_location *location = &inventory->locations[i];
+        survey.targets[i] =
+            (struct target){location->rank, location->site.path, .token = location->token};
+    }
     uint64_t random = core_unique();
     int error;
-    for (int round = 0; !(error = run_errands(&search, CACHE_ENTER,
-                                              FINDINGS_MAX * sizeof(struct cache_finding))) &&
-                        search.busy;
-         round++) {
-        exit_places(scene);
-        search.busy = false;
-        cache_back_off(round, &random);
+    for (int round = 0; !(error = run_survey(&survey)) && survey.busy; round++) {
+        unlock_all(inventory);
+        survey.busy = false;
+        core_back_off(round, &random);
     }
-    free(search.errands);
+    free(survey.targets);
     return error;
 }
 
-int cache_scene_enter(struct cache_scene *scene, struct cache_recovery *recovery)
+/* ---- The whole ---- */
+
+static int compare_found(const void *left, const void *right)
 {
-    *scene = (struct cache_scene){.recovery = recovery, .token = (int64_t)core_unique()};
-    int error = find_places(scene);
-    if (!error)
-        error = enter_places(scene);
-    /* Markers go before pieces do, so one that is read now has not outlived what it speaks of. */
-    if (!error)
-        error = cache_markers_read(recovery->file, &scene->markers);
-    if (error)
+    const struct cache_finding *a = left, *b = right;
+    if (a->cache != b->cache)
+        return a->cache < b->cache ? -1 : 1;
+    if (a->index != b->index)
+        return a->index < b->index ? -1 : 1;
+    return (a->copy > b->copy) - (a->copy < b->copy);
+}
+
+static int look_at_file(struct cache_inventory *inventory)
+{
+    const char *file = inventory->recovery->file;
+    int failed = backend_stat(file, &inventory->file);
+    inventory->exists = !failed;
+    return failed == -ENOENT || failed == -ENOTDIR ? 0 : backend_check(failed, "examine", file);
+}
+
+/* Markers lie beside the name that the file had, in the directory that it had or that it has now.
+ */
+static int read_markers(struct cache_inventory *inventory)
+{
+    const char *file = inventory->recovery->file;
+    char sibling[BACKEND_NAME_MAX];
+    int error = cache_markers_follow(file, &inventory->markers);
+    for (size_t i = 0; i < inventory->count && !error; i++) {
+        const struct cache_finding *finding = &inventory->found[i].finding;
+        if (!finding->described || strcmp(finding->name, file) == 0)
+            continue;
+        snprintf(sibling, sizeof sibling, "%s", file);
+        backend_sibling(sibling, finding->name);
+        if (!(error = cache_markers_add(finding->name, finding->cache, &inventory->markers)))
+            error = cache_markers_add(sibling, finding->cache, &inventory->markers);
+    }
+    return error;
+}
+
+int cache_inventory_take(struct cache_inventory *inventory, struct cache_recovery *recovery,
+                         bool near)
+{
+    *inventory = (struct cache_inventory){.recovery = recovery};
+    int error = look_at_file(inventory);
+    if (error || (error = find_locations(inventory, near)) || (error = lock_all(inventory)))
         return error;
-    int failed = backend_stat(recovery->file, &scene->file);
-    scene->exists = !failed;
-    return failed && failed != -ENOENT && failed != -ENOTDIR
-               ? backend_check(failed, "examine", recovery->file)
-               : 0;
+    if (inventory->count)
+        qsort(inventory->found, inventory->count, sizeof *inventory->found, compare_found);
+    /* Markers go before sources do, so one that is read now has not outlived what it speaks of. */
+    error = read_markers(inventory);
+    return error ? error : look_at_file(inventory);
 }
 
-void cache_scene_leave(struct cache_scene *scene)
+void cache_inventory_leave(struct cache_inventory *inventory)
 {
-    exit_places(scene);
-    cache_markers_free(&scene->markers);
-    free(scene->places);
-    free(scene->items);
-    free(scene->wrecks);
+    unlock_all(inventory);
+    cache_markers_free(&inventory->markers);
+    free(inventory->locations);
 }
 
-/* ---- Orders to pieces ---- */
+/* ---- Requests to sources ---- */
 
-static struct cache_order order_for(const struct cache_scene *scene, const struct cache_item *item,
-                                    int verb)
-{
-    return (struct cache_order){verb, item->place, item->finding.label, scene->token};
-}
-
-int cache_scene_ask(const struct cache_scene *scene, const struct cache_item *item, int verb,
-                    struct cache_task *task, size_t data_bytes, struct core_request *request)
-{
-    struct cache_order order = order_for(scene, item, verb);
-    task->shelf = item->finding.shelf;
-    request->head = &order;
-    request->head_size = sizeof order;
-    request->out = task;
-    request->out_size = sizeof *task + data_bytes;
-    int error = core_call(scene->places[item->place].rank, CORE_SERVICE_CACHE, request);
-    request->head = NULL;
-    return error;
-}
-
-struct telling {
-    const struct cache_scene *scene;
-    const struct cache_wreck *wreck;
-    struct cache_bidding *bidding;
-    struct cache_task tasks[CACHE_ASIDE + 1];
-    struct cache_evidence *evidence;
+struct asking {
+    const struct cache_inventory *inventory;
+    struct cache_round *round;
 };
 
-static int start_telling(void *context, size_t i, void *head, struct core_request *request)
+static int start_asking(void *context, size_t i, void *room, struct core_request *request)
 {
-    struct cache_order *order = head;
-    *request = (struct core_request){.head = order, .head_size = sizeof *order};
-    const struct telling *telling = context;
-    const struct cache_item *item = &telling->wreck->items[i];
-    if (telling->bidding->wanted && !telling->bidding->wanted(telling->scene, item))
+    const struct asking *asking = context;
+    const struct cache_round *round = asking->round;
+    const struct cache_found *found = &round->found[i];
+    const struct cache_location *location = &asking->inventory->locations[found->location];
+    if (round->wanted && !round->wanted(asking->inventory, found))
         return -1;
-    *order = order_for(telling->scene, item, telling->bidding->verb);
-    request->out = &telling->tasks[item->finding.shelf];
-    request->out_size = sizeof(struct cache_task);
-    if (order->verb == CACHE_EXAMINE) {
-        request->in = &telling->evidence[i];
-        request->in_size = sizeof(struct cache_evidence);
+    struct cache_agent_head *head = memcpy(room, &round->head, sizeof *head);
+    head->token = location->token;
+    head->source = found->source;
+    *request = (struct core_request){.head = head, .head_size = sizeof *head};
+    if (round->evidence) {
+        request->in = &round->evidence[i];
+        request->in_size = sizeof *round->evidence;
     }
-    return telling->scene->places[item->place].rank;
+    return location->rank;
 }
 
-int cache_scene_tell(const struct cache_scene *scene, const struct cache_wreck *wreck,
-                     struct cache_bidding *bidding)
+static int finish_asking(void *context, size_t i, struct core_request *request, int error)
 {
-    struct telling telling = {scene, wreck, bidding,
-                              .evidence = calloc(wreck->count + 1, sizeof *telling.evidence)};
-    if (!telling.evidence)
-        return core_fail_memory();
-    for (enum cache_shelf shelf = CACHE_IN_USE; shelf <= CACHE_ASIDE; shelf++)
-        telling.tasks[shelf] = (struct cache_task){.shelf = shelf, .stamp = bidding->stamp};
-    int error = core_fan_out(&(struct core_fan_out){CORE_SERVICE_CACHE, wreck->count, start_telling,
-                                                    NULL, .context = &telling});
-    for (size_t i = 0; i < wreck->count; i++) {
-        bidding->evidence.contrary += telling.evidence[i].contrary;
-        bidding->evidence.landed += telling.evidence[i].landed;
-        bidding->evidence.torn += telling.evidence[i].torn;
-        bidding->evidence.unknown += telling.evidence[i].unknown;
-    }
-    free(telling.evidence);
+    (void)i;
+    ((struct asking *)context)->round->bytes += request->result[0];
     return error;
+}
+
+int cache_inventory_ask(const struct cache_inventory *inventory, struct cache_round *round)
+{
+    return core_fan_out(&(struct core_fan_out){CORE_SERVICE_RECOVERY, round->count, start_asking,
+                                               finish_asking,
+                                               .context = &(struct asking){inventory, round}});
 }

@@ -1,423 +1,425 @@
-/* Acting on wrecks. A kill at any point leaves what the next recovery needs to do it again. */
-#include "mpiio-cache/recovery/recover.h"
-
-#include "core/error.h"
-#include "mpiio-cache/recovery/inventory.h"
+/* Deciding what becomes of each dead cache of a file, and telling the user. */
+#include "core/job.h"
+#include "mpiio-cache/recovery/apply.h"
+#include "mpiio-cache/recovery/scan.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* A killed job's ranks do not all end at once. */
 #define DYING (2 * CORE_SECOND)
 
-static void name_marker(const struct cache_scene *scene, const struct cache_marker *marker,
-                        struct cache_plan *plan)
-{
-    *plan = (struct cache_plan){.id = marker->id, .job = marker->job};
-    snprintf(plan->name, sizeof plan->name, "%s", scene->recovery->file);
-}
-
-static int remove_marker(const struct cache_scene *scene, const struct cache_wreck *wreck,
-                         bool vouch)
-{
-    struct cache_plan plan;
-    if (!wreck->marker)
-        return 0;
-    name_marker(scene, wreck->marker, &plan);
-    return cache_marker_remove(&plan, vouch);
-}
-
-/* ---- Applying ---- */
-
-struct application {
-    const struct cache_scene *scene;
-    const struct cache_wreck *wreck;
-    struct backend_file *file;
-};
-
-static int take_stamp(const struct application *application, struct cache_stamp *stamp)
-{
-    struct backend_stat status = {0};
-    int error = backend_fstat(application->file, &status);
-    *stamp = (struct cache_stamp){status.ctime_ns, status.size, 0};
-    return backend_check(error, "examine", application->scene->recovery->file);
-}
-
-/* Parts record their own writes to the file. Those of journals and lanes go in the marker. */
-static int record(const struct application *application, int64_t intent)
-{
-    const struct cache_marker *marker = application->wreck->marker;
-    if (!marker || !marker->parts)
-        return 0;
-    struct cache_plan plan;
-    struct backend_file *disk = NULL;
-    struct cache_marker_entry entry = {0};
-    name_marker(application->scene, marker, &plan);
-    int error = take_stamp(application, &entry.stamp);
-    entry.stamp.intent = intent;
-    if (!error && !(error = cache_marker_open(&plan, &disk)))
-        error = cache_marker_write(disk, plan.name, marker->parts, &entry, true);
-    backend_close(disk);
-    return error;
-}
-
-/* Writes the bytes that follow `task`, within one chunk: through their part, if there is one. */
-static int put(const struct application *application, struct cache_task *task, size_t bytes)
-{
-    const struct cache_wreck *wreck = application->wreck;
-    for (const struct cache_item *item = wreck->items; item < wreck->items + wreck->count; item++) {
-        if (cache_item_is_chosen_part(application->scene, item) &&
-            item->finding.label.index == task->offset / CACHE_CHUNK % wreck->parts)
-            return cache_scene_ask(application->scene, item, CACHE_PUT, task, bytes,
-                                   &(struct core_request){0});
-    }
-    store_persist_point();
-    int error = backend_write(application->file, task + 1, bytes, task->offset);
-    return backend_check(error, "write", application->scene->recovery->file);
-}
-
-static int apply_lane(const struct application *application, const struct cache_item *item,
-                      int lane)
-{
-    struct cache_task *task = calloc(1, sizeof *task + CACHE_ATOMIC_MAX);
-    if (!task)
-        return core_fail_memory();
-    char *data = (char *)(task + 1);
-    struct core_request got = {.in = data, .in_size = CACHE_ATOMIC_MAX};
-    task->lane = lane;
-    int error = cache_scene_ask(application->scene, item, CACHE_GET_LANE, task, 0, &got);
-    int64_t left = (int64_t)got.in_size;
-    task->offset = got.result[0];
-    /* With no other data, no witness has vouched for the file: a write that is absent stays so. */
-    const struct cache_wreck *wreck = application->wreck;
-    if (!error && !wreck->bytes && wreck->verdict != CACHE_UNTOUCHED &&
-        !cache_witness_finds(application->file, task->offset, data, left, wreck->explained,
-                             &(bool){0}))
-        left = 0;
-    application->scene->recovery->applied += error ? 0 : left;
-    while (left && !error) {
-        int64_t bytes = CORE_MIN(left, CACHE_CHUNK - task->offset % CACHE_CHUNK);
-        error = put(application, task, bytes);
-        memmove(data, data + bytes, left -= bytes);
-        task->offset += bytes;
-    }
-    free(task);
-    return error;
-}
-
-static bool is_chosen_journal(const struct cache_scene *scene, const struct cache_item *item)
-{
-    (void)scene;
-    return item->chosen && item->finding.label.copy;
-}
-
-/* A write in a lane had not returned, so it may come after all the others. */
-static int apply_in_order(const struct application *application)
-{
-    const struct cache_scene *scene = application->scene;
-    const struct cache_wreck *wreck = application->wreck;
-    int error = record(application, core_date());
-    if (!error)
-        error = cache_scene_tell(
-            scene, wreck,
-            &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = is_chosen_journal});
-    for (const struct cache_item *item = wreck->items; item < wreck->items + wreck->count; item++) {
-        for (int lane = 0; lane < CACHE_LANES_MAX && !error; lane++) {
-            if (item->chosen && item->finding.lanes >> lane & 1)
-                error = apply_lane(application, item, lane);
-        }
-    }
-    if (!error)
-        error = cache_scene_tell(
-            scene, wreck,
-            &(struct cache_bidding){.verb = CACHE_APPLY, .wanted = cache_item_is_chosen_part});
-    int failed = error ? 0 : backend_flush(application->file);
-    if (failed)
-        error = backend_check(failed, "flush", scene->recovery->file);
-    /* An intent that outlived a failure would vouch for the next stranger's writes. */
-    if (error)
-        CORE_KEEPING_MESSAGE(record(application, 0));
-    return error ? error : record(application, 0);
-}
-
-static int apply(const struct cache_scene *scene, const struct cache_wreck *wreck,
-                 struct cache_stamp *stamp)
-{
-    struct cache_recovery *recovery = scene->recovery;
-    struct application application = {scene, wreck, NULL};
-    int flags = BACKEND_WRITE | (recovery->aim == CACHE_FORCE ? BACKEND_CREATE : 0);
-    /* The deleted file's permissions are not known, so a new one is the user's alone. */
-    int failed = backend_open(recovery->file, flags, 0600, &application.file);
-    if (!failed && !scene->exists)
-        failed = backend_flush_parent(recovery->file);
-    int error =
-        failed ? backend_check(failed, "write", recovery->file) : apply_in_order(&application);
-    if (!error)
-        error = take_stamp(&application, stamp);
-    backend_close(application.file);
-    if (error)
-        return core_fail(error, "%s; its unsynced data stays in the cache", core_message());
-    recovery->applied += wreck->bytes;
-    return 0;
-}
-
-/* ---- Clearing away ---- */
-
-/* Whether the open that asked for this recovery will look for a leftover part there. */
-static bool is_wanted_by_guest(const struct cache_scene *scene, const struct cache_item *item)
-{
-    const struct cache_recovery *recovery = scene->recovery;
-    bool there = false;
-    for (size_t i = 0; i < recovery->guest_count; i++)
-        there |= recovery->guests[i].store == scene->places[item->place].site.identity;
-    return there && !item->finding.label.copy && item->finding.condition == CACHE_DEAD &&
-           item->finding.shelf == CACHE_IN_USE;
-}
-
-static bool is_unwanted(const struct cache_scene *scene, const struct cache_item *item)
-{
-    return !is_wanted_by_guest(scene, item);
-}
-
-static bool is_unread(const struct cache_scene *scene, const struct cache_item *item)
-{
-    (void)scene;
-    return !item->chosen && item->finding.condition != CACHE_DEAD;
-}
-
-static bool is_read(const struct cache_scene *scene, const struct cache_item *item)
-{
-    return !is_unread(scene, item);
-}
-
-/* Finished pieces may be swept away at any time, so first the marker ceases to count on them. */
-static int clear_marker(const struct cache_scene *scene, const struct cache_marker *marker)
-{
-    struct cache_plan plan;
-    struct backend_file *disk = NULL;
-    name_marker(scene, marker, &plan);
-    int error = cache_marker_open(&plan, &disk);
-    for (uint32_t i = 0; i < marker->parts && !error; i++) {
-        struct cache_marker_entry entry = marker->entries[i];
-        entry.unsynced = false;
-        error = cache_marker_write(disk, plan.name, i, &entry, i + 1 == marker->parts);
-    }
-    backend_close(disk);
-    return error;
-}
-
-/* With a `stamp`, the clean parts are known to match the file, and may stay. */
-static int drop(const struct cache_scene *scene, const struct cache_wreck *wreck,
-                struct cache_stamp stamp)
-{
-    /* What could not be read may still be worth something to the user. */
-    bool keep_unread =
-        wreck->missing && scene->recovery->aim < CACHE_DROP && wreck->verdict != CACHE_REPLACED;
-    struct cache_bidding finish = {
-        .verb = CACHE_FINISH, .wanted = keep_unread ? is_read : NULL, .stamp = stamp};
-    struct cache_bidding remove = {.verb = CACHE_REMOVE,
-                                   .wanted = stamp.ctime ? is_unwanted : finish.wanted};
-    bool counted_on = wreck->marker && wreck->unsynced && !wreck->missing;
-    int error = counted_on ? clear_marker(scene, wreck->marker) : 0;
-    /* All pieces say that the cache is finished before any goes, so none can seem to be lost. */
-    if (!error && !wreck->finished)
-        error = cache_scene_tell(scene, wreck, &finish);
-    if (!error && keep_unread)
-        error = cache_scene_tell(
-            scene, wreck, &(struct cache_bidding){.verb = CACHE_SET_ASIDE, .wanted = is_unread});
-    if (!error)
-        error = remove_marker(scene, wreck,
-                              scene->exists && wreck->verdict <= CACHE_OURS && !wreck->finished);
-    return error ? error : cache_scene_tell(scene, wreck, &remove);
-}
-
-static int set_aside(const struct cache_scene *scene, const struct cache_wreck *wreck)
-{
-    int error = cache_scene_tell(scene, wreck, &(struct cache_bidding){.verb = CACHE_SET_ASIDE});
-    return error ? error : remove_marker(scene, wreck, false);
-}
-
-/* Moves the file's ctime on, so that a store that comes back finds that its data is not wanted. */
-static void disown(const struct cache_scene *scene)
-{
-    struct backend_file *file;
-    struct backend_stat status;
-    if (!backend_open(scene->recovery->file, BACKEND_WRITE, 0, &file)) {
-        if (!backend_fstat(file, &status))
-            backend_truncate(file, status.size);
-        backend_close(file);
-    }
-}
-
-/* ---- Deciding ---- */
-
 #define ASIDE "they are set aside: `mpipmem recover --force` applies them, `mpipmem rm` drops them"
 
-static bool has_data(const struct cache_wreck *wreck)
-{
-    return wreck->bytes || wreck->missing;
-}
+/* One look at the file's remains, under the stores' locks. */
+struct pass {
+    struct cache_inventory inventory;
+    struct cache_remains *list;
+    size_t count;
+    struct cache_names renamed; /* files that are to be recovered under their new names */
+};
 
-static bool is_unprotected(const struct cache_wreck *wreck)
+static int add_name(struct cache_names *names, const char *name)
 {
-    return wreck->sample && !wreck->sample->levels;
-}
-
-/* With pmem_recover=strict, nothing is touched unless all of it can be recovered. */
-static int check(const struct cache_scene *scene, const struct cache_wreck *wreck)
-{
-    const struct cache_recovery *recovery = scene->recovery;
-    for (size_t i = 0; i < wreck->count; i++) {
-        if (wreck->items[i].finding.condition == CACHE_NEWER)
-            return core_fail(MPI_ERR_IO, "%s", wreck->items[i].finding.problem);
+    for (size_t i = 0; i < names->count; i++) {
+        if (strcmp(names->list[i], name) == 0)
+            return 0;
     }
-    const struct cache_marker *marker = wreck->marker;
-    if (marker && *marker->old_name && wreck->missing &&
-        !backend_id_differs(&marker->file, &scene->file.id))
-        return core_fail(
-            MPI_ERR_IO, "%s has unsynced data under its former name %s: move it back to recover it",
-            recovery->file, marker->old_name);
-    if (recovery->aim == CACHE_FORCE && wreck->missing && !wreck->count)
-        return core_fail(MPI_ERR_IO, "there is no data to force into %s: %s", recovery->file,
-                         wreck->loss);
-    if (recovery->aim != CACHE_RECOVER || recovery->hints->recover != CORE_RECOVER_STRICT ||
-        wreck->aside || !has_data(wreck) || is_unprotected(wreck) ||
-        wreck->verdict > CACHE_IN_DOUBT)
-        return 0;
-    /* A store that comes back after the others gave up on it is no news. */
-    if (wreck->missing &&
-        (wreck->marker || !wreck->sample || !(wreck->sample->flags & CACHE_MARKED)))
-        return core_fail(
-            MPI_ERR_IO,
-            "unsynced data of %s is missing: %s%s. Recover where it can be reached, or "
-            "go on without it by pmem_recover=partial or discard",
-            recovery->file, wreck->loss, wreck->missing > 1 ? ", and more" : "");
-    if (wreck->verdict == CACHE_IN_DOUBT)
-        return core_fail(
-            MPI_ERR_IO,
-            "%s may have been changed since a crash left %" PRId64 " unsynced bytes. "
-            "`mpipmem recover --force` applies them; pmem_recover=discard sets them aside",
-            recovery->file, wreck->bytes);
+    char **list = core_grow((void *)names->list, names->count, sizeof *list);
+    if (list)
+        names->list = list;
+    if (!list || !(list[names->count] = strdup(name)))
+        return core_fail_memory();
+    names->count++;
     return 0;
 }
 
-/* Why the wreck's data must stay out of the file, or NULL. */
-static const char *objection(const struct cache_scene *scene, const struct cache_wreck *wreck)
+void cache_names_free(struct cache_names *names)
 {
-    if (scene->recovery->aim == CACHE_FORCE)
-        return NULL;
-    if (wreck->verdict == CACHE_REPLACED)
-        return scene->exists ? "it has been replaced since" : "it has been deleted since";
-    if (wreck->verdict != CACHE_UNTOUCHED && wreck->verdict != CACHE_OURS)
-        return wreck->verdict == CACHE_REWRITTEN ? "it has been rewritten since"
-                                                 : "it may have been changed since";
-    if (wreck->missing && scene->recovery->hints->recover != CORE_RECOVER_PARTIAL)
-        return wreck->loss;
-    return NULL;
+    for (size_t i = 0; i < names->count; i++)
+        free(names->list[i]);
+    free((void *)names->list);
+    *names = (struct cache_names){0};
 }
 
-static int settle(struct cache_scene *scene, const struct cache_wreck *wreck)
-{
-    struct cache_recovery *recovery = scene->recovery;
-    struct cache_stamp stamp = {scene->file.ctime_ns, scene->file.size, 0}, none = {0};
-    if (wreck->aside && recovery->aim != CACHE_FORCE)
-        return wreck->finished ? drop(scene, wreck, none) : set_aside(scene, wreck);
-    if (wreck->finished)
-        return drop(scene, wreck, wreck->stranger ? none : stamp);
-    /* It may be a live job's on other hosts, and is in nobody's way. */
-    if (!wreck->count && wreck->marker->unsure && !wreck->missing)
-        return 0;
-    if (is_unprotected(wreck) && recovery->aim != CACHE_FORCE) {
-        for (size_t i = 0; i < wreck->count && !recovery->incomplete; i++)
-            recovery->incomplete = wreck->items[i].finding.unsynced;
-        if (recovery->incomplete)
-            core_warn("%s lacks writes of a job that crashed with no fail-safe level",
-                      recovery->file);
-        struct cache_wreck whole = *wreck;
-        whole.missing = 0;
-        return drop(scene, &whole, none);
-    }
+/* ---- What the remains call for ---- */
 
-    const char *reason = objection(scene, wreck);
-    if (wreck->missing && wreck->verdict <= CACHE_IN_DOUBT)
-        disown(scene);
-    if (reason && has_data(wreck)) {
-        core_warn("%s does not get the unsynced writes of a crashed job, as %s; %s", recovery->file,
-                  reason, wreck->count ? ASIDE : "none of them is within reach");
-        recovery->incomplete = true;
-        return set_aside(scene, wreck);
-    }
-    int error = !reason && (wreck->unsynced || wreck->buffered) ? apply(scene, wreck, &stamp) : 0;
-    if (!error && wreck->missing) {
-        core_warn("%s lacks unsynced writes of a crashed job: %s%s", recovery->file, wreck->loss,
-                  wreck->missing > 1 ? ", and more" : "");
-        recovery->incomplete = true;
-    }
-    bool alone = scene->wreck_count == 1 && !scene->markers.left_ctime && !wreck->stranger;
-    bool reusable =
-        alone && wreck->verdict == CACHE_UNTOUCHED && !wreck->missing && !wreck->journalled;
-    return error ? error : drop(scene, wreck, reusable ? stamp : none);
+static bool has_data(const struct cache_remains *remains)
+{
+    return remains->evidence.committed || remains->missing;
 }
 
-static int act(struct cache_scene *scene)
+static bool is_unprotected(const struct cache_remains *remains)
 {
-    struct cache_recovery *recovery = scene->recovery;
-    struct cache_wreck *wrecks = scene->wrecks, *end = wrecks + scene->wreck_count;
-    int error = 0;
-    /* Applying one wreck changes the file, so all are judged first. */
-    for (struct cache_wreck *wreck = wrecks; wreck < end && !error; wreck++) {
-        recovery->live += wreck->live;
-        recovery->aside += !wreck->live && wreck->aside;
-        recovery->dead += !wreck->live && !wreck->aside;
-        if (!wreck->live && recovery->aim == CACHE_RECOVER && !wreck->aside && !wreck->finished)
-            error = cache_wreck_judge(scene, wreck);
-        else
-            wreck->verdict = CACHE_IN_DOUBT;
-        if (!error && !wreck->live && recovery->aim <= CACHE_FORCE)
-            error = check(scene, wreck);
-    }
-    for (struct cache_wreck *wreck = wrecks; wreck < end && !error; wreck++) {
-        if (!wreck->live && recovery->aim <= CACHE_FORCE)
-            error = settle(scene, wreck);
-        else if (!wreck->live && recovery->aim >= (wreck->aside ? CACHE_DROP_ALL : CACHE_DROP))
-            error = drop(scene, wreck, (struct cache_stamp){0});
-    }
-    return error;
+    return remains->sample && !remains->sample->levels;
 }
 
-/* Whether some cache has lost holders but not all of them. */
-static bool any_is_dying(const struct cache_scene *scene)
+/* Whether some store was out of reach when the rest was set aside. */
+static bool has_come_back(const struct cache_remains *remains)
 {
-    for (const struct cache_wreck *wreck = scene->wrecks;
-         wreck < scene->wrecks + scene->wreck_count; wreck++) {
-        for (size_t i = 0; i < wreck->count && wreck->live; i++) {
-            if (wreck->items[i].finding.condition != CACHE_LIVE)
-                return true;
-        }
+    for (const struct cache_found *at = remains->found; at < remains->found + remains->count;
+         at++) {
+        if (at->finding.state == CACHE_ACTIVE)
+            return true;
     }
     return false;
 }
 
-int cache_recover(struct cache_recovery *recovery)
+/* Whether the open made the file, and has left it with nothing committed. */
+static bool is_stillborn(const struct cache_inventory *inventory,
+                         const struct cache_remains *remains)
+{
+    size_t length = strlen(core_host_name());
+    const char *store = remains->marker ? remains->marker->body.store : "";
+    /* A job on another host may be alive, whatever its lock seems to say. */
+    bool dead = remains->count || remains->missing ||
+                (strncmp(store, core_host_name(), length) == 0 && store[length] == ':');
+    return remains->creating && dead && inventory->exists && !inventory->file.size &&
+           (!remains->sample || !remains->scope.committed);
+}
+
+/* Names the files that the program had replaced or deleted, and that are kept for it. */
+static const char *describe_kept(const struct cache_inventory *inventory,
+                                 const struct cache_remains *remains)
+{
+    static _Thread_local char text[BACKEND_NAME_MAX + 100];
+    char directory[BACKEND_NAME_MAX];
+    const struct cache_markers *markers = &inventory->markers;
+    for (const struct cache_marker *at = markers->list; at < markers->list + markers->count; at++) {
+        if (at->id.cache == remains->cache && at->id.kind == CACHE_MARKER_KEPT &&
+            !cache_marker_directory(at->beside, directory)) {
+            snprintf(text, sizeof text,
+                     ". What the program replaced or deleted meanwhile is whole, as %s/*.kept",
+                     directory);
+            return text;
+        }
+    }
+    return "";
+}
+
+/* With pmem_recover=strict, nothing is touched unless all of it can be recovered. */
+static int check(const struct cache_inventory *inventory, const struct cache_remains *remains)
+{
+    const struct cache_recovery *recovery = inventory->recovery;
+    const char *reason;
+    enum cache_consequence consequence = cache_consequence_of(remains->verdict, &reason);
+    if (recovery->aim == CACHE_FORCE && remains->missing && !remains->count &&
+        consequence != CACHE_NOT_ITS_OWN)
+        return core_fail(MPI_ERR_IO, "there is no data to force into %s: %s", recovery->file,
+                         remains->loss);
+    if (recovery->aim != CACHE_RECOVER || recovery->hints->recover != CORE_RECOVER_STRICT ||
+        remains->aside || !has_data(remains) || is_unprotected(remains) || consequence > CACHE_ASK)
+        return 0;
+    if (remains->missing && remains->marker && !remains->count &&
+        !backend_are_siblings(remains->marker->body.name, recovery->file) &&
+        !backend_id_matches(&remains->marker->body.file, &inventory->file.id))
+        return core_fail(
+            MPI_ERR_IO,
+            "%s has unsynced data under its former name %s: move it back to recover it, "
+            "or go on without that by pmem_recover=discard",
+            recovery->file, remains->marker->body.name);
+    if (remains->missing)
+        return core_fail(
+            MPI_ERR_IO,
+            "unsynced data of %s is missing: %s%s. Recover where it can be reached, or go "
+            "on without it by pmem_recover=partial, discard or version%s",
+            recovery->file, remains->loss, remains->missing > 1 ? ", and more" : "",
+            describe_kept(inventory, remains));
+    if (consequence == CACHE_ASK)
+        return core_fail(
+            MPI_ERR_IO,
+            "%s may have been changed since a crash left %" PRId64 " unsynced bytes. "
+            "`mpipmem recover --force` applies them; pmem_recover=discard sets them aside",
+            recovery->file, remains->bytes);
+    return 0;
+}
+
+/* ---- Acting ---- */
+
+static int leave_to_other_name(struct pass *pass, struct cache_remains *remains)
+{
+    const struct cache_recovery *recovery = pass->inventory.recovery;
+    if (remains->verdict == CACHE_RENAMED)
+        return add_name(&pass->renamed, remains->other_name);
+    if (recovery->aim == CACHE_RECOVER_IF_PLAIN)
+        return 0;
+    if (remains->missing)
+        core_warn("%s is opened as it is, but it is a copy of %s, which had unsynced writes of a "
+                  "crashed job. To have those, run `mpipmem recover %s` and copy it again",
+                  recovery->file, remains->other_name, remains->other_name);
+    return cache_remains_remove(&pass->inventory, remains, false, NULL);
+}
+
+static int set_aside(struct pass *pass, struct cache_remains *remains, const char *reason,
+                     bool lacking)
+{
+    struct cache_recovery *recovery = pass->inventory.recovery;
+    core_warn("%s does not get the unsynced writes of a crashed job, as %s; %s%s", recovery->file,
+              reason, remains->count ? ASIDE : "none of them is within reach",
+              describe_kept(&pass->inventory, remains));
+    recovery->incomplete = true;
+    recovery->lacking |= lacking && recovery->hints->recover == CORE_RECOVER_VERSION;
+    return cache_remains_set_aside(&pass->inventory, remains);
+}
+
+static void announce(const struct cache_inventory *inventory, const struct cache_remains *remains,
+                     int64_t bytes)
+{
+    const char *file = inventory->recovery->file;
+    bool touched = remains->verdict == CACHE_CONSISTENT && !remains->evidence.landed &&
+                   inventory->file.mtime_ns > remains->last_write + CORE_SECOND / 10;
+    if (!inventory->recovery->announces || (!bytes && remains->evidence.cut == INT64_MAX))
+        return;
+    core_warn("%s: recovered %" PRId64 " bytes that a crashed job had %s%s", file, bytes,
+              cache_remains_has_flag(remains, CACHE_TRANSACTIONAL) ? "committed" : "written",
+              touched
+                  ? "; the file has a later time stamp, but shows no other change to those bytes"
+                  : "");
+}
+
+static int remove_stillborn(struct pass *pass)
+{
+    struct cache_inventory *inventory = &pass->inventory;
+    const char *file = inventory->recovery->file;
+    store_persist_point();
+    int error = backend_check(backend_remove(file), "remove", file);
+    if (error)
+        return error;
+    core_warn("%s is removed: a crashed job had created it, and committed nothing", file);
+    inventory->recovery->changed = true;
+    inventory->exists = false;
+    return backend_check(backend_flush_parent(file), "remove", file);
+}
+
+static int apply(struct pass *pass, struct cache_remains *remains)
+{
+    struct cache_inventory *inventory = &pass->inventory;
+    struct cache_recovery *recovery = inventory->recovery;
+    struct cache_stamp stamp = {inventory->file.ctime_ns, (int64_t)inventory->file.size};
+    int64_t before = recovery->applied;
+    bool stillborn = !remains->evidence.committed && is_stillborn(inventory, remains);
+    /* Frames are right afterwards if all that changes the file is their own shard's records. */
+    bool reusable = recovery->keeps_frames && inventory->exists && !recovery->changed &&
+                    !remains->missing && !remains->has_intents && !remains->from_replica &&
+                    !remains->scope.resized && remains->verdict >= CACHE_UNTOUCHED;
+    int error = remains->evidence.committed ? cache_remains_apply(inventory, remains)
+                : stillborn                 ? remove_stillborn(pass)
+                                            : 0;
+    if (error)
+        return error;
+    if (remains->missing) {
+        core_warn("%s lacks unsynced writes of a crashed job: %s%s%s", recovery->file,
+                  remains->loss, remains->missing > 1 ? ", and more" : "",
+                  describe_kept(inventory, remains));
+        recovery->incomplete = true;
+    } else {
+        announce(inventory, remains, recovery->applied - before);
+    }
+    return cache_remains_remove(inventory, remains, !remains->missing, reusable ? &stamp : NULL);
+}
+
+static int drop_unprotected(struct pass *pass, struct cache_remains *remains)
+{
+    struct cache_recovery *recovery = pass->inventory.recovery;
+    core_warn("%s lacks writes of a job that crashed with no fail-safe level", recovery->file);
+    recovery->incomplete = true;
+    remains->missing = 0;
+    return cache_remains_remove(&pass->inventory, remains, false, NULL);
+}
+
+static int resolve(struct pass *pass, struct cache_remains *remains)
+{
+    struct cache_inventory *inventory = &pass->inventory;
+    const struct cache_recovery *recovery = inventory->recovery;
+    const char *reason;
+    enum cache_consequence consequence = cache_consequence_of(remains->verdict, &reason);
+    bool forced = recovery->aim == CACHE_FORCE;
+    if (remains->aside && !forced && !remains->finished)
+        return has_come_back(remains) ? cache_remains_set_aside(inventory, remains) : 0;
+    if (consequence == CACHE_NOT_ITS_OWN && (!remains->finished || !remains->count))
+        return leave_to_other_name(pass, remains);
+    /* All that is known of it may be a live job's marker on a host whose locks do not reach here.
+     */
+    if (!remains->count && !remains->missing && remains->creating && inventory->exists &&
+        !inventory->file.size && !is_stillborn(inventory, remains))
+        return 0;
+    if (!has_data(remains) || remains->finished)
+        return apply(pass, remains);
+    if (recovery->aim == CACHE_RECOVER_IF_PLAIN &&
+        (remains->missing || consequence != CACHE_APPLY || is_unprotected(remains)))
+        return 0;
+    if (is_unprotected(remains) && !forced)
+        return drop_unprotected(pass, remains);
+    if (remains->missing && consequence <= CACHE_ASK)
+        cache_file_disown(recovery->file);
+    if (!forced && consequence != CACHE_APPLY)
+        return set_aside(pass, remains, reason, consequence == CACHE_ASK);
+    if (!forced && remains->missing && recovery->hints->recover != CORE_RECOVER_PARTIAL &&
+        !is_stillborn(inventory, remains))
+        return set_aside(pass, remains, remains->loss, true);
+    return apply(pass, remains);
+}
+
+static bool is_unreadable_pool(const struct cache_inventory *inventory,
+                               const struct cache_found *found)
+{
+    bool wanted = strcmp(found->finding.name, inventory->recovery->file) == 0;
+    for (size_t i = 0; i < inventory->markers.count; i++)
+        wanted |= inventory->markers.list[i].id.job == found->finding.job;
+    return wanted && !found->finding.cache;
+}
+
+static int drop(struct pass *pass)
+{
+    struct cache_inventory *inventory = &pass->inventory;
+    struct cache_recovery *recovery = inventory->recovery;
+    int error = 0;
+    for (struct cache_remains *at = pass->list; at < pass->list + pass->count && !error; at++) {
+        if (at->live || (at->aside && recovery->aim != CACHE_DROP_ALL) ||
+            at->verdict == CACHE_RENAMED)
+            continue;
+        at->verdict = CACHE_REWRITTEN;
+        error = recovery->aim == CACHE_SET_ASIDE && has_data(at)
+                    ? cache_remains_set_aside(inventory, at)
+                    : cache_remains_remove(inventory, at, false, NULL);
+    }
+    if (error || recovery->aim != CACHE_DROP_ALL)
+        return error;
+    for (size_t i = 0; i < inventory->count; i++)
+        recovery->dead += is_unreadable_pool(inventory, &inventory->found[i]);
+    return cache_inventory_ask(inventory, &(struct cache_round){{.operation = CACHE_AGENT_REMOVE},
+                                                                inventory->found,
+                                                                inventory->count,
+                                                                is_unreadable_pool,
+                                                                NULL,
+                                                                0});
+}
+
+static int act(struct pass *pass)
+{
+    struct cache_inventory *inventory = &pass->inventory;
+    struct cache_recovery *recovery = inventory->recovery;
+    struct cache_remains *end = pass->list + pass->count;
+    int error = 0;
+    /* Applying one cache's records changes the file, so all are judged first. */
+    for (struct cache_remains *at = pass->list; at < end && !error; at++) {
+        recovery->live += at->live;
+        recovery->aside += !at->live && at->aside;
+        recovery->dead += !at->live && !at->aside;
+        if (!at->live && recovery->aim != CACHE_PROBE &&
+            !(error = cache_remains_judge(inventory, at)))
+            error = check(inventory, at);
+    }
+    if (error || recovery->aim >= CACHE_PROBE)
+        return error || recovery->aim == CACHE_PROBE ? error : drop(pass);
+    for (struct cache_remains *at = pass->list; at < end && !error; at++)
+        error = at->live ? 0 : resolve(pass, at);
+    return error;
+}
+
+/* ---- The whole ---- */
+
+enum next { DONE, LOOK_FURTHER, WAIT };
+
+static enum next plan_next(const struct pass *pass, bool near)
+{
+    enum next next = DONE;
+    for (const struct cache_remains *at = pass->list; at < pass->list + pass->count; at++) {
+        if (near && !at->live && !at->complete && !(at->sample && at->finished))
+            return LOOK_FURTHER;
+        next = at->dying ? WAIT : next;
+    }
+    return next;
+}
+
+static int recover_one(struct cache_recovery *recovery, struct cache_names *renamed)
 {
     uint64_t random = core_unique();
-    int64_t since = core_now();
-    for (int round = 0;; round++) {
-        struct cache_scene scene;
-        int error = cache_scene_enter(&scene, recovery);
+    bool near = recovery->near_first;
+    for (int64_t since = core_now(), round = 0;; round++) {
+        struct pass pass = {.renamed = *renamed};
+        int error = cache_inventory_take(&pass.inventory, recovery, near);
         if (!error)
-            error = cache_wrecks_assess(&scene);
-        bool dying = !error && any_is_dying(&scene);
-        if (dying && core_now() - since > DYING)
+            error = cache_remains_list(&pass.inventory, &pass.list, &pass.count);
+        enum next next = error ? DONE : plan_next(&pass, near);
+        if (next == WAIT && (core_now() - since > DYING || recovery->aim == CACHE_RECOVER_IF_PLAIN))
             error = core_fail(MPI_ERR_FILE_IN_USE,
                               "some ranks of a job that has %s open are dead, and some are not",
                               recovery->file);
-        else if (!error && !dying)
-            error = act(&scene);
-        CORE_KEEPING_MESSAGE(cache_scene_leave(&scene));
-        if (error || !dying)
+        if (!error && next == DONE)
+            error = act(&pass);
+        *renamed = pass.renamed;
+        cache_remains_free(pass.list, pass.count);
+        CORE_KEEPING_MESSAGE(cache_inventory_leave(&pass.inventory));
+        if (error || next == DONE)
             return error;
-        cache_back_off(round, &random);
+        near = near && next != LOOK_FURTHER;
+        if (next == WAIT)
+            core_back_off((int)round, &random);
     }
+}
+
+int cache_recover(struct cache_recovery *recovery)
+{
+    struct cache_names renamed = {0};
+    int error = recover_one(recovery, &renamed);
+    /* Its own open will deal with whatever is not plain. */
+    for (size_t i = 0, count = renamed.count; i < count && !error; i++) {
+        struct cache_recovery other = {renamed.list[i], recovery->hints, CACHE_RECOVER_IF_PLAIN,
+                                       .announces = true, .near_first = recovery->near_first};
+        recover_one(&other, &renamed);
+    }
+    cache_names_free(&renamed);
+    return error;
+}
+
+/* ---- Without a name ---- */
+
+struct listing {
+    const char *directory;
+    struct cache_names *names;
+};
+
+static bool is_of_directory(const struct cache_source *source, const char *directory)
+{
+    size_t length = strlen(directory);
+    const char *name = source->finding.name;
+    if (source->directory)
+        return strcmp(source->directory, directory) == 0;
+    return strncmp(name, directory, length) == 0 && name[length] == '/';
+}
+
+static int list_source(struct cache_source *source, void *context)
+{
+    const struct listing *listing = context;
+    const struct cache_finding *finding = &source->finding;
+    if (finding->condition == CACHE_LIVE || !finding->described ||
+        !(finding->flags & CACHE_WRITABLE) || finding->state == CACHE_ASIDE ||
+        finding->state == CACHE_RETAINED ||
+        (listing->directory && (finding->index || !is_of_directory(source, listing->directory))))
+        return 0;
+    return add_name(listing->names, finding->name);
+}
+
+static int list_store(const struct store *store, void *listing)
+{
+    return cache_scan(store, &(struct cache_scan){0}, list_source, listing);
+}
+
+int cache_dead_files(const struct core_hints *hints, const char *directory,
+                     struct cache_names *names)
+{
+    *names = (struct cache_names){0};
+    return store_each(hints->path, hints->flush, list_store, &(struct listing){directory, names});
+}
+
+void cache_recover_directory(const struct core_hints *hints, const char *directory)
+{
+    struct cache_names names;
+    cache_dead_files(hints, directory, &names);
+    for (size_t i = 0; i < names.count; i++)
+        cache_recover(&(struct cache_recovery){names.list[i], hints, CACHE_RECOVER_IF_PLAIN,
+                                               .announces = true, .keeps_frames = hints->cache,
+                                               .near_first = true});
+    cache_names_free(&names);
 }

@@ -1,4 +1,4 @@
-/* Bringing a file up to every write that dead jobs made to it. One rank leads, over all hosts. */
+/* Bringing a file up to what dead jobs were promised. One rank leads, over all hosts. */
 #ifndef CACHE_RECOVERY_RECOVER_H
 #define CACHE_RECOVERY_RECOVER_H
 
@@ -7,34 +7,56 @@
 #include <stddef.h>
 
 enum cache_aim {
-    CACHE_RECOVER, /* as hints->recover says */
-    CACHE_FORCE,   /* also what is in doubt or set aside */
-    CACHE_PROBE,   /* change nothing: only count */
-    CACHE_DROP,    /* remove what dead jobs left */
-    CACHE_DROP_ALL /* and what is set aside */
+    CACHE_RECOVER,          /* as hints->recover says */
+    CACHE_RECOVER_IF_PLAIN, /* only where nothing is missing or in doubt; else it says nothing */
+    CACHE_FORCE,            /* also what is in doubt or set aside */
+    CACHE_PROBE,            /* change nothing: only count */
+    CACHE_SET_ASIDE,        /* all that dead jobs left, in silence */
+    CACHE_DROP,             /* remove that */
+    CACHE_DROP_ALL          /* and what is set aside */
 };
 
-/* A rank of the open that needs the recovery. */
-struct cache_guest {
-    int rank;            /* in MPI_COMM_WORLD */
-    uint64_t store;      /* its identity, or 0 if the store does not exist */
-    const char *pattern; /* its pmem_path, if that is not the leader's */
+/* A rank of the open whose pmem_path is not the leader's. */
+struct cache_other_path {
+    int rank; /* in MPI_COMM_WORLD */
+    const char *pattern;
 };
 
 struct cache_recovery {
     const char *file; /* canonical */
     const struct core_hints *hints;
     enum cache_aim aim;
-    /* Clean parts in the guests' stores stay, for the open to take over. */
-    const struct cache_guest *guests;
-    size_t guest_count;
+    bool announces;    /* print a line if the file is changed */
+    bool keeps_frames; /* hand those in the job's own stores on to it */
+    bool near_first;   /* ask other hosts only if this one lacks something that it knows of */
+    const struct cache_other_path *others;
+    size_t other_count;
 
     /* The outcome. */
     int dead, live, aside; /* caches found */
     int64_t applied;       /* bytes */
-    bool incomplete;       /* it has warned that some data did not reach the file */
+    bool changed;
+    bool incomplete; /* it has warned that some data did not reach the file */
+    bool lacking;    /* under pmem_recover=version: the caller is to go back to one */
 };
 
 int cache_recover(struct cache_recovery *recovery);
+
+/* The canonical names of the files of which dead jobs left something in this host's stores. */
+struct cache_names {
+    char **list;
+    size_t count;
+};
+
+/*
+ * With a `directory`, only those of jobs that started there, and of those only the ones for which
+ * this host is to lead. Frames alone do not count.
+ */
+int cache_dead_files(const struct core_hints *hints, const char *directory,
+                     struct cache_names *names);
+void cache_names_free(struct cache_names *names);
+
+/* Recovers those, where that is plain. */
+void cache_recover_directory(const struct core_hints *hints, const char *directory);
 
 #endif

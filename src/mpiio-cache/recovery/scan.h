@@ -1,60 +1,32 @@
-/* Looking at the pieces in a store without disturbing them. */
+/* Finding the sources in a store, without disturbing them. */
 #ifndef CACHE_RECOVERY_SCAN_H
 #define CACHE_RECOVERY_SCAN_H
 
-#include "mpiio-cache/shard/shard.h"
+#include "mpiio-cache/recovery/source.h"
+#include "store/media/lock.h"
 
-enum cache_condition {
-    CACHE_LIVE,
-    CACHE_DEAD,    /* whole, and nobody's */
-    CACHE_UNSOUND, /* whole in form, but its store makes no promise for what has happened */
-    CACHE_DAMAGED,
-    CACHE_NEWER, /* of a later format */
+struct cache_scan {
+    const char *file;            /* those of this name; NULL for all */
+    const struct backend_id *id; /* and those of this file, by any name; may be NULL */
+    bool with_own_job;
+    bool thorough; /* read and check the records */
 };
 
-/* What there is to know of a piece. It travels between ranks. */
-struct cache_finding {
-    struct cache_label label;
-    enum cache_shelf shelf;
-    enum cache_condition condition;
-    char problem[256]; /* if it is unsound, damaged or newer */
+/* The source is closed after the visit, unless the visitor sets its `kept`. */
+typedef int cache_source_visitor(struct cache_source *source, void *context);
 
-    bool planned; /* if not, the rest is zero */
-    bool rebooted;
-    uint64_t job;
-    int64_t created;
-    struct backend_id file;
-    uint32_t parts, copies, levels, flags;
-    enum cache_phase phase;
-    struct cache_stamp stamp;
-    bool stranger;
-    uint32_t slots;
-    uint32_t lanes;   /* a bit for each that holds a write */
-    int64_t unsynced; /* bytes; counted only by a thorough survey */
-};
+/* A pool that cannot be read is visited whatever the file, with a finding that is not `described`.
+ */
+int cache_scan(const struct store *store, const struct cache_scan *scan,
+               cache_source_visitor *visit, void *context);
 
-/* `part` is open, if the finding is planned, and holds a journal's piece too. */
-typedef int cache_surveyor(const struct cache_finding *finding, struct cache_part *part,
-                           void *context);
-
-/* Calls `visit` on one piece, if it is there, or on each in a file's folder. */
-int cache_survey_piece(const struct store *folder, const char *name, bool thorough,
-                       cache_surveyor *visit, void *context);
-int cache_survey_folder(const struct store *folder, bool thorough, cache_surveyor *visit,
-                        void *context);
-
-/* The same by the folder's name, if the store has it; with NULL, for all folders. */
-int cache_survey(const struct store *store, const char *folder, bool thorough,
-                 cache_surveyor *visit, void *context);
-
-/* A quick survey of the file's folder in this rank's store, if there is such a store. */
-void cache_survey_own_store(const char *file, const struct core_hints *hints, cache_surveyor *visit,
-                            void *context);
+#define CACHE_STORE_LOCK "recovery"
 
 /*
- * Removes dead pieces that hold nothing unsynced and are at least `age` old. Returns the slots
- * that the store's parts still hold, and in *freed those that they no longer do.
+ * Whoever changes what dead jobs left in a store holds this lock. If another does, it is
+ * MPI_ERR_FILE_IN_USE.
  */
-int64_t cache_survey_sweep(const struct store *store, int64_t age, int64_t *freed);
+int cache_store_lock(const struct store *store, struct store_lock **lock);
+void cache_store_unlock(const struct store *store, struct store_lock *lock);
 
 #endif

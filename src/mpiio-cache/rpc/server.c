@@ -1,240 +1,183 @@
-/* Carrying out orders about live pieces. */
-#include "mpiio-cache/rpc/protocol.h"
+#include "mpiio-cache/rpc/server.h"
 
-#include "core/error.h"
-#include "core/stores.h"
-#include "mpiio-cache/log/replica.h"
-#include "mpiio-cache/recovery/agent.h"
-#include "mpiio-cache/shard/intent.h"
+#include "core/job.h"
+#include "mpiio-cache/rpc/coordinator.h"
+#include "mpiio-cache/rpc/directory.h"
+#include "mpiio-cache/rpc/size.h"
+#include "mpiio-cache/rpc/steps.h"
+#include "mpiio-cache/shard/file.h"
+#include "mpiio-cache/shard/read.h"
+#include "mpiio-cache/shard/room.h"
+#include "mpiio-cache/shard/table.h"
+#include "mpiio-cache/shard/write.h"
 
-#include <string.h>
+/* What a request gives that would have to wait, on a thread that may not. */
+enum { WOULD_WAIT = -100 };
 
-/* ---- Parts ---- */
-
-/* A write to a part that is bypassed and empty is in the real file already. */
-static int64_t epoch_of_write(const struct cache_part *part)
+static int give_outcome(struct core_request *request, int outcome)
 {
-    bool through =
-        part->control->bypassed && cache_piece_get(&part->piece.status->phase) != CACHE_UNSYNCED;
-    return through ? 0 : (int64_t)part->control->epoch;
+    request->result[0] = CORE_MIN(outcome, 0);
+    return CORE_MAX(outcome, 0);
 }
 
-static int tell_size(struct cache_part *part, int64_t *size)
+static int get(struct cache_shard *shard, struct core_request *request)
 {
-    struct cache_control *control = part->control;
-    *size = control->size;
-    if (!control->bypassed)
-        return 0;
-    bool empty = !control->dirty_slots;
-    struct cache_stamp stamp;
-    int error = cache_ledger_stamp(part, &stamp);
-    *size = empty ? (int64_t)stamp.size : CORE_MAX(*size, (int64_t)stamp.size);
-    return error;
-}
-
-static int64_t join(struct cache_part *part)
-{
-    struct cache_control *control = part->control;
-    if (control->closing || cache_piece_get(&part->piece.status->phase) == CACHE_IDLE)
-        return CACHE_NOT_NOW;
-    bool *vacant = memchr(control->is_open, false, sizeof control->is_open);
-    if (!vacant)
-        return CACHE_TOO_MANY;
-    *vacant = true;
-    control->counters[vacant - control->is_open] = 0;
-    return vacant - control->is_open;
-}
-
-static int64_t keep_books(struct cache_part *part, const struct cache_order *order)
-{
-    struct cache_control *control = part->control;
-    int64_t result = 0;
-    switch (order->verb) {
-    case CACHE_COUNT:
-        return atomic_fetch_add(&control->counters[order->number], order->value);
-    case CACHE_SET_COUNT:
-        return atomic_exchange(&control->counters[order->number], order->value);
-    case CACHE_LOCK:
-        return atomic_exchange(&control->locked, order->value);
-    default:
-        pthread_mutex_lock(&control->ledger);
-        if (order->verb == CACHE_JOIN) {
-            result = join(part);
-        } else {
-            control->is_open[order->number] = false;
-            result = control->closing = !memchr(control->is_open, true, sizeof control->is_open);
-        }
-        pthread_mutex_unlock(&control->ledger);
-        return result;
+    const struct cache_batch_head *head = request->head;
+    char *out = request->in;
+    int outcome = 0;
+    for (size_t i = 0; i < head->batch.count && !outcome; i++) {
+        struct cache_extent extent = cache_record_extent(&head->batch.records[i]);
+        outcome = cache_shard_read(shard, &extent, head->head.a, out);
+        out += cache_extent_bytes(&extent);
     }
+    request->in_size = outcome ? 0 : request->in_size;
+    return give_outcome(request, outcome);
 }
 
-/* Sends the start of a large run without copying it. */
-static bool lend(struct cache_part *part, const struct cache_run *run, struct core_request *request)
+static int put(struct cache_shard *shard, struct core_request *request, bool may_wait)
 {
-    struct cache_loan loan;
-    if (run->length < 4 * CACHE_BLOCK || !cache_part_lend(part, run, &loan) ||
-        !core_reply_in_place(request, loan.data, loan.bytes))
-        return false;
-    if (!cache_loan_has_held(part, &loan))
-        request->in_size = 0;
-    return true;
+    const struct cache_batch *sent = &((const struct cache_batch_head *)request->head)->batch;
+    struct cache_batch batch;
+    memcpy(&batch, sent, cache_batch_size(sent));
+    int outcome = cache_shard_write(shard, &batch, request->out, false);
+    if (outcome == CACHE_FULL && !may_wait)
+        return WOULD_WAIT;
+    if (outcome == CACHE_FULL)
+        outcome = cache_shard_write_anyhow(shard, &batch, request->out);
+    memcpy(request->in, &batch, request->in_size);
+    cache_shard_drain_behind(shard);
+    return give_outcome(request, outcome);
 }
 
-static int serve_part(struct cache_part *part, const struct cache_order *order, size_t count,
-                      struct core_request *request)
+static int give_routes(const struct cache_shard *shard, struct core_request *request)
 {
-    const struct cache_run *runs = (const struct cache_run *)(order + 1);
-    int64_t *result = request->result;
-    bool done = true;
-    int error = 0;
-    switch (order->verb) {
-    case CACHE_READ:
-        if (order->value && lend(part, runs, request))
-            return 0;
-        return cache_part_read(part, runs, count, request->in);
-    case CACHE_WRITE:
-    case CACHE_WRITE_SMALL:
-        error = order->verb == CACHE_WRITE
-                    ? cache_part_write(part, runs, count, request->out)
-                    : cache_part_write_small(part, runs->offset, runs->length, request->out, &done);
-        result[0] = epoch_of_write(part);
-        result[1] = done;
-        return error;
-    case CACHE_SIZE:
-        return tell_size(part, result);
-    case CACHE_WRITE_BACK:
-        return cache_part_write_back(part, (int)order->value, (uint64_t *)result);
-    case CACHE_BYPASS:
-        return cache_part_bypass(part, (uint64_t *)result);
-    case CACHE_REFRESH:
-        return cache_part_refresh(part, order->value);
-    case CACHE_CHANGES:
-        result[0] = atomic_exchange(&part->control->changed, false);
-        result[1] = atomic_exchange(&part->control->unreported, false);
-        return 0;
-    default:
-        result[0] = keep_books(part, order);
-        return 0;
-    }
-}
-
-/* ---- Any piece ---- */
-
-static int end_piece(struct cache_held *held, bool remove)
-{
-    struct cache_part *part = &held->part;
-    int error = remove ? cache_part_remove(part) : 0;
-    if (!error && remove)
-        cache_piece_remove_folder(&part->piece);
-    /* Without managers the host may be another process, which will see this. */
-    if (part->control)
-        part->control->closed = true;
-    cache_held_dismiss(held);
-    return error;
-}
-
-static int serve_held(struct cache_held *held, const struct cache_order *order,
-                      struct core_request *request)
-{
-    struct cache_piece *piece = &held->part.piece;
-    size_t count = (request->head_size - sizeof *order) / sizeof(struct cache_run);
-    bool full;
-    int error;
-    switch (order->verb) {
-    case CACHE_APPEND:
-        error = cache_journal_append(piece, order->value, (const struct cache_run *)(order + 1),
-                                     count, request->out, &full);
-        request->result[0] = full;
-        return error;
-    case CACHE_TRIM:
-        return cache_journal_trim(piece, order->value);
-    case CACHE_SET_PHASE:
-        if (order->value == CACHE_IDLE && held->part.marker)
-            cache_ledger_close_marker(&held->part);
-        return cache_piece_set(piece, &piece->status->phase, order->value);
-    case CACHE_END:
-        return end_piece(held, order->value);
-    default:
-        return serve_part(&held->part, order, count, request);
-    }
-}
-
-/* ---- New journals ---- */
-
-struct search {
-    uint64_t id;
-    char path[PATH_MAX];
-};
-
-static int find_own_store(struct cache_held *held, void *context)
-{
-    struct search *search = context;
-    if (held->part.piece.plan->id == search->id)
-        cache_piece_store_path(&held->part.piece, search->path);
+    memcpy(request->in, shard->routes->ranks, request->in_size);
     return 0;
 }
 
-/* The store of this rank's own part of the cache, if it has one; else as the commission says. */
-static int open_journals_store(const struct cache_commission *commission, struct store **store)
+/* ---- At shard 0 ---- */
+
+static int join(struct cache_shard *shard, struct core_request *request)
 {
-    struct search search = {.id = commission->plan.id};
-    char own[PATH_MAX];
-    core_hints_job_path(own);
-    int error = cache_held_each(commission->plan.name, find_own_store, &search);
-    if (!error && !*search.path)
-        error = core_path_expand(*commission->pattern ? commission->pattern : own, search.path);
-    if (error || (error = store_open(search.path, commission->flush, true, store)))
-        return error;
-    if (store_identity(*store) == commission->owner)
-        return core_fail(MPI_ERR_INFO_VALUE,
-                         "pmem_failsafe=log needs separate stores, but two hosts share %s: put %%r "
-                         "or %%h in pmem_path",
-                         search.path);
-    return 0;
+    cache_ref counter = 0;
+    int error = cache_scratch_take(shard->pool, CACHE_NODE, 1, &counter);
+    if (error)
+        return error > 0 ? error : core_fail(MPI_ERR_NO_SPACE, "the store is full");
+    /* The open that made the cache is counted already. */
+    bool joined = ((const struct cache_head *)request->head)->a || cache_coordinator_join(shard);
+    request->result[0] = joined ? (int64_t)counter : 0;
+    return joined ? 0 : cache_scratch_free(shard->pool, CACHE_NODE, counter);
 }
 
-static int make_journal(const struct cache_commission *commission, int64_t *busy)
+/* Another process may have added the view that has it. */
+static int find_counter(struct cache_shard *shard, const struct cache_head *head,
+                        _Atomic int64_t **counter)
 {
-    struct store *store = NULL;
-    struct cache_gate gate = {0};
-    struct cache_part made = {0};
-    struct cache_held *held = NULL;
-    struct cache_plan plan = commission->plan;
-    char folder[CACHE_PIECE_NAME_MAX];
-    cache_folder_name(plan.name, folder);
-    int error = open_journals_store(commission, &store);
+    int error = cache_pool_map(shard->pool, (head->a >> CACHE_VIEW_SHIFT) + 1);
+    *counter = error ? NULL : cache_at(shard->pool, head->a);
+    return error;
+}
+
+static int count(struct cache_shard *shard, struct core_request *request)
+{
+    const struct cache_head *head = request->head;
+    _Atomic int64_t *counter;
+    int error = find_counter(shard, head, &counter);
     if (!error)
-        *busy = (error = cache_gate_enter(store, folder, &gate)) == MPI_ERR_FILE_IN_USE;
-    if (!error) {
-        int64_t bound = plan.capacity ? (int64_t)plan.capacity : cache_journal_share(store);
-        plan.capacity = CORE_MIN(bound, CORE_MIN(store_medium_size(store->fd), 1024 * CORE_GIB));
-        error = cache_journal_create(gate.folder, &plan, &made.piece);
+        request->result[0] = head->operation == CACHE_COUNT ? atomic_fetch_add(counter, head->b)
+                                                            : atomic_exchange(counter, head->b);
+    return error;
+}
+
+static int leave(struct cache_shard *shard, const struct cache_head *head)
+{
+    _Atomic int64_t *counter;
+    if (head->a && !find_counter(shard, head, &counter)) {
+        *counter = 0;
+        cache_scratch_free(shard->pool, CACHE_NODE, head->a);
     }
-    if (error || (error = cache_held_host(&made, store, &held)))
-        cache_part_remove(&made);
-    cache_held_release(held);
-    cache_part_close(&made);
-    cache_gate_leave(&gate);
-    store_close(store);
-    return *busy ? 0 : error;
+    return cache_coordinator_leave(shard, head->b);
+}
+
+/* ---- Dispatch ---- */
+
+static bool waits(const struct cache_shard *shard, const struct cache_head *head)
+{
+    switch (head->operation) {
+    case CACHE_RELIEVE:
+    case CACHE_LEAVE:
+    case CACHE_COMMIT:
+    case CACHE_SETTLE:
+        return true;
+    case CACHE_SIZE:
+        return cache_size_waits(shard);
+    default:
+        return head->operation >= CACHE_STEPS && cache_step_waits(shard, head);
+    }
+}
+
+static int dispatch(struct cache_shard *shard, struct core_request *request, bool may_wait)
+{
+    const struct cache_head *head = request->head;
+    if (!may_wait && waits(shard, head))
+        return WOULD_WAIT;
+    switch (head->operation) {
+    case CACHE_GET:
+        return get(shard, request);
+    case CACHE_PUT:
+        return put(shard, request, may_wait);
+    case CACHE_RELIEVE:
+        return cache_shard_relieve(shard);
+    case CACHE_CLAIM:
+    case CACHE_HANDOVER:
+    case CACHE_ASSIGN:
+        return cache_directory_serve(shard, request);
+    case CACHE_ROUTES:
+        return give_routes(shard, request);
+    case CACHE_LOCAL_SIZE:
+    case CACHE_GROWN:
+    case CACHE_SIZE:
+        return cache_size_serve(shard, request, may_wait);
+    case CACHE_JOIN:
+        return join(shard, request);
+    case CACHE_LEAVE:
+        return leave(shard, head);
+    case CACHE_COUNT:
+    case CACHE_SET_COUNT:
+        return count(shard, request);
+    case CACHE_LOCK:
+        request->result[0] = atomic_exchange(&shard->control->root.locked, head->a);
+        return 0;
+    case CACHE_COMMIT:
+        return cache_coordinator_commit(shard, head->a, head->b);
+    case CACHE_SETTLE:
+        return cache_coordinator_settle(shard);
+    default:
+        return cache_step_serve(shard, request);
+    }
+}
+
+static int serve(struct core_request *request, int source, bool may_wait)
+{
+    struct cache_shard *shard;
+    int error = cache_shard_of(request, &shard);
+    if (error)
+        return error;
+    error = dispatch(shard, request, may_wait);
+    if (error != WOULD_WAIT && source != core_job.rank &&
+        ((const struct cache_head *)request->head)->operation > CACHE_PUT)
+        shard->control->requests++;
+    cache_shard_release(shard);
+    return error;
+}
+
+static int serve_waiting(struct core_request *request, int source)
+{
+    return serve(request, source, true);
 }
 
 int cache_serve(struct core_request *request, int source)
 {
-    const struct cache_order *order = request->head;
-    (void)source;
-    if (order->verb >= CACHE_VISIT_VERBS)
-        return cache_visit_serve(request);
-    if (order->verb == CACHE_MAKE_JOURNAL) {
-        struct cache_commission commission;
-        memcpy(&commission, request->out, sizeof commission);
-        return make_journal(&commission, request->result);
-    }
-    struct cache_held *held = cache_held_find(order->label);
-    if (!held)
-        return core_fail(MPI_ERR_NO_SUCH_FILE, "the file's cache is closed");
-    int error = serve_held(held, order, request);
-    cache_held_release(held);
-    return error;
+    int error = serve(request, source, false);
+    return error == WOULD_WAIT ? core_defer(request, serve_waiting) : error;
 }

@@ -1,139 +1,247 @@
-/* Reading from a part. */
-#include "mpiio-cache/format/extent.h"
-#include "mpiio-cache/shard/fill.h"
+#include "mpiio-cache/shard/read.h"
 
-#include "core/error.h"
+#include "mpiio-cache/shard/file.h"
+#include "mpiio-cache/shard/frame.h"
+#include "mpiio-cache/shard/layer.h"
 
 #include <stdlib.h>
 
-/* Each stretch of a loan takes a request, and more than these would cost more than a copy. */
-enum { STRETCHES_MAX = 3 };
+/*
+ * The kernel caches a local file anyway, and fresh memory costs more than a read. So there a
+ * stream keeps only so many frames: large reads then pass them by, and small ones reuse them.
+ */
+enum { STREAM_FRAMES = 128, LARGE = CACHE_BLOCK / 4 };
 
-static void gather(char *to, const char *block, const struct cache_run *run)
+/* ---- Fetching ---- */
+
+/* How many blocks from this one on, up to `last` and under its lock, are to be fetched together. */
+static size_t count_missing(const struct cache_shard *shard, int64_t number,
+                            const struct cache_block *block, int64_t last)
 {
-    cache_copy_pieces(to, run->length, block + run->offset % CACHE_BLOCK, run->stride, run->length,
-                      run->count);
-}
-
-static bool holds(const struct cache_slot *slot, const struct cache_run *run)
-{
-    struct cache_state state = cache_slot_state(slot);
-    int64_t start = run->offset % CACHE_BLOCK;
-    return state.flags & CACHE_FILLED ||
-           (start >= state.start && start + (cache_run_end(run) - run->offset) <= state.end);
-}
-
-static int read_uncached(struct cache_part *part, const struct cache_run *run, char *data)
-{
-    if (run->count == 1)
-        return cache_fetch_bytes(part, data, run->length, run->offset);
-    char *block = malloc(CACHE_BLOCK);
-    if (!block)
-        return core_fail_memory();
-    int error = cache_fetch_bytes(part, block + run->offset % CACHE_BLOCK,
-                                  cache_run_end(run) - run->offset, run->offset);
-    if (!error)
-        gather(data, block, run);
-    free(block);
-    return error;
-}
-
-/* Fetches `block`, and those up to `last`; after a miss on the block before, the chunk's rest. */
-static int miss(struct cache_part *part, uint64_t block, uint64_t last)
-{
-    struct cache_control *control = part->control;
-    if (block && (int64_t)block == control->next_miss)
-        last = block | (CACHE_CHUNK_BLOCKS - 1);
-    bool ends_chunk = (last + 1) % CACHE_CHUNK_BLOCKS == 0;
-    control->next_miss =
-        (int64_t)last + 1 + (ends_chunk ? (part->piece.plan->parts - 1) * CACHE_CHUNK_BLOCKS : 0);
-
-    struct cache_slot *slots[CACHE_CHUNK_BLOCKS];
-    int count = (int)(last - block + 1);
-    for (int i = 0; i < count; i++) {
-        /* A block of zeros beyond the file's end is not worth a slot. */
-        bool exists = (int64_t)(block + i) * CACHE_BLOCK < control->disk_size;
-        slots[i] =
-            exists ? cache_slot_take(part, block + i, true) : cache_slot_find(part, block + i);
-    }
-    return cache_fetch(part, slots, count);
-}
-
-/* A stream that was written behind is in the kernel's page cache, and is read back from there. */
-static bool is_streamed_back(const struct cache_part *part, const struct cache_run *run)
-{
-    const struct cache_control *control = part->control;
-    return run->length == CACHE_CHUNK && !control->careful && run->offset >= control->found_size;
-}
-
-static int read_chunk(struct cache_part *part, const struct cache_run *runs, size_t count,
-                      char *data)
-{
-    struct cache_stripe *stripe = cache_stripe_lock(part, runs->offset / CACHE_BLOCK);
-    struct cache_cutter cutter = cache_cutter(runs, count);
-    const struct cache_run *whole = runs;
-    struct cache_run run;
-    int64_t at;
-    int error = 0;
-    for (; !error && cache_cut(&cutter, CACHE_BLOCK_SHIFT, &run, &at); whole = cutter.run) {
-        uint64_t block = run.offset / CACHE_BLOCK;
-        struct cache_slot *slot = cache_slot_find(part, block);
-        if (slot ? !holds(slot, &run) : !is_streamed_back(part, whole)) {
-            bool dense = whole->count == 1 || whole->stride <= CACHE_BLOCK;
-            error = miss(part, block,
-                         dense ? (uint64_t)(cache_run_end(whole) - 1) / CACHE_BLOCK : block);
-            slot = cache_slot_find(part, block);
-        }
-        if (!error && slot)
-            gather(data + at, cache_slot_data(slot), &run);
-        else if (!error)
-            error = read_uncached(part, &run, data + at);
-    }
-    cache_stripe_unlock(stripe);
-    return error;
-}
-
-int cache_part_read(struct cache_part *part, const struct cache_run *runs, size_t count, void *data)
-{
-    int error = 0;
-    for (int64_t at = 0, bytes; count && !error; at += bytes) {
-        size_t same = cache_runs_in_chunk(runs, count, &bytes);
-        error = read_chunk(part, runs, same, (char *)data + at);
-        runs += same;
-        count -= same;
-    }
-    return error;
-}
-
-bool cache_part_lend(struct cache_part *part, const struct cache_run *run, struct cache_loan *loan)
-{
-    *loan = (struct cache_loan){.block = run->offset / CACHE_BLOCK};
-    struct cache_stripe *stripe = cache_stripe_lock(part, loan->block);
-    struct cache_cutter cutter = cache_cutter(run, 1);
-    struct cache_run piece;
-    const char *end = NULL;
-    int stretches = 0;
-    for (int64_t at; cache_cut(&cutter, CACHE_BLOCK_SHIFT, &piece, &at);) {
-        const struct cache_slot *slot = cache_slot_find(part, piece.offset / CACHE_BLOCK);
-        if (!slot || !holds(slot, &piece)) {
-            stretches = STRETCHES_MAX + 1;
+    size_t count = 1;
+    for (int64_t next = number + 1; next <= last && next % CACHE_LOCK_BLOCKS; next++, count++) {
+        const struct cache_block *other = block + count;
+        if (other->frame || other->layers || !cache_block_is_owned(shard, other) ||
+            cache_block_is_blank(shard, next, other))
             break;
-        }
-        const char *data = cache_slot_data(slot) + piece.offset % CACHE_BLOCK;
-        stretches += data != end;
-        end = data + piece.length;
-        loan->data = at ? loan->data : data;
-        loan->bytes += stretches == 1 ? piece.length : 0;
     }
-    loan->evictions = stripe->evictions;
-    cache_stripe_unlock(stripe);
-    return stretches <= STRETCHES_MAX;
+    return count;
 }
 
-bool cache_loan_has_held(struct cache_part *part, const struct cache_loan *loan)
+/* Fills a chain of segments with `count` blocks: in one request, where those are dear. */
+static int fill(struct cache_shard *shard, int64_t number, const struct cache_block *block,
+                size_t count, cache_ref chain)
 {
-    struct cache_stripe *stripe = cache_stripe_lock(part, loan->block);
-    bool held = stripe->evictions == loan->evictions;
-    cache_stripe_unlock(stripe);
-    return held;
+    int64_t offset = number << CACHE_BLOCK_SHIFT;
+    char *all = count > 1 && shard->policy.careful ? malloc(count * CACHE_BLOCK) : NULL;
+    int error = all ? cache_file_fetch(shard, all, count * CACHE_BLOCK, offset) : 0;
+    for (size_t i = 0; i < count && !error; i++) {
+        char *data = cache_frame_image(shard->pool, chain)->data;
+        if (all)
+            memcpy(data, all + i * CACHE_BLOCK, CACHE_BLOCK);
+        else if (cache_block_is_blank(shard, number + (int64_t)i, block + i))
+            memset(data, 0, CACHE_BLOCK);
+        else
+            error = cache_file_fetch(shard, data, CACHE_BLOCK, offset + (int64_t)i * CACHE_BLOCK);
+        chain = cache_segment_at(shard->pool, chain)->next;
+    }
+    free(all);
+    return error;
+}
+
+static int fetch(struct cache_shard *shard, int64_t number, struct cache_block *block, int64_t last,
+                 bool evicting)
+{
+    struct cache_pool *pool = shard->pool;
+    int (*take)(struct cache_pool *, size_t, int64_t, cache_ref *) =
+        evicting ? cache_segments_evicting : cache_segments_take;
+    size_t count = count_missing(shard, number, block, last);
+    cache_ref chain;
+    int error = take(pool, count, shard->policy.limit, &chain);
+    if (error == CACHE_FULL && count > 1)
+        error = take(pool, count = 1, shard->policy.limit, &chain);
+    if (error)
+        return error;
+    if ((error = fill(shard, number, block, count, chain))) {
+        CORE_KEEPING_MESSAGE(cache_segments_free(pool, chain));
+        return error;
+    }
+    for (size_t i = 0; i < count; i++) {
+        cache_ref frame = chain;
+        chain = cache_segment_at(pool, frame)->next;
+        cache_frame_install(shard, number + (int64_t)i, block + i, frame,
+                            cache_frame_sum(pool, frame));
+    }
+    shard->next_fetch = number + (int64_t)count;
+    return 0;
+}
+
+int cache_block_fetch(struct cache_shard *shard, int64_t number, struct cache_block *block)
+{
+    return fetch(shard, number, block, number, false);
+}
+
+int cache_shard_prefetch(struct cache_shard *shard, int64_t first, int64_t last)
+{
+    int error = 0;
+    for (int64_t number = first; number <= last && !error; number++) {
+        struct cache_block *block;
+        pthread_mutex_t *mutex = cache_block_mutex(shard, number);
+        if ((error = cache_block_find(shard, number, true, &block)) ||
+            (error = cache_mutex_lock(shard->pool, mutex)))
+            break;
+        if (!block->frame && !block->layers && cache_block_is_owned(shard, block))
+            error = fetch(shard, number, block, last, false);
+        cache_mutex_unlock(mutex);
+    }
+    return error;
+}
+
+static bool has_enough_frames(const struct cache_shard *shard)
+{
+    return shard->policy.streams && shard->control->frames >= STREAM_FRAMES;
+}
+
+/* Frees the frames that a sequential reader left behind a MiB ago. */
+static void drop_behind(struct cache_shard *shard, int64_t number)
+{
+    int64_t first = (number / CACHE_LOCK_BLOCKS - 2) * CACHE_LOCK_BLOCKS;
+    struct cache_block *block;
+    if (first < 0 || cache_block_find(shard, first, false, &block) || !block)
+        return;
+    pthread_mutex_t *mutex = cache_block_mutex(shard, first);
+    if (cache_mutex_try(shard->pool, mutex))
+        return;
+    for (int i = 0; i < CACHE_LOCK_BLOCKS; i++)
+        cache_segments_free(shard->pool, cache_frame_remove(shard, block + i));
+    cache_mutex_unlock(mutex);
+}
+
+/* ---- Composing a block's bytes ---- */
+
+struct reading {
+    struct cache_shard *shard;
+    int64_t number;
+    struct cache_block *block; /* NULL if there is no room for its zone */
+    uint32_t start, end;
+    int64_t until;
+};
+
+static const struct cache_layer *layer_at(const struct reading *reading, cache_ref ref)
+{
+    return ref ? cache_at(reading->shard->pool, ref) : NULL;
+}
+
+static int show_file(const struct reading *reading, char *out)
+{
+    struct cache_shard *shard = reading->shard;
+    struct cache_block *block = reading->block;
+    int64_t number = reading->number, offset = (number << CACHE_BLOCK_SHIFT) + reading->start;
+    size_t bytes = reading->end - reading->start;
+    if (cache_block_is_blank(shard, number, block)) {
+        memset(out, 0, bytes);
+        return 0;
+    }
+    int error = 0;
+    if (block && !block->frame && !(reading->until - offset >= LARGE && has_enough_frames(shard))) {
+        bool sequential = number == shard->next_fetch;
+        if (sequential && has_enough_frames(shard))
+            drop_behind(shard, number);
+        error = fetch(shard, number, block,
+                      sequential ? INT64_MAX : cache_block_of(reading->until - 1), true);
+    }
+    if (!block || !block->frame)
+        return error > 0 ? error : cache_file_fetch(shard, out, bytes, offset);
+    struct cache_segment *segment = cache_segment_at(shard->pool, block->frame);
+    if (!segment->recent)
+        segment->recent = true;
+    memcpy(out, cache_frame_image(shard->pool, block->frame)->data + reading->start, bytes);
+    return 0;
+}
+
+/* Where generations from `first` to `last` cut the block, as an offset in `out`. */
+static size_t cut_within(const struct reading *reading, uint32_t first, uint32_t last)
+{
+    struct cache_control *control = reading->shard->control;
+    int64_t cut = CACHE_UNCUT;
+    for (uint32_t serial = first; control->cuts && serial <= last; serial++)
+        cut = CORE_MIN(cut, cache_generation(control, serial)->cut);
+    uint32_t limit = cache_block_limit(reading->number, cut);
+    return CORE_MIN(CORE_MAX(limit, reading->start), reading->end) - reading->start;
+}
+
+/* Starts from the newest layer that has all the bytes, or else from the file. */
+static int compose(const struct reading *reading, char *out)
+{
+    struct cache_shard *shard = reading->shard;
+    uint32_t start = reading->start, end = reading->end;
+    uint32_t serial = shard->control->oldest, current = shard->control->current;
+    const struct cache_layer *first =
+        layer_at(reading, reading->block ? reading->block->layers : 0);
+    const struct cache_layer *whole = NULL;
+    for (const struct cache_layer *layer = first; layer; layer = layer_at(reading, layer->newer)) {
+        if (layer->filled || cache_layer_covers(shard, layer, start, end))
+            whole = layer;
+    }
+    int error = 0;
+    if (whole && whole->filled)
+        memcpy(out, cache_frame_image(shard->pool, whole->frame)->data + start, end - start);
+    else if (whole)
+        error = cache_layer_show(shard, whole, start, end, out);
+    else if (cut_within(reading, serial, current))
+        error = show_file(reading, out);
+    else
+        memset(out, 0, end - start);
+
+    serial = whole ? whole->serial + 1 : serial;
+    for (const struct cache_layer *layer = whole ? layer_at(reading, whole->newer) : first; !error;
+         layer = layer_at(reading, layer->newer)) {
+        size_t kept = cut_within(reading, serial, layer ? layer->serial : current);
+        if (kept < end - start)
+            memset(out + kept, 0, end - start - kept);
+        if (!layer)
+            break;
+        error = cache_layer_show(shard, layer, start, end, out);
+        serial = layer->serial + 1;
+    }
+    return error;
+}
+
+/* A strided extent is picked from all the bytes that it spans. */
+static int gather(const struct reading *reading, const struct cache_extent *extent, char *out)
+{
+    const struct cache_block *block = reading->block;
+    const char *span;
+    char *copy = NULL;
+    int error = 0;
+    if (block && block->frame && !block->layers && !reading->shard->control->cuts)
+        span = cache_frame_image(reading->shard->pool, block->frame)->data + reading->start;
+    else if ((span = copy = malloc(reading->end - reading->start)))
+        error = compose(reading, copy);
+    else
+        return core_fail_memory();
+    if (!error)
+        cache_copy_runs(out, extent->length, span, extent->stride, extent->length, extent->count);
+    free(copy);
+    return error;
+}
+
+int cache_shard_read(struct cache_shard *shard, const struct cache_extent *extent, int64_t until,
+                     char *out)
+{
+    struct reading reading = {shard, cache_block_of(extent->offset), .until = until};
+    reading.start = cache_within_block(extent->offset);
+    reading.end = reading.start + (cache_extent_end(extent) - extent->offset);
+    pthread_mutex_t *mutex = cache_block_mutex(shard, reading.number);
+    int error = cache_block_find(shard, reading.number, true, &reading.block);
+    if (error > 0 || (error = cache_mutex_lock(shard->pool, mutex)))
+        return error;
+    if (shard->control->bypass)
+        error = CACHE_NOT_CACHING;
+    else if (reading.block ? !cache_block_is_owned(shard, reading.block) : !cache_owns_all(shard))
+        error = CACHE_NOT_OWNER;
+    else
+        error = extent->count == 1 ? compose(&reading, out) : gather(&reading, extent, out);
+    cache_mutex_unlock(mutex);
+    return error;
 }

@@ -1,218 +1,233 @@
 /*
- * A part: the blocks of one file that one store owns. Every rank of the store maps it and works on
- * it directly; other stores' ranks ask its host (service.h). No function here uses MPI.
+ * A shard: one store's share of a file's cache (docs/cache.md). The store's ranks work on it
+ * directly, through the control block that follows its header in the pool.
  *
- * Locks, in the order of taking: `pass`; stripes, ascending; `space`; `ledger`.
+ * Functions return 0, an MPI error class or, where they say so, one of the negative outcomes below.
  */
 #ifndef CACHE_SHARD_SHARD_H
 #define CACHE_SHARD_SHARD_H
 
-#include "mpiio-cache/cache.h"
-#include "mpiio-cache/format/store_file.h"
+#include "core/workers.h"
+#include "mpiio-cache/log/append.h"
+#include "mpiio-cache/log/replica.h"
 
-enum { CACHE_OPENS_MAX = 256, CACHE_TRACES = 16384 };
-
-/* A stripe guards the chunks that hash to it: their slots, its buckets and its note. */
-struct cache_stripe {
-    _Alignas(STORE_LINE) pthread_mutex_t mutex;
-    uint32_t buckets, slots;
-    uint32_t evictions; /* counts the slots that it has given up */
-    bool noted;         /* its note may be valid */
+enum cache_outcome {
+    /* CACHE_FULL is -1. */
+    CACHE_NOT_OWNER = -2,
+    CACHE_NOT_CACHING = -3, /* the cache is bypassed, or about to be */
 };
 
-/* What the user chose, as far as a part cares. */
+enum {
+    CACHE_GENERATIONS = 8,
+    CACHE_ZONE_BUCKETS = 512,
+    CACHE_GROWER_BITS = 8192,
+};
+
+#define CACHE_UNCUT INT64_MAX
+
+/* What the open that made the cache decided. It never changes. */
 struct cache_policy {
-    int64_t limit;   /* pmem_cache_size; 0 for the store's share */
-    bool background; /* pmem_writeback */
-    bool sole;       /* MPI_MODE_UNIQUE_OPEN: nobody else writes the file */
+    uint64_t cache;
+    uint32_t shards, index, copies, levels, flags;
+    int host; /* the rank that answers for this shard */
+    enum core_commit commit;
+    bool background; /* pmem_drain */
+    bool timed;      /* it is drained before anyone asks */
+    bool careful;    /* a drain is flushed before it retires anything (I6) */
+    bool durable;    /* so is a write that goes straight to the file */
+    bool streams;    /* it takes the shortcuts for a local file system */
+    bool unique;     /* nobody else writes the file */
+    bool scratch;    /* the file is deleted when it is closed */
+    bool versioned;
+    int64_t limit, log_size, writeback_after;
 };
 
-/* The start of the scratch area, which a part's processes share and a crash makes void. */
+/* How an open knows the file. */
+struct cache_identity {
+    struct backend_id id;
+    uint64_t device, name_hash;
+};
+
+struct cache_generation {
+    _Atomic cache_ref layers, segments;
+    _Atomic int64_t dense; /* bytes in large or sequential writes */
+    _Atomic int64_t taken; /* segments */
+    uint64_t last_order;   /* once it is frozen */
+    uint32_t transaction;
+    bool spilled;
+
+    /* If it changes the size: the least, the last, and the least since it was last spilled. */
+    _Atomic int64_t cut;
+    int64_t size, unspilled_cut;
+};
+
+enum cache_phase { CACHE_OPENING, CACHE_OPEN, CACHE_ENDED, CACHE_RETAINING, CACHE_DORMANT };
+enum cache_bypass { CACHE_CACHING, CACHE_STOPPING, CACHE_BYPASSED };
+
+/* What only shard 0 keeps, for the whole cache. */
+struct cache_root {
+    pthread_mutex_t commit, completion, sizing;
+    atomic_int opens; /* -1 once the cache is ending */
+    atomic_bool joined, locked;
+    bool draining, creating; /* these markers exist */
+    _Atomic uint32_t committed;
+    _Atomic uint64_t closes; /* a bit for each pending transaction that a close committed */
+    _Atomic uint64_t growers[CACHE_GROWER_BITS / 64];
+    atomic_bool grown, sizing_now;
+};
+
 struct cache_control {
-    struct cache_stripe stripes[CACHE_STRIPES];
-
+    cache_ref next; /* in the pool's list; that, `phase` and `attached` are under the pool's lock */
+    _Atomic enum cache_phase phase;
+    int attached;
+    struct cache_identity identity;
     struct cache_policy policy;
-    bool careful;                /* the real file is flushed before a block counts as clean */
-    atomic_bool bypassed;        /* nothing more is cached */
-    atomic_bool closed;          /* its last handle is gone */
-    _Atomic int64_t size;        /* the file is at least this long */
-    _Atomic int64_t disk_size;   /* beyond this, the real file has none of our blocks */
-    _Atomic uint64_t epoch;      /* counts the passes of write-back, from 1 */
-    _Atomic int64_t dirty_since; /* when the oldest dirty block became so, or 0 */
+    uint32_t mode; /* the file's permissions */
 
-    _Alignas(STORE_LINE) pthread_mutex_t pass;
-    int64_t fresh_ctime;         /* a ctime at which the clean blocks are known to be right, or 0 */
-    bool unflushed;              /* blocks have become clean that the real file has yet to flush */
-    bool spoilt;                 /* and then a flush failed, so they may be lost */
-    _Atomic int64_t next_behind; /* after a failure, no writing behind before this time */
-    atomic_bool changed;         /* the real file, since the last version */
-    atomic_bool unreported;      /* a change that the host's history was not told of */
+    /* The generations from `oldest` to `current`, each at its serial number modulo their count. */
+    _Atomic uint32_t oldest, current;
+    _Atomic uint32_t epoch; /* writers' tails are void once it changes */
+    _Atomic enum cache_bypass bypass;
+    atomic_bool marked;
+    atomic_int cuts;      /* generations whose cut is not done yet */
+    _Atomic int64_t size; /* the greatest that this store knows of */
+    _Atomic int64_t
+        data_end;          /* beyond it, the file has only what is in blocks that are `written` */
+    _Atomic int64_t floor; /* for the records */
+    _Atomic int64_t accepted;                   /* the file system takes a file this long */
+    _Atomic int64_t skew;                       /* its clock, less ours */
+    _Atomic int64_t size_told;                  /* what shard 0 has had of `size` */
+    _Atomic uint32_t size_epoch, size_reported; /* equal while shard 0 knows that it has grown */
+    _Atomic uint32_t failures;                  /* of drains in the background */
+    atomic_bool aborted;                        /* the transaction has been dropped */
 
-    _Alignas(STORE_LINE) pthread_mutex_t space;
-    uint32_t free, hand; /* the free list; the clock of eviction */
-    int64_t next_growth; /* no new attempt to grow before this time */
-    _Atomic int64_t dirty_slots, witnesses, next_miss, fetched, written_back;
+    _Alignas(64) _Atomic uint64_t order;
 
-    _Alignas(STORE_LINE) pthread_mutex_t ledger;
-    int writers;       /* to the real file, now */
-    bool marker_named; /* durably */
-    struct cache_probe probe;
+    _Alignas(64) pthread_mutex_t header, drain;
+    struct cache_generation generations[CACHE_GENERATIONS];
+    atomic_int intents;
+    _Atomic uint32_t markings;
+    _Atomic int64_t dirty_since;
+    _Atomic cache_ref cursor; /* the next layer that a helper may drain */
+    atomic_int helper_error;
+    atomic_bool unflushed;  /* the file has been written since it was flushed */
+    atomic_bool exposed;    /* and some of those bytes are no longer in the log */
+    atomic_bool damaged;    /* and then a flush failed */
+    atomic_bool touched;    /* it has been written since `stamp` */
+    atomic_bool unreported; /* by a process that keeps no versions */
+    struct cache_stamp stamp;
+    bool stamp_is_sure; /* any later change would alter it */
 
-    /* Beyond `found_size`, the real file is a hole but for the chunks that have left a trace. */
-    _Atomic int64_t found_size;
-    _Atomic uint8_t traces[CACHE_TRACES / 8];
+    _Atomic uint32_t prepared, completed; /* transactions */
+    atomic_bool committing, pending, failed;
+    atomic_bool loss_is_known; /* of the store */
+    _Atomic uint32_t drain_failures;
+    int error; /* of the last drain that failed */
+    char message[CORE_MESSAGE_MAX];
 
-    _Atomic uint32_t lanes_taken;
-    uint32_t lane_room[CACHE_LANES_MAX];
-
-    /* Part 0 keeps these for the whole cache, under `ledger`. */
-    bool closing;
-    atomic_bool locked;
-    bool is_open[CACHE_OPENS_MAX];
-    _Atomic int64_t counters[CACHE_OPENS_MAX];
+    _Atomic int64_t frames, fetched, written_back, requests;
+    struct cache_root root;
+    _Atomic cache_ref zones[CACHE_ZONE_BUCKETS];
 };
 
-_Static_assert(sizeof(struct cache_control) <= CACHE_CONTROL_ROOM, "");
+_Static_assert(2 * CACHE_HEADER_ROOM + sizeof(struct cache_control) <= CACHE_SHARD_ROOM, "");
 
-/* One process's hold on a part. */
-struct cache_part {
-    struct cache_piece piece;
+/* For each shard, its host and then those of its replicas. Caches may share one. */
+struct cache_routes {
+    atomic_int references;
+    int32_t ranks[];
+};
+
+/* A marker of the whole cache that this process has made. */
+struct cache_held_marker {
+    struct backend_file *lock;
+    char *beside;
+};
+
+/* A shard as one process has it. All its handles on the file share this. */
+struct cache_shard {
+    struct cache_pool *pool;
+    cache_ref ref;
     struct cache_control *control;
-    const int32_t *routes; /* the host of copy c of part i is routes[i * (copies + 1) + c] */
-    uint32_t *buckets;
-    char *groups;
-    uint32_t levels;
-    struct backend_file *disk;
-    struct backend_file *marker;     /* held, by the process that made it */
-    struct cache_usage *usage;       /* NULL in a revived part, which does not grow */
-    int64_t next_attempt;            /* of the background thread, after a failure */
-    struct snapshot_series *history; /* told of changes, under `ledger`; may be NULL */
+    struct cache_policy policy;
+    _Atomic(struct backend_file *) file;
+    struct backend_file *read_only; /* what `file` was before a writer came */
+    atomic_bool writable;
+    _Atomic(struct cache_routes *) routes; /* NULL if there is no other shard and no replica */
+
+    /* Under this rank's writer lock. */
+    struct cache_tail tail;
+    uint32_t tail_epoch, sampled;
+    int64_t next_offset, dense;
+
+    _Atomic int64_t next_fetch;
+    _Atomic int64_t next_attempt; /* of a drain in the background */
+
+    atomic_bool drain_due, completion_due;
+    struct core_work drain_work, completion_work;
+
+    pthread_mutex_t mutex;         /* for the rest */
+    int64_t data_start, data_stop; /* a range of the file that is known to be no hole */
+    struct backend_file *marker;   /* the lock on the marker, if this process has made that */
+    struct cache_held_marker draining, creating;
+    uint32_t marking;
+    struct backend_file *spill;
+    uint32_t spill_serial;
+    struct cache_versions *versions;
+
+    /* Under the table's lock. */
+    int references;
+    bool hosted; /* one of them lasts until the cache ends */
+    struct cache_shard *next, **link;
 };
 
-/* ---- part.c ---- */
-
-/*
- * Makes a part in a folder whose gate the caller holds, from a clean leftover if one fits.
- * Its capacity, lanes and lanes_at are chosen here. `ranks` is the number that will share it.
- */
-int cache_part_create(const struct cache_gate *gate, const struct cache_plan *wanted,
-                      const int32_t *routes, const struct cache_policy *policy, int ranks,
-                      struct cache_part *part);
-
-/* Joins the other processes that use a part. */
-int cache_part_attach(const struct store *store, const struct store *folder,
-                      struct cache_label label, struct cache_part *part);
-
-/* Makes a dead part, which is open and checked, fit to be written back. It applies its notes. */
-int cache_part_revive(struct cache_part *part);
-
-/* Opens the real file for a revived part, with backend_flags. */
-int cache_part_reach(struct cache_part *part, int flags);
-
-/* Checks every slot of a part that is merely open; gives the number of dirty bytes. */
-int cache_part_check(struct cache_part *part, int64_t *dirty);
-
-/* Makes durable what a killed job left unflushed in a checked part, before anything builds on it.
- */
-int cache_part_settle(const struct cache_part *part);
-
-/* These accept a part that failed to open. */
-int cache_part_remove(struct cache_part *part);
-void cache_part_close(struct cache_part *part);
-
-static inline bool cache_part_is_kept(const struct cache_part *part)
+static inline struct cache_control *cache_control_at(const struct cache_pool *pool, cache_ref ref)
 {
-    return part->levels & (CORE_LEVEL_NODE | CORE_LEVEL_LOG);
+    return cache_at(pool, ref + 2 * CACHE_HEADER_ROOM);
+}
+
+static inline struct cache_generation *cache_generation(struct cache_control *control,
+                                                        uint32_t serial)
+{
+    return &control->generations[serial % CACHE_GENERATIONS];
+}
+
+static inline bool cache_is_transactional(const struct cache_shard *shard)
+{
+    return shard->policy.flags & CACHE_TRANSACTIONAL;
+}
+
+/* A process that has only read the file leaves it to the host, whose descriptor can write. */
+static inline bool cache_shard_can_drain(const struct cache_shard *shard)
+{
+    return shard->writable || !(shard->policy.flags & CACHE_WRITABLE);
+}
+
+/* Whether every block is this shard's, with no need to ask. */
+static inline bool cache_owns_all(const struct cache_shard *shard)
+{
+    return shard->policy.shards == 1 || !(shard->policy.flags & CACHE_WRITABLE);
+}
+
+static inline struct cache_replicas cache_replicas_of(const struct cache_shard *shard,
+                                                      uint32_t index)
+{
+    const struct cache_policy *policy = &shard->policy;
+    const int32_t *hosts =
+        policy->copies ? shard->routes->ranks + (size_t)index * (policy->copies + 1) + 1 : NULL;
+    return (struct cache_replicas){policy->cache, index, policy->copies, hosts};
 }
 
 static inline void cache_raise(_Atomic int64_t *value, int64_t least)
 {
-    int64_t seen = atomic_load_explicit(value, memory_order_relaxed);
-    while (seen < least && !atomic_compare_exchange_weak(value, &seen, least))
+    for (int64_t seen = *value; seen < least && !atomic_compare_exchange_weak(value, &seen, least);)
         continue;
 }
 
-/* ---- read.c and write.c. No run crosses a chunk's border, and all are this part's. ---- */
-
-/* Bytes beyond the file's end read as zeros. */
-int cache_part_read(struct cache_part *part, const struct cache_run *runs, size_t count,
-                    void *data);
-int cache_part_write(struct cache_part *part, const struct cache_run *runs, size_t count,
-                     const void *data);
-
-/* The start of a contiguous run, where it lies in the part. No lock keeps it there. */
-struct cache_loan {
-    const char *data;
-    int64_t bytes;
-    uint64_t block;
-    uint32_t evictions;
-};
-
-/* Fails unless the whole run is cached, and in few stretches of slots. */
-bool cache_part_lend(struct cache_part *part, const struct cache_run *run, struct cache_loan *loan);
-
-/* Whether the blocks have stayed in place since they were lent. */
-bool cache_loan_has_held(struct cache_part *part, const struct cache_loan *loan);
-
-/*
- * Writes up to CACHE_NOTE_MAX bytes within one block, whole or not at all. Without room for the
- * block, it changes nothing and sets *done to false.
- */
-int cache_part_write_small(struct cache_part *part, int64_t offset, size_t length, const void *data,
-                           bool *done);
-
-/* For a revived part: does again the write that a note holds. */
-int cache_part_apply_note(struct cache_part *part, const struct cache_note *note);
-
-/* ---- fetch.c ---- */
-
-/* Fetches the part's blocks while there is room. */
-int cache_part_prefetch(struct cache_part *part);
-
-/* ---- writeback.c ---- */
-
-enum cache_pass_flags {
-    CACHE_PASS_FLUSH = 1,   /* flush the real file, even if the part is not careful */
-    CACHE_PASS_SETTLE = 2,  /* become CACHE_SYNCED, unless written to meanwhile */
-    CACHE_PASS_REFRESH = 4, /* then forget what others may have changed */
-    CACHE_PASS_SHED = 8,    /* then free most blocks that were written whole */
-};
-
-/* Writes every dirty byte back. Writes of epochs before *epoch are then in the real file. */
-int cache_part_write_back(struct cache_part *part, int flags, uint64_t *epoch);
-
-/* Follows a write of a whole new chunk, and may write back. A failure leaves the data dirty. */
-void cache_part_write_behind(struct cache_part *part);
-
-/* Forgets what others may have changed. With `resized`, that is everything clean. */
-int cache_part_refresh(struct cache_part *part, bool resized);
-
-/* Empties the part for good. */
-int cache_part_bypass(struct cache_part *part, uint64_t *epoch);
-
-/* ---- witness.c ---- */
-
-/* The witness of a block's contents; NULL stands for zeros. */
-uint64_t cache_witness(const void *block);
-
-/*
- * Whether the file has some page's worth of a write, where zeros count only if `zeros`. *exists
- * tells whether the write starts within the file.
- */
-bool cache_witness_finds(struct backend_file *file, int64_t offset, const char *data,
-                         int64_t length, bool zeros, bool *exists);
-
-/* The probe of a write. Zeros give none, as a stranger's hole would pass for them. */
-struct cache_probe cache_probe_of(const struct backend_iovec *write);
-bool cache_probe_is_in(struct backend_file *file, const struct cache_probe *probe);
-
-/* What the real file's contents say about a dead part's blocks. */
-struct cache_evidence {
-    int64_t contrary; /* blocks that are neither as the part found nor as it wrote them */
-    int64_t landed;  /* blocks of which the file has dirty bytes: it has not been rewritten since */
-    int64_t torn;    /* blocks that look like a write-back cut short */
-    int64_t unknown; /* writes over the file's contents that have no witness */
-};
-int cache_part_examine(struct cache_part *part, struct cache_evidence *evidence);
+static inline void cache_lower(_Atomic int64_t *value, int64_t most)
+{
+    for (int64_t seen = *value; seen > most && !atomic_compare_exchange_weak(value, &seen, most);)
+        continue;
+}
 
 #endif

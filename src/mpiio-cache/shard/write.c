@@ -1,348 +1,325 @@
-/*
- * Writing to a part.
- *
- * A crash must never leave a byte that is marked dirty but holds neither old nor new data, nor a
- * changed byte of a filled block that is not marked. So a filled block is marked and then changed,
- * and any other is changed and then marked.
- */
-#include "core/error.h"
-#include "mpiio-cache/format/extent.h"
-#include "mpiio-cache/log/redo.h"
-#include "mpiio-cache/shard/dirty.h"
-#include "mpiio-cache/shard/fill.h"
-#include "mpiio-cache/shard/intent.h"
+#include "mpiio-cache/shard/write.h"
 
-/*
- * A witness costs a read of the block. A program that overwrites a large file block by block pays
- * that for its first blocks after each sync, and then for one in so many.
- */
-enum { WITNESSES = 1024, WITNESS_EVERY = 251 };
+#include "mpiio-cache/shard/file.h"
+#include "mpiio-cache/shard/frame.h"
+#include "mpiio-cache/shard/layer.h"
 
-/* One write's business with one block. */
-struct target {
-    struct cache_slot *slot;  /* NULL if there is no room */
-    struct cache_state state; /* what it will be */
-    bool touched;
+#include <time.h>
+
+enum {
+    STOCK = 256,  /* nodes that a writer takes at a time */
+    DENSE = 4096, /* a write this large gains nothing by waiting for its neighbours */
+    SAMPLED = 16, /* a rank's first writes to a generation; later, ever fewer */
 };
 
-/* ---- Getting a block ready to change ---- */
-
-static bool is_changing(struct cache_state state)
+/* It lags the file system's time stamps, if anything, which errs towards looking for evidence. */
+static int64_t coarse_date(void)
 {
-    return cache_state_is_dirty(state) && !(state.flags & CACHE_WRITTEN);
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME_COARSE, &time);
+    return time.tv_sec * CORE_SECOND + time.tv_nsec;
 }
 
-/* Whether to fetch a block that is about to change, for the sake of its witness. */
-static bool needs_fetch(struct cache_part *part, const struct target *target)
+int cache_shard_refusal(const struct cache_shard *shard)
 {
-    struct cache_state state = cache_slot_state(target->slot);
-    uint64_t block = target->slot->block;
-    if (!cache_part_is_kept(part) || is_changing(state) || state.flags & CACHE_FILLED ||
-        cache_ledger_is_hole(part, block))
-        return false;
-    return !cache_dirty_is_whole(target->state) || part->control->witnesses++ < WITNESSES ||
-           block % WITNESS_EVERY == 0;
-}
-
-/* Flushes, but does not fence: the state that says the block is changing, and its empty bitmap. */
-static void begin_change(struct cache_part *part, struct target *target)
-{
-    struct cache_slot *slot = target->slot;
-    struct cache_state state = cache_slot_state(slot);
-    if (!is_changing(state)) {
-        bool hole = cache_ledger_is_hole(part, slot->block);
-        state.flags &= ~(CACHE_WRITTEN | CACHE_WITNESSED);
-        if (cache_part_is_kept(part) && (hole || state.flags & CACHE_FILLED)) {
-            slot->witness = cache_witness(hole ? NULL : cache_slot_data(slot));
-            state.flags |= CACHE_WITNESSED;
-        }
-        cache_slot_set(part, slot, state);
-        int64_t clean = 0;
-        atomic_compare_exchange_strong(&part->control->dirty_since, &clean, core_now());
-    }
-    if (target->state.flags & ~state.flags & CACHE_SCATTERED)
-        store_fill(&part->piece.map, cache_slot_bitmap(slot), 0, CACHE_BITMAP);
-    target->state.flags = state.flags | (target->state.flags & CACHE_SCATTERED);
-    if (cache_dirty_is_whole(target->state))
-        target->state.flags |= CACHE_FILLED;
-}
-
-/* Readies the targets of consecutive blocks. */
-static int prepare(struct cache_part *part, struct target targets[], int count)
-{
-    struct cache_slot *fetched[CACHE_CHUNK_BLOCKS];
-    bool ready = true;
-    for (int i = 0; i < count; i++) {
-        struct cache_slot *slot = targets[i].slot;
-        fetched[i] = slot && needs_fetch(part, &targets[i]) ? slot : NULL;
-        if (slot) {
-            struct cache_state state = cache_slot_state(slot);
-            ready &= is_changing(state) && state.flags == targets[i].state.flags;
-        }
-    }
-    if (ready)
+    if (!shard->control->aborted && !shard->pool->control->overtaken)
         return 0;
-    int error = cache_ledger_set_phase(part, CACHE_UNSYNCED, true);
-    if (!error)
-        error = cache_fetch(part, fetched, count);
-    if (error)
-        return error;
-    for (int i = 0; i < count; i++) {
-        if (targets[i].slot)
-            begin_change(part, &targets[i]);
-    }
-    /* Heads, witnesses and empty bitmaps are durable before any mark or note counts on them. */
-    return store_fence(&part->piece.map);
+    return core_fail(MPI_ERR_IO,
+                     "%s takes no more calls, as the job was ending or a commit failed: what was "
+                     "not committed is dropped",
+                     cache_shard_name(shard));
 }
 
-static void aim(struct cache_part *part, uint64_t block, struct target *target)
+/* ---- Under the writer's lock ---- */
+
+static int enter(struct cache_shard *shard)
 {
-    struct cache_slot *slot = cache_slot_find(part, block);
-    *target =
-        (struct target){.slot = slot ? slot : cache_slot_take(part, block, true), .touched = true};
-    if (target->slot)
-        target->state = cache_slot_state(target->slot);
-}
-
-/* ---- Changing it ---- */
-
-static void mark(struct cache_part *part, const struct target *target, const struct cache_run *run)
-{
-    if (target->state.flags & CACHE_SCATTERED)
-        cache_dirty_mark(part, target->slot, run);
-}
-
-static void commit(struct cache_part *part, const struct target *target)
-{
-    struct cache_state now = cache_slot_state(target->slot), next = target->state;
-    if (now.start != next.start || now.end != next.end || now.flags != next.flags)
-        cache_slot_set(part, target->slot, next);
-}
-
-static void change(struct cache_part *part, const struct target *target,
-                   const struct cache_run *run, const char *data)
-{
-    const struct store_map *map = &part->piece.map;
-    char *to = cache_slot_data(target->slot) + run->offset % CACHE_BLOCK;
-    /* If another rank made the slot, a read fault maps 16 pages, and a write fault just one. */
-    int64_t span = cache_run_end(run) - run->offset;
-    if (span > 4 * STORE_PAGE) {
-        (void)*(volatile char *)to;
-        (void)*(volatile char *)(to + span - 1);
-    }
-    if (run->count == 1 || run->stride > 4 * STORE_LINE) {
-        for (int64_t i = 0; i < run->count; i++)
-            store_copy(map, to + i * run->stride, data + i * run->length, run->length);
-    } else {
-        cache_copy_pieces(to, run->stride, data, run->length, run->length, run->count);
-        store_flush(map, to, span);
-    }
-}
-
-/* ---- Small writes ---- */
-
-/* The note makes the order of marks and data immaterial, so one fence serves for both. */
-static int write_noted(struct cache_part *part, struct cache_stripe *stripe, struct target *target,
-                       const struct cache_run *run, const void *data)
-{
-    cache_dirty_add(&target->state, run);
-    __builtin_prefetch(cache_slot_bitmap(target->slot) + run->offset % CACHE_BLOCK / 64, 1);
-    __builtin_prefetch(cache_slot_data(target->slot) + run->offset % CACHE_BLOCK, 1);
-    int error = prepare(part, target, 1);
-    if (!error && stripe)
-        error = cache_note_write(part, stripe, run->offset, run->length, data);
-    if (error)
-        return error;
-    change(part, target, run, data);
-    mark(part, target, run);
-    commit(part, target);
-    cache_raise(&part->control->size, run->offset + run->length);
-    /* The block is durable before the next note replaces this one. */
-    return store_fence(&part->piece.map);
-}
-
-/* The first write after a sync takes the samples that witness the rest of the file. */
-static int take_samples(struct cache_part *part)
-{
-    if (cache_piece_get(&part->piece.status->phase) == CACHE_UNSYNCED || !cache_part_is_kept(part))
-        return 0;
-    return cache_fetch_samples(part);
-}
-
-int cache_part_write_small(struct cache_part *part, int64_t offset, size_t length, const void *data,
-                           bool *done)
-{
-    *done = false;
-    int error = take_samples(part);
-    if (error)
-        return error;
-    struct cache_stripe *stripe = cache_stripe_lock(part, offset / CACHE_BLOCK);
-    struct target target;
-    aim(part, offset / CACHE_BLOCK, &target);
-    if ((*done = target.slot))
-        error = write_noted(part, stripe, &target,
-                            &(struct cache_run){offset, (int64_t)length, 0, 1}, data);
-    cache_stripe_unlock(stripe);
-    return error;
-}
-
-int cache_part_apply_note(struct cache_part *part, const struct cache_note *note)
-{
-    struct cache_run run = {(int64_t)note->head.offset, (int64_t)note->head.length, 0, 1};
-    struct target target = {.slot = cache_slot_find(part, run.offset / CACHE_BLOCK)};
-    if (!target.slot || run.offset % CACHE_BLOCK + run.length > CACHE_BLOCK)
-        return cache_piece_damaged(&part->piece, "its write buffer");
-    /* The block was made ready before the note was written, all but the flag of its bitmap. */
-    target.state = cache_slot_state(target.slot);
-    bool scattered = target.state.flags & CACHE_SCATTERED;
-    cache_dirty_add(&target.state, &run);
-    if (!scattered && target.state.flags & CACHE_SCATTERED)
-        store_fill(&part->piece.map, cache_slot_bitmap(target.slot), 0, CACHE_BITMAP);
-    change(part, &target, &run, note->data);
-    mark(part, &target, &run);
-    /* The bitmap is durable before the state says that it counts. */
-    int error = store_fence(&part->piece.map);
-    commit(part, &target);
-    return error ? error : store_fence(&part->piece.map);
-}
-
-/* ---- Other writes ---- */
-
-/* A write to one chunk. */
-struct chunk_write {
-    struct cache_part *part;
-    const struct cache_run *runs;
-    size_t count;
-    const char *data;
-    struct target targets[CACHE_CHUNK_BLOCKS];
-};
-
-#define EACH_RUN(write, run, at)                                                                   \
-    for (struct cache_cutter cutter_ = cache_cutter((write)->runs, (write)->count);                \
-         cache_cut(&cutter_, CACHE_BLOCK_SHIFT, &(run), &(at));)
-
-static struct target *target_of(struct chunk_write *write, const struct cache_run *run)
-{
-    return &write->targets[run->offset / CACHE_BLOCK % CACHE_CHUNK_BLOCKS];
-}
-
-/* Returns whether every block has a slot. */
-static bool aim_all(struct chunk_write *write)
-{
-    struct cache_run run;
-    int64_t at;
-    bool housed = true;
-    for (int i = 0; i < CACHE_CHUNK_BLOCKS; i++)
-        write->targets[i] = (struct target){0};
-    EACH_RUN(write, run, at)
-    {
-        struct target *target = target_of(write, &run);
-        if (!target->touched)
-            aim(write->part, run.offset / CACHE_BLOCK, target);
-        cache_dirty_add(&target->state, &run);
-        housed &= target->slot != NULL;
-    }
-    return housed;
-}
-
-/* Marks the blocks in `marked`, a set of bits, and changes the others. */
-static int write_half(struct chunk_write *write, unsigned marked)
-{
-    struct cache_run run;
-    int64_t at;
-    EACH_RUN(write, run, at)
-    {
-        const struct target *target = target_of(write, &run);
-        if (target->slot && marked >> (target - write->targets) & 1)
-            mark(write->part, target, &run);
-        else if (target->slot)
-            change(write->part, target, &run, write->data + at);
-    }
-    for (int i = 0; i < CACHE_CHUNK_BLOCKS; i++) {
-        if (write->targets[i].slot && marked >> i & 1)
-            commit(write->part, &write->targets[i]);
-    }
-    /* The first half is durable before the second begins, and that before the write returns. */
-    return store_fence(&write->part->piece.map);
-}
-
-/* What has no slot goes straight to the real file. */
-static int write_through(struct chunk_write *write)
-{
-    struct cache_batch batch;
-    cache_batch_start(&batch, write->part);
-    int error = cache_ledger_begin(write->part, false);
-    if (error)
-        return error;
-    struct cache_run run;
-    int64_t at;
-    EACH_RUN(write, run, at)
-    {
-        for (int64_t i = 0; i < run.count && !target_of(write, &run)->slot; i++)
-            cache_batch_add(&batch, run.offset + i * run.stride, write->data + at + i * run.length,
-                            run.length);
-    }
-    error = cache_batch_finish(&batch);
-    int ended = cache_ledger_end(write->part, write->part->control->careful && !error);
-    return error ? error : ended;
-}
-
-static int write_cached(struct chunk_write *write, struct cache_stripe *stripe)
-{
-    int error = cache_note_drop(write->part, stripe);
-    if (!error)
-        error = prepare(write->part, write->targets, CACHE_CHUNK_BLOCKS);
-    unsigned filled = 0;
-    for (int i = 0; i < CACHE_CHUNK_BLOCKS; i++) {
-        const struct cache_slot *slot = write->targets[i].slot;
-        filled |= (slot && cache_slot_state(slot).flags & CACHE_FILLED ? 1U : 0) << i;
-    }
-    if (!error)
-        error = write_half(write, filled);
-    return error ? error : write_half(write, ~filled);
-}
-
-static int write_chunk(struct chunk_write *write)
-{
-    struct cache_part *part = write->part;
-    uint64_t block = write->runs->offset / CACHE_BLOCK, epoch;
-    struct cache_stripe *stripe = cache_stripe_lock(part, block);
-    bool housed = aim_all(write);
-    if (!housed && part->control->dirty_slots) {
-        /* Only clean blocks can be evicted. */
-        cache_stripe_unlock(stripe);
-        int error = cache_part_write_back(part, 0, &epoch);
+    for (;;) {
+        int error = cache_mutex_lock(shard->pool, &shard->pool->writer->mutex);
         if (error)
             return error;
-        stripe = cache_stripe_lock(part, block);
-        housed = aim_all(write);
+        error = shard->control->bypass ? CACHE_NOT_CACHING : cache_shard_refusal(shard);
+        if (!error && shard->control->marked)
+            return 0;
+        cache_mutex_unlock(&shard->pool->writer->mutex);
+        if (error || (error = cache_shard_mark(shard)))
+            return error;
     }
-    int error = write_cached(write, stripe);
-    /* The lane's fate after a crash depends on the phase, unless the part is bypassed. */
-    if (!error && !housed && !part->control->bypassed)
-        error = cache_ledger_set_phase(part, CACHE_UNSYNCED, true);
-    if (!error && !housed)
-        error = write_through(write);
-    for (size_t i = 0; i < write->count && !error; i++)
-        cache_raise(&part->control->size, cache_run_end(&write->runs[i]));
-    cache_stripe_unlock(stripe);
+}
+
+static int find_blocks(const struct cache_shard *shard, const struct cache_batch *batch,
+                       struct cache_block *blocks[])
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        blocks[i] = NULL;
+        if (batch->records[i].type == CACHE_RESIZE)
+            continue;
+        int error =
+            cache_block_find(shard, cache_block_of(batch->records[i].offset), true, &blocks[i]);
+        if (error)
+            return error;
+        if (!cache_block_is_owned(shard, blocks[i]))
+            return CACHE_NOT_OWNER;
+    }
+    struct cache_writer *writer = shard->pool->writer;
+    if (writer->stocked >= 2 * batch->count)
+        return 0;
+    int error = cache_scratch_take(shard->pool, CACHE_NODE, STOCK, &writer->stock);
+    writer->stocked += error ? 0 : STOCK;
     return error;
 }
 
-int cache_part_write(struct cache_part *part, const struct cache_run *runs, size_t count,
-                     const void *data)
+static void describe(struct cache_shard *shard, struct cache_batch *batch)
 {
-    int error = take_samples(part);
-    for (int64_t at = 0, bytes; count && !error; at += bytes) {
-        struct chunk_write write = {.part = part, .runs = runs, .data = (const char *)data + at};
-        write.count = cache_runs_in_chunk(runs, count, &bytes);
-        bool streaming =
-            bytes == CACHE_CHUNK && cache_ledger_is_hole(part, runs->offset / CACHE_BLOCK);
-        error = write_chunk(&write);
-        if (!error && streaming)
-            cache_part_write_behind(part);
-        runs += write.count;
-        count -= write.count;
+    struct cache_control *control = shard->control;
+    uint64_t order = ++control->order;
+    int64_t date = coarse_date() + control->skew;
+    uint32_t total = 0;
+    for (size_t i = 0; i < batch->count; i++)
+        total += cache_record_bytes(&batch->records[i]);
+    for (struct cache_record *record = batch->records; record < batch->records + batch->count;
+         record++) {
+        record->order = order;
+        record->date = date;
+        record->floor = control->floor;
+        record->total = total;
+        record->transaction = cache_generation(control, control->current)->transaction;
+        record->over_zeros = false;
+        record->sample = 0;
+    }
+}
+
+/* Says in the records what the file holds where they write, for recovery to judge it by. */
+static void add_evidence(struct cache_shard *shard, struct cache_batch *batch,
+                         struct cache_block *const blocks[])
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        struct cache_record *record = &batch->records[i];
+        uint32_t oldest = blocks[i] ? blocks[i]->oldest : UINT32_MAX;
+        /* An older generation is about to change those bytes. */
+        if (oldest && oldest != shard->control->current)
+            continue;
+        record->over_zeros = cache_block_is_blank(shard, cache_block_of(record->offset), blocks[i]);
+        /* A cut that is still to come may remove what a sample would show. */
+        if (record->over_zeros || i > 0 || shard->control->cuts)
+            continue;
+        uint32_t count = ++shard->sampled, bytes = CORE_MIN(record->length, CACHE_SAMPLE_MAX);
+        if ((count <= SAMPLED || !(count & (count - 1))) &&
+            !cache_file_fetch(shard, batch->sample, bytes, record->offset))
+            record->sample = bytes;
+    }
+}
+
+/* The generation frees the segments, and learns how much it would gain by an early drain. */
+static void account(struct cache_shard *shard, const struct cache_batch *batch, cache_ref fresh,
+                    size_t count)
+{
+    struct cache_control *control = shard->control;
+    struct cache_generation *generation = cache_generation(control, control->current);
+    const struct cache_record *last = &batch->records[batch->count - 1];
+    if (last->count == 1 && (last->total >= DENSE || batch->records->offset == shard->next_offset))
+        shard->dense += last->total;
+    shard->next_offset = last->offset + last->length;
+    if (!fresh)
+        return;
+    struct cache_segment *segment = cache_segment_at(shard->pool, fresh);
+    while (segment->next)
+        segment = cache_segment_at(shard->pool, segment->next);
+    cache_chain_push(&generation->segments, fresh, &segment->next);
+    generation->taken += (int64_t)count;
+    generation->dense += shard->dense;
+    shard->dense = 0;
+    if (!control->dirty_since)
+        control->dirty_since = core_now();
+}
+
+static int index_records(struct cache_shard *shard, size_t count, const cache_ref records[],
+                         struct cache_block *const blocks[])
+{
+    struct cache_pool *pool = shard->pool;
+    pool->writer->indexing = true;
+    int error = cache_shard_refusal(shard);
+    for (size_t i = 0; i < count && !error && blocks[i]; i++) {
+        const struct cache_record *record = cache_at(pool, records[i]);
+        pthread_mutex_t *mutex = cache_block_mutex(shard, cache_block_of(record->offset));
+        if (!(error = cache_mutex_lock(pool, mutex))) {
+            cache_layer_add(shard, blocks[i], records[i]);
+            cache_mutex_unlock(mutex);
+        } else if (i > 0) {
+            pool->control->broken = true; /* a drain would tear the write */
+        }
+    }
+    atomic_store_explicit(&pool->writer->indexing, false, memory_order_release);
+    return error;
+}
+
+static int take_segments(const struct cache_shard *shard, size_t count, bool overdraft,
+                         cache_ref *chain)
+{
+    *chain = 0;
+    return count ? cache_segments_evicting(shard->pool, count,
+                                           overdraft ? INT64_MAX : shard->policy.limit, chain)
+                 : 0;
+}
+
+static int write_locked(struct cache_shard *shard, struct cache_batch *batch, const char *data,
+                        bool overdraft)
+{
+    struct cache_block *blocks[CACHE_BATCH_RECORDS];
+    int error = find_blocks(shard, batch, blocks);
+    if (error)
+        return error;
+    if (shard->tail_epoch != shard->control->epoch) {
+        shard->tail_epoch = shard->control->epoch;
+        shard->tail = (struct cache_tail){0};
+        shard->sampled = 0;
+    }
+    describe(shard, batch);
+    add_evidence(shard, batch, blocks);
+
+    struct cache_append append;
+    append.shard = shard->ref;
+    append.kind = CACHE_LOG;
+    append.tail = &shard->tail;
+    append.seal_as = shard->policy.cache;
+    size_t needed = cache_log_needs(shard->tail, batch);
+    if ((error = take_segments(shard, needed, overdraft, &append.fresh)))
+        return error;
+    error = cache_log_append(shard->pool, &append, batch, data);
+    account(shard, batch, append.fresh, needed);
+    return error ? error : index_records(shard, batch->count, append.refs, blocks);
+}
+
+int cache_shard_write(struct cache_shard *shard, struct cache_batch *batch, const char *data,
+                      bool overdraft)
+{
+    int error = enter(shard);
+    if (error)
+        return error;
+    error = write_locked(shard, batch, data, overdraft);
+    cache_mutex_unlock(&shard->pool->writer->mutex);
+    return error;
+}
+
+/* ---- Intents ---- */
+
+int cache_shard_intend(struct cache_shard *shard, struct cache_batch *batch, const char *data,
+                       cache_ref *intent)
+{
+    struct cache_tail tail = {0};
+    struct cache_append append = {shard->ref, CACHE_INTENT, &tail, .seal_as = shard->policy.cache};
+    *intent = 0;
+    int error = enter(shard);
+    if (error)
+        return error;
+    describe(shard, batch);
+    if (!(error = take_segments(shard, cache_log_needs(tail, batch), true, &append.fresh))) {
+        *intent = append.fresh;
+        shard->control->intents++;
+        error = cache_log_append(shard->pool, &append, batch, data);
+    }
+    cache_mutex_unlock(&shard->pool->writer->mutex);
+    return error == CACHE_FULL ? 0 : error;
+}
+
+int cache_shard_fulfil(struct cache_shard *shard, cache_ref intent)
+{
+    /* It is gone before a later write, over which recovery would apply it. */
+    int error = cache_segments_free(shard->pool, intent);
+    shard->control->intents -= intent && !error;
+    return error;
+}
+
+/* ---- Straight to the file ---- */
+
+int cache_shard_write_file(struct cache_shard *shard, const struct cache_extent *extent,
+                           const char *data)
+{
+    struct cache_extent whole = *extent;
+    if (cache_extent_is_contiguous(&whole))
+        whole = (struct cache_extent){whole.offset, cache_extent_bytes(&whole), 0, 1};
+    struct backend_iovec runs[64];
+    int error = 0;
+    for (int64_t i = 0; i < whole.count && !error;) {
+        size_t count = 0;
+        for (; count < CORE_COUNT(runs) && i < whole.count; count++, i++)
+            runs[count] = (struct backend_iovec){whole.offset + i * whole.stride,
+                                                 data + i * whole.length, whole.length};
+        error = cache_file_put(shard, runs, count);
+    }
+    /* No record has these bytes, so they must be as safe as one would be. */
+    if (!error && shard->policy.durable)
+        error = backend_flush(shard->file);
+    else
+        shard->control->exposed = true;
+    return cache_shard_check(shard, error, "write");
+}
+
+/* Keeps the blocks from changing owner, and returns the number of the first that it could not. */
+static int64_t pin(struct cache_shard *shard, int64_t number, int64_t last, int *error)
+{
+    for (bool pinned = true; number <= last && pinned; number += pinned) {
+        struct cache_block *block;
+        pthread_mutex_t *mutex = cache_block_mutex(shard, number);
+        if ((*error = cache_block_find(shard, number, true, &block)) ||
+            (*error = cache_mutex_lock(shard->pool, mutex)))
+            break;
+        if ((pinned = !block->layers && cache_block_is_owned(shard, block))) {
+            block->busy++;
+            block->written = true;
+        }
+        cache_mutex_unlock(mutex);
+    }
+    return number;
+}
+
+static int unpin(struct cache_shard *shard, int64_t number, int64_t end)
+{
+    int error = 0;
+    for (; number < end && !error; number++) {
+        struct cache_block *block;
+        pthread_mutex_t *mutex = cache_block_mutex(shard, number);
+        if ((error = cache_block_find(shard, number, false, &block)) ||
+            (error = cache_mutex_lock(shard->pool, mutex)))
+            break;
+        block->busy--;
+        error = cache_block_invalidate(shard, block);
+        cache_mutex_unlock(mutex);
     }
     return error;
+}
+
+static int write_pinned(struct cache_shard *shard, const struct cache_extent *extent,
+                        const char *data)
+{
+    struct cache_header header;
+    int error = cache_shard_edit(shard, &header);
+    if (error)
+        return error;
+    bool dropped = cache_fingerprints_drop(&header, extent->offset, cache_extent_end(extent));
+    if ((error = cache_shard_save(shard, dropped ? &header : NULL)) ||
+        (error = cache_shard_write_file(shard, extent, data)) || shard->policy.careful ||
+        (error = cache_shard_edit(shard, &header)))
+        return error;
+    cache_raise(&shard->control->floor, cache_extent_end(extent));
+    cache_fingerprints_add(&header, cache_fingerprint_of(&(struct backend_iovec){
+                                        extent->offset, data, extent->length}));
+    return cache_shard_save(shard, &header);
+}
+
+int cache_shard_write_through(struct cache_shard *shard, const struct cache_extent *extent,
+                              const char *data, int64_t *done)
+{
+    int error = 0;
+    int64_t first = cache_block_of(extent->offset);
+    int64_t end = pin(shard, first, cache_block_of(cache_extent_end(extent) - 1), &error);
+    struct cache_extent part = *extent;
+    if (part.count == 1)
+        part.length = CORE_MIN(part.length, (end << CACHE_BLOCK_SHIFT) - part.offset);
+    *done = end > first ? cache_extent_bytes(&part) : 0;
+    if (!*done)
+        return error;
+    if ((error = write_pinned(shard, &part, data)))
+        CORE_KEEPING_MESSAGE(unpin(shard, first, end));
+    return error ? error : unpin(shard, first, end);
 }

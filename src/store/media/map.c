@@ -111,6 +111,18 @@ int store_map_allocate(const struct store_map *map, size_t offset, size_t bytes)
     return number ? fail_to_grow(map, number, bytes) : 0;
 }
 
+void store_map_deallocate(const struct store_map *map, size_t offset, size_t bytes)
+{
+    fallocate(map->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(map->offset + offset),
+              (off_t)bytes);
+}
+
+bool store_map_is_named(const struct store_map *map)
+{
+    struct stat status;
+    return fstat(map->fd, &status) == 0 && status.st_nlink > 0;
+}
+
 void store_map_populate(const struct store_map *map, size_t offset, size_t bytes)
 {
     size_t skew = offset % (size_t)getpagesize();

@@ -55,6 +55,12 @@ int64_t store_map_length(const struct store_map *map);
  */
 int store_map_allocate(const struct store_map *map, size_t offset, size_t bytes);
 
+/* Gives a range's space back. It reads as zeros, and must be allocated before it is touched. */
+void store_map_deallocate(const struct store_map *map, size_t offset, size_t bytes);
+
+/* Whether the file has not been deleted. */
+bool store_map_is_named(const struct store_map *map);
+
 /* Maps the pages of an allocated range ahead of use, which is cheaper than faults. A hint. */
 void store_map_populate(const struct store_map *map, size_t offset, size_t bytes);
 

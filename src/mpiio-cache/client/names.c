@@ -1,0 +1,162 @@
+/*
+ * The program's own renames and deletions.
+ *
+ * It writes c.tmp, closes it, renames it over c and deletes older checkpoints, all in the belief
+ * that c is in the file system. While that is not so yet, what it destroys is kept by a link.
+ */
+#include "mpiio-cache/client/names.h"
+
+#include "core/job.h"
+#include "mpiio-cache/cache.h"
+#include "mpiio-cache/log/header.h"
+#include "mpiio-cache/shard/file.h"
+#include "mpiio-cache/shard/table.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* A marker of the kind CACHE_MARKER_MOVED that this process holds. */
+struct forwarding {
+    struct forwarding *next;
+    struct cache_pool *pool;
+    struct cache_identity identity;
+    struct cache_marker_id id;
+    struct backend_file *lock;
+    char beside[];
+};
+
+static _Atomic(struct forwarding *) forwardings;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+bool cache_watches_names(void)
+{
+    return cache_pools() && !core_job.forked && !backend_is_busy();
+}
+
+/* The link itself is what a rename or an unlink concerns, not what it leads to. */
+static bool identify(const char *name, char canonical[BACKEND_NAME_MAX],
+                     struct backend_stat *status)
+{
+    struct stat link;
+    return (lstat(name, &link) || S_ISREG(link.st_mode)) && !backend_canonical(name, canonical) &&
+           !backend_stat(canonical, status) && S_ISREG(status->mode);
+}
+
+/* The store's newest open cache: of the file, or else with a drain pending for any other. */
+static bool find(struct cache_pool *pool, const struct cache_identity *file, bool of_another,
+                 struct cache_sighting *found)
+{
+    struct cache_sighting *list;
+    size_t count, i = 0;
+    cache_shards_list(pool, of_another ? NULL : file, &list, &count);
+    while (i < count &&
+           (list[i].phase != CACHE_OPEN || !(list[i].policy.flags & CACHE_WRITABLE) ||
+            (of_another && (!list[i].pending || list[i].identity.device != file->device ||
+                            cache_identity_matches(file, &list[i].identity)))))
+        i++;
+    if (i < count)
+        *found = list[i];
+    free(list);
+    return i < count;
+}
+
+static bool is_pending(struct cache_pool *pool, const struct cache_sighting *cache)
+{
+    struct cache_sighting now;
+    return find(pool, &cache->identity, false, &now) && now.policy.cache == cache->policy.cache &&
+           now.pending;
+}
+
+/* The link lies among the pending cache's markers, and its coordinator removes it with them. */
+static void keep(struct cache_pool *pool, const struct cache_sighting *pending, const char *file)
+{
+    struct cache_header header;
+    struct cache_marker_id id = {core_job.id, pending->policy.cache, (uint32_t)core_unique(),
+                                 CACHE_MARKER_KEPT};
+    char path[BACKEND_NAME_MAX];
+    cache_header_read(pool, pending->ref, &header);
+    /* The link outlasts the loss of every node before the name goes. */
+    bool linked = !cache_marker_path(header.name, id, path) && !backend_link(file, path) &&
+                  (backend_is_local(file) || !backend_flush_parent(path));
+    for (int64_t since = core_now(); !linked && is_pending(pool, pending);)
+        core_pause(since);
+    if (!is_pending(pool, pending))
+        cache_marker_remove(header.name, id, NULL);
+}
+
+void cache_before_removal(const char *name)
+{
+    char file[BACKEND_NAME_MAX];
+    struct backend_stat status;
+    struct cache_sighting pending;
+    for (struct cache_pool *pool = cache_pools(); pool; pool = pool->next) {
+        if (!pool->control->pending || !identify(name, file, &status))
+            continue;
+        struct cache_identity identity = cache_identity_of(file, &status);
+        if (find(pool, &identity, true, &pending))
+            keep(pool, &pending, file);
+    }
+}
+
+static void forward(struct cache_pool *pool, const struct cache_sighting *cache, const char *to,
+                    const struct backend_stat *status)
+{
+    struct cache_header header;
+    char beside[BACKEND_NAME_MAX];
+    if (backend_canonical(to, beside) || !cache_header_read(pool, cache->ref, &header))
+        return;
+    struct forwarding *forwarding = malloc(sizeof *forwarding + strlen(beside) + 1);
+    struct cache_marking marking = {
+        .id = {core_job.id, cache->policy.cache, core_job.rank, CACHE_MARKER_MOVED},
+        .file = beside,
+        .named = header.name,
+        .identity = status->id,
+        .mode = status->mode,
+        .store = pool->store->path,
+        .flush = cache->policy.careful};
+    if (!forwarding || cache_marker_create(&marking)) {
+        free(forwarding);
+        return;
+    }
+    memcpy(forwarding->beside, beside, strlen(beside) + 1);
+    pthread_mutex_lock(&mutex);
+    *forwarding = (struct forwarding){forwardings, pool, cache->identity, marking.id, marking.lock};
+    forwardings = forwarding;
+    pthread_mutex_unlock(&mutex);
+}
+
+void cache_before_rename(const char *from, const char *to)
+{
+    char file[BACKEND_NAME_MAX];
+    struct backend_stat status;
+    struct cache_sighting cache;
+    cache_before_removal(to);
+    if (!identify(from, file, &status))
+        return;
+    struct cache_identity identity = cache_identity_of(file, &status);
+    for (struct cache_pool *pool = cache_pools(); pool; pool = pool->next) {
+        if (find(pool, &identity, false, &cache))
+            forward(pool, &cache, to, &status);
+    }
+}
+
+void cache_names_tend(void)
+{
+    if (!forwardings)
+        return;
+    pthread_mutex_lock(&mutex);
+    struct forwarding *kept = NULL;
+    for (struct forwarding *forwarding = forwardings, *next; forwarding; forwarding = next) {
+        struct cache_sighting cache;
+        next = forwarding->next;
+        if (find(forwarding->pool, &forwarding->identity, false, &cache)) {
+            forwarding->next = kept;
+            kept = forwarding;
+            continue;
+        }
+        cache_marker_remove(forwarding->beside, forwarding->id, &forwarding->lock);
+        free(forwarding);
+    }
+    forwardings = kept;
+    pthread_mutex_unlock(&mutex);
+}

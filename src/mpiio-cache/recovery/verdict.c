@@ -1,0 +1,207 @@
+/* Judging whether a file is still the one that a dead cache's data belongs in. */
+#include "mpiio-cache/recovery/remains.h"
+
+#include <stdlib.h>
+
+/* What a rule may look at. The evidence is gathered only when a rule first needs it. */
+struct facts {
+    const struct cache_inventory *inventory;
+    struct cache_remains *remains;
+    const struct backend_id *id; /* the file's then, and its name; NULL if nothing tells */
+    const char *name;
+    const struct cache_evidence *evidence;
+};
+
+/* ---- Identity ---- */
+
+struct search {
+    const char *former;
+    const struct backend_id *id;
+    char name[BACKEND_NAME_MAX];
+};
+
+static int is_it(const char *entry, void *context)
+{
+    struct search *search = context;
+    struct backend_stat status;
+    snprintf(search->name, sizeof search->name, "%s", search->former);
+    backend_sibling(search->name, entry);
+    return !backend_stat(search->name, &status) && backend_id_matches(&status.id, search->id);
+}
+
+char *cache_find_renamed(const char *former, const struct backend_id *id)
+{
+    struct search search = {former, id, ""};
+    char directory[BACKEND_NAME_MAX];
+    snprintf(directory, sizeof directory, "%s", former);
+    backend_sibling(directory, ".");
+    return backend_id_matches(id, id) && backend_list(directory, is_it, &search) == 1
+               ? strdup(search.name)
+               : NULL;
+}
+
+/* Inode numbers may differ between a file system's clients, but the time of birth does not. */
+static bool is_another(const struct facts *facts)
+{
+    const struct cache_inventory *inventory = facts->inventory;
+    if (!inventory->exists || !facts->id)
+        return !inventory->exists;
+    bool named = strcmp(facts->name, inventory->recovery->file) == 0;
+    return backend_id_differs(facts->id, &inventory->file.id) &&
+           !(named && facts->id->birth_ns % CORE_SECOND &&
+             facts->id->birth_ns == inventory->file.id.birth_ns &&
+             facts->id->inode != inventory->file.id.inode);
+}
+
+static bool is_copied(const struct facts *facts)
+{
+    const char *file = facts->inventory->recovery->file;
+    if (facts->remains->count || !facts->id || !facts->inventory->exists || !is_another(facts) ||
+        backend_are_siblings(facts->name, file))
+        return false;
+    return (facts->remains->other_name = strdup(facts->name));
+}
+
+static bool is_renamed(const struct facts *facts)
+{
+    return facts->id && is_another(facts) &&
+           (facts->remains->other_name =
+                cache_find_renamed(facts->inventory->recovery->file, facts->id));
+}
+
+static bool is_deleted(const struct facts *facts)
+{
+    return !facts->inventory->exists;
+}
+
+/* ---- Contents ---- */
+
+/* Where time stamps count whole seconds, as on OrangeFS, a write may not move them at all. */
+static bool is_untouched(const struct facts *facts)
+{
+    int64_t ctime = facts->inventory->file.ctime_ns;
+    return ctime % CORE_SECOND && ctime <= facts->remains->last_write;
+}
+
+static bool is_given_up(const struct facts *facts)
+{
+    return facts->remains->unmarked;
+}
+
+static bool is_truncated(const struct facts *facts)
+{
+    /* A transaction's own cut lowers the floor, and so does each one of format 1. */
+    const struct cache_remains *remains = facts->remains;
+    bool least = remains->scope.resized || (remains->sample && remains->sample->format == 1);
+    int64_t floor = least ? facts->evidence->least_floor : facts->evidence->greatest_floor;
+    return floor != INT64_MAX && (int64_t)facts->inventory->file.size < floor;
+}
+
+static bool is_rewritten(const struct facts *facts)
+{
+    const struct cache_evidence *evidence = facts->evidence;
+    return evidence->foreign || (evidence->altered && !evidence->intact && !evidence->landed);
+}
+
+static bool is_in_doubt(const struct facts *facts)
+{
+    const struct cache_evidence *evidence = facts->evidence;
+    if (evidence->disputed)
+        return !evidence->landed && !evidence->intact;
+    return evidence->unknown && !evidence->agreeing && !evidence->landed && !evidence->intact &&
+           !facts->remains->scope.resized;
+}
+
+static bool always(const struct facts *facts)
+{
+    (void)facts;
+    return true;
+}
+
+/* The first row that holds decides. docs/recovery.md has the same table. */
+static const struct rule {
+    bool (*holds)(const struct facts *facts);
+    bool reads_file;
+    enum cache_consequence consequence;
+    const char *reason;
+} rules[] = {
+    [CACHE_COPIED] = {is_copied, false, CACHE_NOT_ITS_OWN, "it is a copy"},
+    [CACHE_RENAMED] = {is_renamed, false, CACHE_NOT_ITS_OWN, "it has been renamed since"},
+    [CACHE_DELETED] = {is_deleted, false, CACHE_FILE_WINS, "it has been deleted since"},
+    [CACHE_REPLACED] = {is_another, false, CACHE_FILE_WINS, "it has been replaced since"},
+    [CACHE_UNTOUCHED] = {is_untouched, false, CACHE_APPLY, ""},
+    [CACHE_GIVEN_UP] =
+        {is_given_up, false, CACHE_FILE_WINS,
+         "an earlier recovery has gone on without them, or their marker was removed"},
+    [CACHE_TRUNCATED] = {is_truncated, true, CACHE_FILE_WINS,
+                         "it has been cut short or rewritten since"},
+    [CACHE_REWRITTEN] = {is_rewritten, true, CACHE_FILE_WINS, "it has been rewritten since"},
+    [CACHE_IN_DOUBT] = {is_in_doubt, true, CACHE_ASK, "it may have been changed since"},
+    [CACHE_CONSISTENT] = {always, true, CACHE_APPLY, ""},
+};
+
+enum cache_consequence cache_consequence_of(enum cache_verdict verdict, const char **reason)
+{
+    *reason = rules[verdict].reason;
+    return rules[verdict].consequence;
+}
+
+static void add(struct cache_evidence *sum, const struct cache_evidence *part)
+{
+    sum->foreign += part->foreign;
+    sum->disputed += part->disputed;
+    sum->agreeing += part->agreeing;
+    sum->unknown += part->unknown;
+    sum->landed += part->landed;
+    sum->intact += part->intact;
+    sum->altered += part->altered;
+    sum->committed += part->committed;
+    sum->least_floor = CORE_MIN(sum->least_floor, part->least_floor);
+    sum->greatest_floor = CORE_MAX(sum->greatest_floor, part->greatest_floor);
+    /* Every shard has every change of size. */
+    if (part->cut != INT64_MAX) {
+        sum->cut = CORE_MIN(sum->cut, part->cut);
+        sum->size = part->size;
+    }
+}
+
+static int examine(const struct cache_inventory *inventory, struct cache_remains *remains,
+                   bool reads_file)
+{
+    struct cache_round round = {{CACHE_AGENT_EXAMINE, .flag = reads_file, .scope = remains->scope},
+                                remains->found,
+                                remains->count,
+                                cache_is_chosen,
+                                calloc(remains->count + 1, sizeof *round.evidence),
+                                0};
+    int error = round.evidence ? cache_inventory_ask(inventory, &round) : core_fail_memory();
+    remains->evidence = (struct cache_evidence){.least_floor = INT64_MAX, .cut = INT64_MAX};
+    for (size_t i = 0; i < remains->count && !error; i++) {
+        if (remains->found[i].chosen)
+            add(&remains->evidence, &round.evidence[i]);
+    }
+    free(round.evidence);
+    return error;
+}
+
+int cache_remains_judge(const struct cache_inventory *inventory, struct cache_remains *remains)
+{
+    struct facts facts = {inventory, remains, NULL, NULL, &remains->evidence};
+    if (remains->sample) {
+        facts.id = &remains->sample->file;
+        facts.name = remains->sample->name;
+    } else if (remains->marker) {
+        facts.id = &remains->marker->body.file;
+        facts.name = remains->marker->body.name;
+    }
+    int error = examine(inventory, remains, false);
+    bool read = !remains->evidence.committed; /* then there is nothing to compare */
+    for (remains->verdict = 0; !error; remains->verdict++) {
+        const struct rule *rule = &rules[remains->verdict];
+        if (rule->reads_file && !read)
+            error = examine(inventory, remains, read = true);
+        if (error || rule->holds(&facts))
+            break;
+    }
+    return error;
+}

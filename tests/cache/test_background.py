@@ -1,0 +1,103 @@
+"""pmem_drain=background: syncs and closes return before the file system has the data."""
+
+import os
+import re
+
+import pytest
+from cache.crashes import MIB, OPEN, crash, script, start_script
+from cache.mounts import small_mount
+
+from harness import wait_until
+
+FETCHED = "info,0,mpipmem_store_bytes_fetched"
+
+
+@pytest.fixture(autouse=True)
+def background(cluster):
+    cluster.env["MPIPMEM_DRAIN"] = "background"
+
+
+def checkpoint(name, number, size=2 * MIB):
+    writes = [f"{rank}/write,0,{rank * size // 2},{size // 2},{number}" for rank in (0, 1)]
+    return [f"open,0,world,rw,{name}", *writes, "close,0"]
+
+
+@pytest.mark.parametrize("cache_size", ["1G", "1M"])
+def test_finalize_waits_for_every_drain(cluster, cache_size):
+    steps = [step for number in range(1, 13) for step in checkpoint(f"c{number % 4}", number)]
+    assert script(cluster.spread(), 2, *steps, cache_size=cache_size).stderr == ""
+    assert sorted(os.listdir(cluster.dir)) == ["c0", "c1", "c2", "c3"]
+    for number in range(9, 13):
+        assert (cluster.dir / f"c{number % 4}").read_bytes() == bytes([number]) * (2 * MIB)
+
+
+def test_reading_back_fetches_nothing_unless_the_file_has_changed(cluster):
+    def fetched(*steps):
+        return set(re.findall(r"fetched=(\d+)", script(cluster, 2, *steps, "close,0").stdout))
+
+    read = ("open,0,world,ro,data", f"read,0,0,{2 * MIB},1", FETCHED)
+    assert fetched(*checkpoint("data", 1), *read) == {"0"}
+    assert fetched(*read) == {"0"}
+    with open(cluster.dir / "data", "r+b") as file:
+        file.write(b"x" * 9)
+    assert fetched("open,0,world,ro,data", "read,0,0,9,120", FETCHED) != {"0"}
+
+
+def test_renames_and_unlinks_while_the_drain_is_pending(cluster):
+    steps = []
+    for number in range(1, 6):
+        steps += [*checkpoint("c.tmp", number), f"0/rename,c.tmp,c{number}"]
+        steps += [f"0/unlink,c{number - 1}"] * (number > 1) + ["barrier"]
+    steps += ["open,0,world,ro,c5", f"read,0,0,{2 * MIB},5", "close,0"]
+    assert script(cluster.spread(), 2, *steps).stderr == ""
+    assert os.listdir(cluster.dir) == ["c5"]
+    assert (cluster.dir / "c5").read_bytes() == b"\5" * (2 * MIB)
+
+
+def stalled(cluster, *steps):
+    """Checkpoint 2 is closed and renamed over checkpoint 1, but the disk has no room for it."""
+    (cluster.dir / "target/c").write_bytes(b"\1" * MIB)
+    steps = (*checkpoint("target/c.tmp", 2), "0/rename,target/c.tmp,target/c", *steps)
+    job = start_script(cluster.spread(), 2, *steps)
+    job.wait_for("paused")
+    return job
+
+
+def test_a_kill_after_the_rename_loses_nothing(cluster):
+    with small_mount(cluster.dir / "target", "2m") as remount:
+        stalled(cluster, "pause,never").kill()
+        remount("size=8m")
+        script(cluster, 2, "open,0,world,ro,target/c", f"read,0,0,{2 * MIB},2", "close,0")
+        assert os.listdir(cluster.dir / "target") == ["c"]
+
+
+def test_the_last_checkpoint_outlives_the_loss_of_every_store(cluster):
+    with small_mount(cluster.dir / "target", "2m"):
+        stalled(cluster, "pause,never").kill()
+        cluster.lose(0, 1)
+        refusal = script(cluster, 1, "?open,0,world,ro,target/c").stdout
+        assert "is missing" in refusal
+        (kept,) = cluster.dir.glob("target/.*.mpipmem/*.kept")
+        assert kept.read_bytes() == b"\1" * MIB
+
+
+def test_a_drain_that_fails_keeps_the_data_and_fails_finalize(cluster):
+    with small_mount(cluster.dir / "target", "1m") as remount:
+        result = script(cluster, 2, *checkpoint("target/data", 1), check=False)
+        assert result.returncode and "No space left" in result.stderr
+        remount("size=8m")
+        cluster.tool("recover", "target/data")
+        assert (cluster.dir / "target/data").read_bytes() == b"\1" * (2 * MIB)
+
+
+def test_a_kill_after_the_close_loses_nothing(cluster):
+    crash(cluster.spread(), 2, *checkpoint("data", 1, 32 * MIB), failsafe="log")
+    cluster.lose(1)
+    cluster.tool("recover", "data")
+    assert (cluster.dir / "data").read_bytes() == b"\1" * (32 * MIB)
+
+
+def test_pmem_writeback_after_shows_a_growing_file(cluster):
+    start_script(cluster, 1, OPEN, "write,0,0,9,1", "pause,never", writeback_after=1)
+    data = cluster.dir / "data"
+    wait_until(lambda: data.exists() and data.read_bytes() == b"\1" * 9, "the write-back")
