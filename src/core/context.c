@@ -109,7 +109,7 @@ enum { REPORT_WORDS = 1 + CORE_MESSAGE_MAX / 8 };
 /* By dissemination, which may count a rank twice, and so suits a maximum. */
 static int greatest(const struct core_context *context, int64_t values[], int count)
 {
-    int64_t theirs[REPORT_WORDS];
+    int64_t theirs[REPORT_WORDS] = {0};
     int code = 0;
     for (int round = 0; (int64_t)1 << round < context->size && !code; round++) {
         code = exchange(context, round, values, theirs, count);
@@ -124,7 +124,7 @@ int core_context_share(const struct core_context *context, int error, int64_t va
     if (context->size == 1)
         return error;
     /* Requests that are served during the wait may overwrite the thread's message. */
-    int64_t report[REPORT_WORDS], all[1 + CORE_CONTEXT_VALUES];
+    int64_t report[REPORT_WORDS] = {0}, all[1 + CORE_CONTEXT_VALUES] = {0};
     if (error) {
         report[0] = error;
         memcpy(report + 1, core_message(), CORE_MESSAGE_MAX);

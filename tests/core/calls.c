@@ -57,7 +57,7 @@ static int call_back(struct core_request *request, int source)
     struct core_request back = {
         .head = &amount, .head_size = 1, .out = &out, .out_size = 1, .in = &in, .in_size = 1};
     int error = core_call(source, CORE_SERVICE_CACHE, &back);
-    request->result[0] = in;
+    request->result[0] = (unsigned char)in;
     return error;
 }
 

@@ -122,9 +122,9 @@ static int attach_live(const struct attempt *attempt, uint64_t id, struct cache_
     struct backend_file *file = NULL;
     *shard = NULL;
     int failed = backend_duplicate(attaching->file, &file);
-    int error =
-        failed ? backend_check(failed, "open", attaching->name)
-               : cache_shard_attach(attaching->pool, id, &file, attempt->cache->writable, shard);
+    if (failed)
+        return core_nonzero(backend_check(failed, "open", attaching->name));
+    int error = cache_shard_attach(attaching->pool, id, &file, attempt->cache->writable, shard);
     backend_close(file);
     if (!error && !(*shard)->routes && ((*shard)->policy.shards > 1 || (*shard)->policy.copies))
         error = fetch_routes(*shard);

@@ -96,7 +96,7 @@ static inline void *cache_at(const struct cache_pool *pool, cache_ref ref)
 /* ---- This job's pools ---- */
 
 /* Joins the job's pool in `store`, or makes it. It stays until cache_pools_leave. */
-int cache_pool_join(const struct store *store, struct cache_pool **pool);
+int cache_pool_join(const struct store *store, struct cache_pool **found);
 
 /* The first of those that this process has joined; each has the `next`. */
 struct cache_pool *cache_pools(void);
@@ -119,7 +119,7 @@ bool cache_pool_parse(const char *name, uint64_t *job);
  * damaged one is MPI_ERR_IO, and one of a later format MPI_ERR_UNSUPPORTED_DATAREP. One that its
  * maker never finished is MPI_ERR_NO_SUCH_FILE. Close it in any case.
  */
-int cache_pool_open(const struct store *store, const char *name, struct cache_pool **pool,
+int cache_pool_open(const struct store *store, const char *name, struct cache_pool **opened,
                     uint64_t *segments);
 void cache_pool_close(struct cache_pool *pool);
 

@@ -17,6 +17,6 @@ int cache_remains_remove(const struct cache_inventory *inventory, struct cache_r
 int cache_remains_set_aside(const struct cache_inventory *inventory, struct cache_remains *remains);
 
 /* Moves the file's ctime on, so that a store that comes back finds that its data is not wanted. */
-void cache_file_disown(const char *file);
+void cache_file_disown(const char *name);
 
 #endif

@@ -238,7 +238,8 @@ int cache_generation_write(struct cache_shard *shard, struct cache_written *writ
         count++;
     if (!count)
         return 0;
-    cache_ref first = generation->layers = sort(shard, &list, count);
+    cache_ref first = sort(shard, &list, count);
+    generation->layers = first;
     cache_ref rest = end_of_share(shard, first);
     control->helper_error = 0;
     control->cursor = rest;

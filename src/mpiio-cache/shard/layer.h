@@ -5,7 +5,7 @@
 #include "mpiio-cache/shard/index.h"
 
 /* Indexes a record of the current generation. It takes at most two nodes of the writer's stock. */
-void cache_layer_add(struct cache_shard *shard, struct cache_block *block, cache_ref record);
+void cache_layer_add(struct cache_shard *shard, struct cache_block *block, cache_ref ref);
 
 /* Lays the layer over `out`, which holds the block's bytes from `start` to `end`. */
 int cache_layer_show(struct cache_shard *shard, const struct cache_layer *layer, uint32_t start,

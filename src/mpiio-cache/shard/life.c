@@ -42,7 +42,9 @@ static void reset(struct cache_control *control, const struct cache_policy *poli
     control->size = control->size_told = control->data_end = control->floor = (int64_t)status->size;
     control->stamp = cache_stamp_of(status, &control->stamp_is_sure);
     control->unflushed = policy->flags & CACHE_WRITABLE;
-    control->size_epoch = control->oldest = control->root.opens = 1;
+    control->size_epoch = 1;
+    control->oldest = 1;
+    control->root.opens = 1;
     cache_generation_start(control, 1, 1);
 }
 

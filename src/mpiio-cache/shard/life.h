@@ -11,7 +11,7 @@
 int cache_shard_start(struct cache_pool *pool, cache_ref reserved,
                       const struct cache_policy *policy, const char *name,
                       const struct backend_stat *status, struct backend_file **file,
-                      struct cache_shard **shard);
+                      struct cache_shard **started);
 
 /* Says in every copy of the header that the whole cache is drained (I13). */
 int cache_shard_finish(struct cache_shard *shard);

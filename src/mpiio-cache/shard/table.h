@@ -40,7 +40,7 @@ void cache_shard_free(struct cache_pool *pool, cache_ref ref);
  * it has one that is as good.
  */
 int cache_shard_attach(struct cache_pool *pool, uint64_t cache, struct backend_file **file,
-                       bool writable, struct cache_shard **shard);
+                       bool writable, struct cache_shard **found);
 
 /* Another reference to one that is attached, or NULL. */
 struct cache_shard *cache_shard_find(uint64_t cache);

@@ -28,7 +28,8 @@ int cache_shard_clip(struct cache_shard *shard, int64_t size)
     control->cuts += generation->cut == CACHE_UNCUT;
     cache_lower(&generation->cut, size);
     generation->unspilled_cut = CORE_MIN(generation->unspilled_cut, size);
-    generation->size = control->size = size;
+    generation->size = size;
+    control->size = size;
     cache_lower(&control->floor, size);
     for (cache_ref ref = generation->layers; ref && !error; ref = layer_at(shard, ref)->next) {
         struct cache_layer *layer = layer_at(shard, ref);
@@ -217,7 +218,8 @@ static int release(struct cache_shard *shard, struct cache_generation *generatio
         shard->pool->control->broken = true;
         return error;
     }
-    generation->segments = generation->taken = 0;
+    generation->segments = 0;
+    generation->taken = 0;
     generation->unspilled_cut = CACHE_UNCUT;
     shard->control->epoch++;
     error = cache_scratch_free(shard->pool, CACHE_NODE, nodes);

@@ -95,6 +95,7 @@ static void add_evidence(struct cache_shard *shard, struct cache_batch *batch,
 {
     for (size_t i = 0; i < batch->count; i++) {
         struct cache_record *record = &batch->records[i];
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Branch): the count never changes */
         uint32_t oldest = blocks[i] ? blocks[i]->oldest : UINT32_MAX;
         /* An older generation is about to change those bytes. */
         if (oldest && oldest != shard->control->current)
@@ -139,6 +140,7 @@ static int index_records(struct cache_shard *shard, size_t count, const cache_re
     struct cache_pool *pool = shard->pool;
     pool->writer->indexing = true;
     int error = cache_shard_refusal(shard);
+    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Branch): each record has its entry */
     for (size_t i = 0; i < count && !error && blocks[i]; i++) {
         const struct cache_record *record = cache_at(pool, records[i]);
         pthread_mutex_t *mutex = cache_block_mutex(shard, cache_block_of(record->offset));
