@@ -76,7 +76,7 @@ def test_power_cuts_at_every_persist_point_of_a_recovery(cluster, ranks, stride,
         first = cluster.tool("recover", "data", check=False, test_power_loss=f"{point}:{point}")
         recover(cluster)
         scribe.check()
-        # The cut may have brought back the markers' directory, which only a close removes.
+        # The cut may have left an empty lock in the store, which the next job removes.
         script(cluster, None, OPEN, "close,0")
         assert_no_litter(cluster)
         if first.returncode != -signal.SIGKILL:

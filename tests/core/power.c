@@ -31,8 +31,9 @@ static void write_through_views(const struct store *store)
 
 int main(int argc, char **argv)
 {
-    struct store *store;
-    struct store_map map;
+    /* They stay open to the end, as in a process that a cut has killed. */
+    static struct store *store;
+    static struct store_map map;
     CHECK(argc == 3 && store_open(argv[2], CORE_FLUSH_AUTO, true, &store) == 0);
     if (strcmp(argv[1], "views") == 0) {
         write_through_views(store);

@@ -362,7 +362,11 @@ static int recover_one(struct cache_recovery *recovery, struct cache_names *rena
 int cache_recover(struct cache_recovery *recovery)
 {
     struct cache_names renamed = {0};
+    char directory[BACKEND_NAME_MAX];
     int error = recover_one(recovery, &renamed);
+    /* A kill or a power cut may have left the markers' directory empty. */
+    if (recovery->aim != CACHE_PROBE && !cache_marker_directory(recovery->file, directory))
+        backend_rmdir(directory);
     /* Its own open will deal with whatever is not plain. */
     for (size_t i = 0, count = renamed.count; i < count && !error; i++) {
         struct cache_recovery other = {renamed.list[i], recovery->hints, CACHE_RECOVER_IF_PLAIN,
