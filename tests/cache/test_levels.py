@@ -64,8 +64,10 @@ def two_lost_stores(cluster, **options):
 
 def damaged_journal(cluster, **options):
     lost_store(cluster, **options)
-    for pool in cluster.shm.glob("**/2/*.pool"):
-        flip_runs(pool, b"\3" * 1000)
+    first_copy_of_shard_1 = re.compile(rb"MPMSHARD.{60}\x01\0\0\0.{4}\x01\0\0\0", re.DOTALL)
+    for pool in cluster.shm.glob("**/*.pool"):
+        if first_copy_of_shard_1.search(pool.read_bytes()):
+            flip_runs(pool, b"\3" * 1000)
 
 
 def damaged_version(cluster, **options):

@@ -139,7 +139,8 @@ def test_what_the_cache_still_holds_is_not_fetched_again(cluster, spread):
     if spread:
         cluster.spread()
     (cluster.dir / "data").write_bytes(OLD)
-    read = f"read,0,100,{len(OLD) - 100},111"
+    # If ranks of several stores read a block, chance decides in each run which store owns it.
+    read = "0/" * spread + f"read,0,100,{len(OLD) - 100},111"
     crash(cluster, 2, OPEN, read, "0/write,0,0,100,1")
     result = script(cluster, 2, OPEN, read, "read,0,0,100,1", "info,0,mpipmem_store_bytes_fetched")
     assert re.findall(r"fetched=(\d+)", result.stdout) == ["0", "0"]
