@@ -282,7 +282,8 @@ void core_ending_start(void)
 {
     sem_init(&ending.wake, 0, 0);
     core_rpc_register(CORE_SERVICE_ENDING, serve);
-    if ((ending.running = !core_thread_start(&ending.supervisor, supervise, NULL)))
+    ending.running = !core_thread_start(&ending.supervisor, supervise, NULL);
+    if (ending.running)
         core_signals_take(take_signal);
     else
         core_warn("cannot start a thread: nothing is written back if this job ends early");

@@ -62,7 +62,7 @@ static void copies_go_to_other_nodes(void **state)
 /* Each host has a run of `each` stores. Gives the size of the first store's group. */
 static int check_groups(int count, int each, int size, bool apart)
 {
-    struct core_place places[32];
+    struct core_place places[32] = {0};
     for (int i = 0; i < count; i++)
         places[i] = (struct core_place){core_hash(&(int){i / each}, sizeof(int), 0), i};
     struct core_stores stores;
