@@ -26,7 +26,7 @@ Address advance(Address address, const GEPOperator &step, const DataLayout &layo
         } else if (!structure) {
             address = spread(address, size);
         } else {
-            uint64_t member = constant->getZExtValue();
+            uint64_t member = cast<ConstantInt>(index.getOperand())->getZExtValue();
             address.offset += int64_t(layout.getStructLayout(structure)->getElementOffset(member));
             address.isMixed |= holdsPointers(structure);
             // Indices stay within an array member, unless it is last and may be longer than it
