@@ -133,3 +133,15 @@ def test_a_new_file_with_no_commit_is_removed(cluster):
     assert "committed nothing" in script(cluster, 2).stderr
     assert not (cluster.dir / "data").exists()
     assert_no_litter(cluster)
+
+
+def test_with_a_store_lost_pmem_recover_goes_back_to_a_version(cluster):
+    steps = (OPEN, *rewrite(1, 2), "sync,0", "0/write,0,0,9,2", "1/write,0,200000,9,2")
+    crash(cluster.spread(), 2, *steps, failsafe="checkpoint")
+    cluster.lose(1)
+    with open(cluster.dir / "data", "r+b") as file:
+        file.seek(100_000)
+        file.write(b"torn")
+    assert "is missing" in script(cluster, 2, "?" + OPEN).stdout
+    script(cluster, 2, OPEN, "close,0", recover="version")
+    assert (cluster.dir / "data").read_bytes() == checkpoint(1)

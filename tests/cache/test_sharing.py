@@ -135,3 +135,11 @@ def test_eager_prefetch_takes_the_whole_file(cluster):
     lines = script(cluster.spread(), 2, OPEN, info, prefetch="eager").stdout.split()
     assert sorted(int(line.split("=")[1]) for line in lines) == [2 * MIB, 3 * MIB]
     assert script(cluster, 1, OPEN, info).stdout.endswith("=0\n")
+
+
+def test_a_reader_leaves_the_drain_to_a_rank_that_can_write(cluster):
+    """Ranks 0 and 1 share a store. The second open cannot join the first, which must be drained."""
+    own = ["0/open,1,world,ro,data", "1/open,1,world,ro,data"]
+    own += [f"2/open,1,world,ro,data,pmem_path={cluster.shm}/other"]
+    steps = ("1/open,0,self,rw,data", "1/write,0,0,9,1", "barrier", *own, "read,1,0,9,1")
+    assert script(cluster, 3, *steps, "close,1", "1/close,0").stderr == ""
