@@ -279,6 +279,7 @@ static int drop(struct pass *pass)
             at->verdict == CACHE_RENAMED)
             continue;
         at->verdict = CACHE_REWRITTEN;
+        recovery->dropped += at->bytes;
         error = recovery->aim == CACHE_SET_ASIDE && has_data(at)
                     ? cache_remains_set_aside(inventory, at)
                     : cache_remains_remove(inventory, at, false, NULL);

@@ -35,6 +35,7 @@ struct cache_recovery {
     /* The outcome. */
     int dead, live, aside; /* caches found */
     int64_t applied;       /* bytes */
+    int64_t dropped;       /* unsynced bytes, by the last three aims */
     bool changed;
     bool incomplete; /* it has warned that some data did not reach the file */
     bool lacking;    /* under pmem_recover=version: the caller is to go back to one */

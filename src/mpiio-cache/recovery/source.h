@@ -34,6 +34,12 @@ struct cache_finding {
     char name[BACKEND_NAME_MAX];
 };
 
+/* When it was opened or, after a thorough scan of a dead one, last written; 0 if unknown. */
+static inline int64_t cache_last_use(const struct cache_finding *finding)
+{
+    return CORE_MAX(finding->created, finding->last_write);
+}
+
 /* A record that counts. */
 struct cache_item {
     int64_t block; /* or one of the two below */

@@ -26,16 +26,19 @@ static bool has_markers(const struct cache_finding *finding, bool discard)
 }
 
 /* Whether its name no longer leads to its file, nor any other in that directory. */
-static bool is_orphan(const struct cache_finding *finding)
+static bool is_orphan(const struct cache_finding *finding, bool abandoned)
 {
     struct backend_stat status;
     char directory[BACKEND_NAME_MAX];
     snprintf(directory, sizeof directory, "%s", finding->name);
     backend_sibling(directory, ".");
+    if (finding->state == CACHE_ASIDE)
+        return abandoned;
     /* A directory that is gone may only have been moved, or not be mounted. */
-    if (finding->state == CACHE_ASIDE || backend_stat(directory, &status))
-        return false;
-    int failed = backend_stat(finding->name, &status);
+    int failed = backend_stat(directory, &status);
+    if (failed)
+        return abandoned && failed == -ENOENT;
+    failed = backend_stat(finding->name, &status);
     if (failed ? failed != -ENOENT : !backend_id_differs(&status.id, &finding->file))
         return false;
     char *renamed = cache_find_renamed(finding->name, &finding->file);
@@ -61,9 +64,9 @@ static int sweep_source(struct cache_source *source, void *context)
     struct cache_sweep *sweep = context;
     const struct cache_finding *finding = &source->finding;
     bool free_to_go = finding->condition != CACHE_LIVE && finding->described &&
-                      core_date() - finding->created >= sweep->age;
+                      (!sweep->age || core_date() - cache_last_use(finding) >= sweep->age);
     bool needless = free_to_go && is_needless(finding);
-    if (!needless && !(free_to_go && sweep->orphans && is_orphan(finding))) {
+    if (!needless && !(free_to_go && sweep->orphans && is_orphan(finding, sweep->abandoned))) {
         sweep->kept += finding->copy ? 0 : finding->unsynced;
         return 0;
     }

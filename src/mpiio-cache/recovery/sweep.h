@@ -6,8 +6,9 @@
 #include "mpiio-cache/recovery/source.h"
 
 struct cache_sweep {
-    int64_t age;  /* only what is at least this old goes */
-    bool orphans; /* also the unsynced data of files that were deleted or replaced */
+    int64_t age;    /* only what has been unused for so long goes */
+    bool orphans;   /* also the unsynced data of files that were deleted or replaced */
+    bool abandoned; /* with that: also what is set aside, or whose directory is gone */
     void (*tell)(const struct cache_source *source); /* of each that goes; may be NULL */
     int64_t kept;                                    /* bytes of other jobs' records that stay */
 };
