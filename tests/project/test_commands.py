@@ -47,7 +47,7 @@ RUNS = {
 }
 CANNOT_RUN = {
     ("README.md", "scripts/demo"): "they install packages and start these tests; .ci/run runs them",
-    ("docs/clusters.md", "autoreconf"): "a whole build; .ci/tarball does that",
+    ("docs/install.md", "autoreconf"): "a whole build; .ci/tarball does that",
     ("docs/clusters.md", "ndctl"): "it needs persistent memory, and formats it",
     ("docs/slurm.md", "sbatch"): "it needs Slurm; test_manual.py has stand-ins",
     ("docs/contributing.md", "soak"): "it takes minutes; tests/soak plays its first rounds",
