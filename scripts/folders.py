@@ -19,9 +19,6 @@ ORDER = {
     "src/tools/ipv": "runtime < compiler < driver",
 }
 
-# Includes that go against the order: the including folder, and the header.
-EXCEPTIONS = {("src/ft", "esr/esr.h")}
-
 MOST_FILES = 30
 LARGER_FOLDERS = {"src/core": 40, "src/mpiio-cache/shard": 31}
 
@@ -54,8 +51,7 @@ def faults(sources: list[Path]) -> Iterator[str]:
                 yield f"{folder / subfolder(source, folder)} has no place in the order"
         for name in INCLUDE.findall(source.read_text()):
             header = Path("src", name)
-            excepted = (str(source.parent), name) in EXCEPTIONS
-            if header.exists() and points_up(source, header) and not excepted:
+            if header.exists() and points_up(source, header):
                 yield f"{source} includes {name}, which is not below it"
     for folder, count in Counter(source.parent for source in sources).items():
         if count > LARGER_FOLDERS.get(str(folder), MOST_FILES):

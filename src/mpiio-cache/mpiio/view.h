@@ -58,7 +58,7 @@ void cache_view_free(struct cache_view *view);
 /* The file offset of a position. That of an empty view is its displacement. */
 int64_t cache_view_offset(const struct cache_view *view, int64_t position);
 
-/* ---- view_transfer.c ---- */
+/* ---- pack.c ---- */
 
 /* Checks and describes `count` instances of `type` at `address`. Free it whatever the result. */
 int cache_buffer_make(struct cache_buffer *buffer, const struct cache_view *view,

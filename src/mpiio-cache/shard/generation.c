@@ -38,11 +38,6 @@ int cache_generation_freeze(struct cache_shard *shard, bool commit)
     return error;
 }
 
-static struct cache_layer *layer_at(const struct cache_shard *shard, cache_ref ref)
-{
-    return cache_at(shard->pool, ref);
-}
-
 /* ---- Writing ---- */
 
 /* Sorts the first `count` layers of a list by their blocks, and leaves the rest in *list. */
@@ -50,16 +45,16 @@ static cache_ref sort(const struct cache_shard *shard, cache_ref *list, size_t c
 {
     if (count == 1) {
         cache_ref one = *list;
-        *list = layer_at(shard, one)->next;
-        layer_at(shard, one)->next = 0;
+        *list = cache_layer_at(shard, one)->next;
+        cache_layer_at(shard, one)->next = 0;
         return one;
     }
     cache_ref a = sort(shard, list, count / 2), b = sort(shard, list, count - count / 2);
     cache_ref sorted, *end = &sorted;
     while (a && b) {
-        cache_ref *least = layer_at(shard, a)->block < layer_at(shard, b)->block ? &a : &b;
+        cache_ref *least = cache_layer_at(shard, a)->block < cache_layer_at(shard, b)->block ? &a : &b;
         *end = *least;
-        end = &layer_at(shard, *least)->next;
+        end = &cache_layer_at(shard, *least)->next;
         *least = *end;
     }
     *end = a ? a : b;
@@ -168,9 +163,9 @@ static void add_layer(struct output *output, const struct cache_layer *layer)
 
 static cache_ref end_of_share(const struct cache_shard *shard, cache_ref ref)
 {
-    int64_t share = layer_at(shard, ref)->block / SHARE_BLOCKS;
-    while (ref && layer_at(shard, ref)->block / SHARE_BLOCKS == share)
-        ref = layer_at(shard, ref)->next;
+    int64_t share = cache_layer_at(shard, ref)->block / SHARE_BLOCKS;
+    while (ref && cache_layer_at(shard, ref)->block / SHARE_BLOCKS == share)
+        ref = cache_layer_at(shard, ref)->next;
     return ref;
 }
 
@@ -181,8 +176,8 @@ static int write_share(struct cache_shard *shard, cache_ref ref, cache_ref end,
     memset(&output, 0, offsetof(struct output, runs));
     output.shard = shard;
     output.written = written;
-    for (; ref != end && !output.failed; ref = layer_at(shard, ref)->next)
-        add_layer(&output, layer_at(shard, ref));
+    for (; ref != end && !output.failed; ref = cache_layer_at(shard, ref)->next)
+        add_layer(&output, cache_layer_at(shard, ref));
     put(&output);
     free(output.images);
     return output.failed;
@@ -234,7 +229,7 @@ int cache_generation_write(struct cache_shard *shard, struct cache_written *writ
     struct cache_generation *generation = cache_generation(control, control->oldest);
     cache_ref list = generation->layers;
     size_t count = 0;
-    for (cache_ref ref = list; ref; ref = layer_at(shard, ref)->next)
+    for (cache_ref ref = list; ref; ref = cache_layer_at(shard, ref)->next)
         count++;
     if (!count)
         return 0;
@@ -269,8 +264,8 @@ static int set_apart(struct cache_shard *shard, struct cache_generation *generat
 {
     const struct cache_pool *pool = shard->pool;
     bool any = false;
-    for (cache_ref ref = generation->layers; ref; ref = layer_at(shard, ref)->next) {
-        cache_ref segment = adoptable(shard, layer_at(shard, ref));
+    for (cache_ref ref = generation->layers; ref; ref = cache_layer_at(shard, ref)->next) {
+        cache_ref segment = adoptable(shard, cache_layer_at(shard, ref));
         if (segment)
             cache_segment_set(pool, segment, CACHE_UNUSED, 0, 0);
         any |= segment != 0;
@@ -322,7 +317,7 @@ static void update_frame(struct cache_shard *shard, struct cache_block *block,
 static int fold_layer(struct cache_shard *shard, cache_ref ref, bool written, cache_ref *nodes,
                       cache_ref *segments)
 {
-    struct cache_layer *layer = layer_at(shard, ref);
+    struct cache_layer *layer = cache_layer_at(shard, ref);
     struct cache_block *block;
     pthread_mutex_t *mutex = cache_block_mutex(shard, layer->block);
     int error = cache_block_find(shard, layer->block, false, &block);
@@ -333,7 +328,7 @@ static int fold_layer(struct cache_shard *shard, cache_ref ref, bool written, ca
         update_frame(shard, block, layer, segments);
     }
     block->layers = layer->newer;
-    block->oldest = layer->newer ? layer_at(shard, layer->newer)->serial : 0;
+    block->oldest = layer->newer ? cache_layer_at(shard, layer->newer)->serial : 0;
     cache_mutex_unlock(mutex);
 
     if (layer->frame) {
@@ -353,7 +348,7 @@ int cache_generation_fold(struct cache_shard *shard, bool written)
     int error = written && shard->policy.background ? set_apart(shard, generation) : 0;
     cache_ref nodes = 0, segments = generation->segments;
     for (cache_ref ref = generation->layers, next; ref && !error; ref = next) {
-        next = layer_at(shard, ref)->next;
+        next = cache_layer_at(shard, ref)->next;
         error = fold_layer(shard, ref, written, &nodes, &segments);
     }
     /* The file has the data, but the index can no longer be trusted to say so. */

@@ -89,6 +89,12 @@ int cache_blocks_each(struct cache_shard *shard, int64_t first, cache_block_visi
 /* Frees the zones of a shard that nobody uses, and that has neither layers nor frames. */
 void cache_zones_free(struct cache_shard *shard);
 
+/* NULL at the end of a list. */
+static inline struct cache_layer *cache_layer_at(const struct cache_shard *shard, cache_ref ref)
+{
+    return ref ? cache_at(shard->pool, ref) : NULL;
+}
+
 static inline struct cache_image *cache_frame_image(const struct cache_pool *pool, cache_ref frame)
 {
     return cache_at(pool, frame + CACHE_FRAME_AT);

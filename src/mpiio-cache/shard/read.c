@@ -127,11 +127,6 @@ struct reading {
     int64_t until;
 };
 
-static const struct cache_layer *layer_at(const struct reading *reading, cache_ref ref)
-{
-    return ref ? cache_at(reading->shard->pool, ref) : NULL;
-}
-
 static int show_file(const struct reading *reading, char *out)
 {
     struct cache_shard *shard = reading->shard;
@@ -177,9 +172,9 @@ static int compose(const struct reading *reading, char *out)
     uint32_t start = reading->start, end = reading->end;
     uint32_t serial = shard->control->oldest, current = shard->control->current;
     const struct cache_layer *first =
-        layer_at(reading, reading->block ? reading->block->layers : 0);
+        cache_layer_at(shard, reading->block ? reading->block->layers : 0);
     const struct cache_layer *whole = NULL;
-    for (const struct cache_layer *layer = first; layer; layer = layer_at(reading, layer->newer)) {
+    for (const struct cache_layer *layer = first; layer; layer = cache_layer_at(shard, layer->newer)) {
         if (layer->filled || cache_layer_covers(shard, layer, start, end))
             whole = layer;
     }
@@ -194,8 +189,8 @@ static int compose(const struct reading *reading, char *out)
         memset(out, 0, end - start);
 
     serial = whole ? whole->serial + 1 : serial;
-    for (const struct cache_layer *layer = whole ? layer_at(reading, whole->newer) : first; !error;
-         layer = layer_at(reading, layer->newer)) {
+    for (const struct cache_layer *layer = whole ? cache_layer_at(shard, whole->newer) : first; !error;
+         layer = cache_layer_at(shard, layer->newer)) {
         size_t kept = cut_within(reading, serial, layer ? layer->serial : current);
         if (kept < end - start)
             memset(out + kept, 0, end - start - kept);
