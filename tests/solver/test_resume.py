@@ -1,6 +1,7 @@
 """The whole job dies, and the same command is run again."""
 
 import random
+import shutil
 import signal
 import subprocess
 
@@ -218,6 +219,21 @@ def test_a_checkpoint_outlives_all_stores_and_the_rank_count(cluster):
         assert report["resumed_at"] in (5, 10), flags
         assert not exact or abs(report["iterations"] - last) <= 1, flags
         assert cluster.stored() == [] and not list(cluster.dir.glob("*.versions"))
+
+
+def test_a_checkpoint_that_was_not_copied_gives_way_to_the_one_before(cluster):
+    cluster.spread().hint(failsafe="checkpoint", checkpoint_every=5, keep=2)
+    assert attempt(cluster, 2, "--poisson 12 --max-iter 9").returncode == 1
+    shutil.rmtree(max(cluster.dir.glob("*.versions/*/*.*.*")))
+    cluster.lose(1)
+    assert solve(cluster, 2, "--poisson 12", poisson(12))["resumed_at"] == 5
+
+
+def test_a_prd_rank_may_lack_the_first_state(cluster):
+    flags = "--poisson 6 --protect prd"
+    crash(cluster.spread(), 3, f"{flags} --kill 0@2")
+    cluster.lose(2)
+    assert solve(cluster, 3, flags, poisson(6))["resumed_at"] is None
 
 
 def test_a_checkpoint_is_taken_at_max_iter_and_is_no_other_problems(cluster):

@@ -26,6 +26,7 @@ static int open_state(struct esr_protection *protection, MPI_Comm comm, int64_t 
     hints.redundancy = CORE_REDUNDANCY_COPY;
     hints.checkpoint_every = 1;
     hints.version = version;
+    hints.recover = CORE_RECOVER_VERSION; /* any checkpoint leads to the same solution */
     MPI_Info info;
     PMPI_Info_create(&info);
     core_hints_report(&hints, info);

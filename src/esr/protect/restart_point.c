@@ -186,9 +186,11 @@ int esr_restart_point_choose(struct esr_protection *protection, struct esr_resta
             ESR_TRY(choose(protection, true, point));
     }
     /* State 0 is protected within the first iteration, so only that one may be incomplete by right.
-     */
+     * A PRD rank's answer is awaited only once the rings have state 1. */
     int64_t excused = protection->options->protect != ESR_PROTECT_NONE;
-    if (point->iteration == ESR_NO_STATE && (protection->reached > excused || facts[NEWEST] > 0))
+    int64_t ahead = protection->options->protect == ESR_PROTECT_PRD;
+    if (point->iteration == ESR_NO_STATE &&
+        (protection->reached > excused || facts[NEWEST] > ahead))
         return refuse(protection, point, facts[NEWEST]);
     return MPI_SUCCESS;
 }
