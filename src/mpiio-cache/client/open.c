@@ -104,17 +104,22 @@ static int fall_back(const struct cache_attaching *attaching, int error)
     struct core_hints *hints = opening->hints;
     char message[CORE_MESSAGE_MAX];
     snprintf(message, sizeof message, "%s", core_message());
-    int64_t insists = (attaching->store_failed && hints->path_given) ||
+    /* A store that is merely full is no wrong hint, but no handle may go behind another's cache. */
+    bool full = attaching->pool && error == MPI_ERR_NO_SPACE;
+    int64_t insists = (full ? cache_is_live(opening->name, hints)
+                            : attaching->store_failed && hints->path_given) ||
                       ((hints->failsafe & ~CORE_LEVEL_NODE || hints->commit != CORE_COMMIT_WRITE) &&
                        !(opening->amode & MPI_MODE_RDONLY));
     core_context_agree(opening->context, 0, &insists, 1);
-    if (insists && attaching->store_failed && !strstr(message, "pmem_path"))
+    if (insists && attaching->store_failed && !full && !strstr(message, "pmem_path"))
         return core_hints_refuse(opening->comm, core_fail(error, "pmem_path cannot be \"%s\": %s",
                                                           hints->path, message));
     if (insists)
         return core_hints_refuse(opening->comm,
                                  core_fail(error, "cannot cache %s: %s", opening->name, message));
-    if (opening->context->rank == 0 && attaching->store_failed)
+    if (opening->context->rank == 0 && full)
+        core_warn_once("files go through plain MPI-IO while %s", message);
+    else if (opening->context->rank == 0 && attaching->store_failed)
         core_warn_once("files go through plain MPI-IO, as the default store cannot be used: %s",
                        message);
     else if (opening->context->rank == 0)

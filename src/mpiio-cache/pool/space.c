@@ -37,7 +37,8 @@ static bool allocate(const struct cache_pool *pool, cache_ref ref, size_t count,
 {
     struct rlimit limit;
     size_t bytes = count * CACHE_SEGMENT, within = ref & (CACHE_VIEW - 1);
-    if ((getrlimit(RLIMIT_FSIZE, &limit) == 0 && ref + bytes > limit.rlim_cur) ||
+    if ((getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+         ref + bytes + CORE_MIN((rlim_t)reserve, limit.rlim_cur / 4) > limit.rlim_cur) ||
         store_medium_free(pool->file.fd) < (int64_t)bytes + reserve ||
         store_map_allocate(cache_view_of(pool, ref), within, bytes))
         return false;
