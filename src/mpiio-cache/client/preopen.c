@@ -83,7 +83,7 @@ bool cache_store_has_open(const struct core_hints *hints, const char *file,
 static void look_at_markers(struct look *look, uint64_t own)
 {
     struct cache_markers markers = {0};
-    look->sights[DEAD] |= cache_markers_follow(look->file, &markers) != 0;
+    look->sights[DEAD] |= cache_markers_follow(look->file, own, &markers) != 0;
     for (size_t i = 0; i < markers.count; i++) {
         const struct cache_marker *marker = &markers.list[i];
         if (marker->id.kind >= CACHE_MARKER_SPILL)
@@ -92,8 +92,7 @@ static void look_at_markers(struct look *look, uint64_t own)
         bool live = marker->holder == CACHE_HOLDER_LIVE;
         look->sights[DEAD] |= !live;
         look->sights[DIRTY] |= live && same && marker->id.kind == CACHE_MARKER_DIRTY;
-        look->sights[DRAINING] |=
-            live && same && marker->id.kind == CACHE_MARKER_DRAINING && marker->id.cache != own;
+        look->sights[DRAINING] |= live && same && marker->id.kind == CACHE_MARKER_DRAINING;
     }
     cache_markers_free(&markers);
 }

@@ -62,10 +62,8 @@ static int drain_together(struct cache *cache, int flags)
 static bool has_company(const struct cache *cache, const char *name)
 {
     struct cache_markers markers = {0};
-    bool found = false;
-    cache_markers_read(name, &markers);
-    for (size_t i = 0; i < markers.count; i++)
-        found |= markers.list[i].id.cache != cache->shard->policy.cache;
+    cache_markers_follow(name, cache->shard->policy.cache, &markers);
+    bool found = markers.count;
     cache_markers_free(&markers);
     return found;
 }

@@ -186,7 +186,7 @@ int cache_marker_discard(const struct cache_marker *marker)
 struct reading {
     const char *file, *directory;
     struct cache_markers *markers;
-    uint64_t cache; /* the only one wanted, or 0 */
+    uint64_t only, except; /* caches, or 0 */
 };
 
 static int add(const struct reading *reading, const struct cache_marker *marker)
@@ -263,7 +263,8 @@ static int read_entry(const char *entry, void *context)
     struct backend_file *file;
     char path[BACKEND_NAME_MAX];
     if (!(marker.format = parse_entry(entry, &marker.id)) ||
-        (reading->cache && marker.id.cache != reading->cache))
+        (reading->only && marker.id.cache != reading->only) ||
+        (reading->except && marker.id.cache == reading->except))
         return 0;
     if (marker.id.kind >= CACHE_MARKER_SPILL)
         return add(reading, &marker);
@@ -284,19 +285,19 @@ static int read_entry(const char *entry, void *context)
     return error;
 }
 
-static int read_all(const char *file, uint64_t cache, struct cache_markers *markers)
+static int read_all(const char *file, uint64_t only, uint64_t except, struct cache_markers *markers)
 {
     char directory[BACKEND_NAME_MAX];
     if (cache_marker_directory(file, directory))
         return 0;
-    int error =
-        backend_list(directory, read_entry, &(struct reading){file, directory, markers, cache});
+    int error = backend_list(directory, read_entry,
+                             &(struct reading){file, directory, markers, only, except});
     return error == -ENOENT || error == -ENOTDIR ? 0 : backend_check(error, "read", directory);
 }
 
 int cache_markers_read(const char *file, struct cache_markers *markers)
 {
-    return read_all(file, 0, markers);
+    return read_all(file, 0, 0, markers);
 }
 
 int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *markers)
@@ -305,13 +306,13 @@ int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *ma
         if (markers->list[i].id.cache == cache && strcmp(markers->list[i].beside, name) == 0)
             return 0;
     }
-    return read_all(name, cache, markers);
+    return read_all(name, cache, 0, markers);
 }
 
-int cache_markers_follow(const char *file, struct cache_markers *markers)
+int cache_markers_follow(const char *file, uint64_t own, struct cache_markers *markers)
 {
     char former[BACKEND_NAME_MAX], sibling[BACKEND_NAME_MAX];
-    int error = cache_markers_read(file, markers);
+    int error = read_all(file, 0, own, markers);
     for (size_t i = 0, count = markers->count; i < count && !error; i++) {
         const struct cache_marker *marker = &markers->list[i];
         uint64_t cache = marker->id.cache;

@@ -81,8 +81,11 @@ struct cache_markers {
 /* Adds those that lie beside the name `file`, of either format. */
 int cache_markers_read(const char *file, struct cache_markers *markers);
 
-/* The same, and those of its caches to which a marker of the kind CACHE_MARKER_MOVED leads. */
-int cache_markers_follow(const char *file, struct cache_markers *markers);
+/*
+ * The same, and those of its caches to which a marker of the kind CACHE_MARKER_MOVED leads. Those
+ * of the cache `own`, unless that is 0, are passed over unread: it may have one for each store.
+ */
+int cache_markers_follow(const char *file, uint64_t own, struct cache_markers *markers);
 
 /* Adds those of one cache that lie beside a name, unless they have been read. */
 int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *markers);

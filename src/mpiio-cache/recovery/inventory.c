@@ -232,7 +232,7 @@ static int read_markers(struct cache_inventory *inventory)
 {
     const char *file = inventory->recovery->file;
     char sibling[BACKEND_NAME_MAX];
-    int error = cache_markers_follow(file, &inventory->markers);
+    int error = cache_markers_follow(file, 0, &inventory->markers);
     for (size_t i = 0; i < inventory->count && !error; i++) {
         const struct cache_finding *finding = &inventory->found[i].finding;
         if (!finding->described || strcmp(finding->name, file) == 0)
