@@ -28,7 +28,7 @@ static void list_figures(const struct cache *cache, int64_t figures[FIGURES])
     *figures++ = control->written_back;
     *figures++ = cache->shard->policy.shards;
     *figures++ = CACHE_BLOCK;
-    *figures = control->requests;
+    *figures = cache->shard->pool->control->requests;
 }
 
 void cache_print_counters(const struct cache *cache)

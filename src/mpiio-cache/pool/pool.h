@@ -37,12 +37,13 @@ struct cache_pool_control {
     atomic_bool overtaken; /* a hung writer may yet write to its segments, so none is reused */
     atomic_bool lost;      /* the store has been deleted */
     atomic_bool swept;
-    atomic_bool has_dormant; /* some shard may only be keeping its frames */
-    _Atomic int64_t pressed; /* when a writer last lacked room that other files take */
-    atomic_int pending;      /* shards whose commits are being drained in the background */
-    _Atomic int64_t frames;  /* that could be evicted */
-    int64_t share;           /* the default of pmem_cache_size */
-    _Atomic int64_t foreign; /* segments that other jobs' pools use */
+    atomic_bool has_dormant;  /* some shard may only be keeping its frames */
+    _Atomic int64_t pressed;  /* when a writer last lacked room that other files take */
+    atomic_int pending;       /* shards whose commits are being drained in the background */
+    _Atomic int64_t frames;   /* that could be evicted */
+    int64_t share;            /* the default of pmem_cache_size */
+    _Atomic int64_t foreign;  /* segments that other jobs' pools use */
+    _Atomic int64_t requests; /* to and from other stores, but for those that carry data */
 
     _Alignas(64) pthread_mutex_t mutex;
     _Atomic int64_t used; /* segments that count towards pmem_cache_size */

@@ -18,7 +18,7 @@ int cache_send(struct cache_shard *shard, uint32_t index, struct core_request *r
 int cache_ask(struct cache_shard *shard, uint32_t index, struct cache_head head, int64_t *result)
 {
     struct core_request request = {.head = &head, .head_size = sizeof head};
-    shard->control->requests += index != shard->policy.index;
+    shard->pool->control->requests += index != shard->policy.index;
     int error = cache_send(shard, index, &request);
     if (result)
         *result = request.result[0];

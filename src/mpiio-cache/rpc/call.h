@@ -5,6 +5,8 @@
 #include "core/fan_out.h"
 #include "mpiio-cache/shard/shard.h"
 
+enum { CACHE_CHILDREN = 4 }; /* of a shard, in their tree */
+
 /* `a` and `b` are the head's values, and r0 and r1 the request's results. */
 enum cache_operation {
     /* To a block's owner, with a batch. r0 is a cache_outcome, or 0. */
@@ -17,12 +19,11 @@ enum cache_operation {
     CACHE_HANDOVER, /* to their owner; `needed` says whether to write; r1: any is written */
     CACHE_ASSIGN,   /* to their home, after that */
 
-    CACHE_ROUTES,     /* to any shard's host */
-    CACHE_LOCAL_SIZE, /* r0 */
+    CACHE_ROUTES, /* to any shard's host */
+    CACHE_GROWN,  /* to a shard's parent */
+    CACHE_SIZE,   /* r0: the greatest that the shard and those below it know of */
 
     /* To shard 0. */
-    CACHE_GROWN,
-    CACHE_SIZE,      /* r0 */
     CACHE_JOIN,      /* r0 is the ref of the open's counter, or 0 if the cache is ending */
     CACHE_LEAVE,     /* frees the counter a; b says that all stores are drained */
     CACHE_COUNT,     /* adds b to the counter a; r0 is its value before */

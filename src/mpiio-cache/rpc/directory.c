@@ -33,7 +33,7 @@ static size_t count_to(int64_t first, int64_t last)
 /* Gives an outcome too. */
 static int call(struct cache_shard *shard, uint32_t index, struct core_request *request)
 {
-    shard->control->requests += index != shard->policy.index;
+    shard->pool->control->requests += index != shard->policy.index;
     int error = cache_send(shard, index, request);
     return error ? error : (int)CORE_MIN(request->result[0], 0);
 }

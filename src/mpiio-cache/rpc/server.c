@@ -109,8 +109,9 @@ static bool waits(const struct cache_shard *shard, const struct cache_head *head
     case CACHE_COMMIT:
     case CACHE_SETTLE:
         return true;
+    case CACHE_GROWN:
     case CACHE_SIZE:
-        return cache_size_waits(shard);
+        return cache_size_waits(shard, head);
     default:
         return head->operation >= CACHE_STEPS && cache_step_waits(shard, head);
     }
@@ -134,7 +135,6 @@ static int dispatch(struct cache_shard *shard, struct core_request *request, boo
         return cache_directory_serve(shard, request);
     case CACHE_ROUTES:
         return give_routes(shard, request);
-    case CACHE_LOCAL_SIZE:
     case CACHE_GROWN:
     case CACHE_SIZE:
         return cache_size_serve(shard, request, may_wait);
@@ -166,7 +166,7 @@ static int serve(struct core_request *request, int source, bool may_wait)
     error = dispatch(shard, request, may_wait);
     if (error != WOULD_WAIT && source != core_job.rank &&
         ((const struct cache_head *)request->head)->operation > CACHE_PUT)
-        shard->control->requests++;
+        shard->pool->control->requests++;
     cache_shard_release(shard);
     return error;
 }

@@ -10,8 +10,6 @@
 #include "mpiio-cache/shard/transaction.h"
 #include "mpiio-cache/shard/write.h"
 
-enum { CHILDREN = 4 };
-
 int cache_replicate(struct cache_shard *shard, uint32_t owner, const struct cache_batch *batch,
                     const char *data, size_t bytes)
 {
@@ -152,13 +150,13 @@ static int take_step(struct cache_shard *shard, const struct cache_head *head,
 static uint32_t first_child(const struct cache_shard *shard, const struct cache_head *head)
 {
     uint32_t shards = shard->policy.shards;
-    return (shard->policy.index + shards - head->origin) % shards * CHILDREN + 1;
+    return (shard->policy.index + shards - head->origin) % shards * CACHE_CHILDREN + 1;
 }
 
 static uint32_t count_children(const struct cache_shard *shard, const struct cache_head *head)
 {
     uint32_t first = first_child(shard, head), shards = shard->policy.shards;
-    return head->alone || first >= shards ? 0 : CORE_MIN(shards - first, CHILDREN);
+    return head->alone || first >= shards ? 0 : CORE_MIN(shards - first, CACHE_CHILDREN);
 }
 
 bool cache_step_waits(const struct cache_shard *shard, const struct cache_head *head)
@@ -214,13 +212,13 @@ int cache_step_serve(struct cache_shard *shard, struct core_request *request)
 {
     const struct cache_head *head = request->head;
     struct descent descent = {shard, request, count_children(shard, head)};
-    shard->control->requests += descent.children;
+    shard->pool->control->requests += descent.children;
     if (descent.children)
         return core_fan_out(&(struct core_fan_out){CORE_SERVICE_CACHE, descent.children + 1,
                                                    descend, ascend, .context = &descent});
     int error = take_step(shard, head, request);
     /* If the step has made the file shorter, it has done so on shard 0 too. */
-    cache_lower(&shard->control->size_told, shard->control->size);
+    cache_lower(&shard->control->sizing.told, shard->control->size);
     return error;
 }
 

@@ -52,7 +52,8 @@ static cache_ref sort(const struct cache_shard *shard, cache_ref *list, size_t c
     cache_ref a = sort(shard, list, count / 2), b = sort(shard, list, count - count / 2);
     cache_ref sorted, *end = &sorted;
     while (a && b) {
-        cache_ref *least = cache_layer_at(shard, a)->block < cache_layer_at(shard, b)->block ? &a : &b;
+        cache_ref *least =
+            cache_layer_at(shard, a)->block < cache_layer_at(shard, b)->block ? &a : &b;
         *end = *least;
         end = &cache_layer_at(shard, *least)->next;
         *least = *end;

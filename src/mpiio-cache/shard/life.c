@@ -33,16 +33,18 @@ static void reset(struct cache_control *control, const struct cache_policy *poli
     memset(&control->mode, 0,
            offsetof(struct cache_control, frames) - offsetof(struct cache_control, mode));
     memset(&control->root, 0, sizeof control->root);
-    control->fetched = control->written_back = control->requests = 0;
-    pthread_mutex_t *mutexes[] = {&control->header, &control->drain, &control->root.commit,
-                                  &control->root.completion, &control->root.sizing};
+    control->fetched = control->written_back = 0;
+    pthread_mutex_t *mutexes[] = {&control->header,           &control->drain,
+                                  &control->root.commit,      &control->root.completion,
+                                  &control->sizing.reporting, &control->sizing.polling};
     for (size_t i = 0; i < CORE_COUNT(mutexes); i++)
         cache_mutex_init(mutexes[i]);
     control->mode = status->mode;
-    control->size = control->size_told = control->data_end = control->floor = (int64_t)status->size;
+    control->size = control->sizing.told = control->data_end = control->floor =
+        (int64_t)status->size;
     control->stamp = cache_stamp_of(status, &control->stamp_is_sure);
     control->unflushed = policy->flags & CACHE_WRITABLE;
-    control->size_epoch = 1;
+    control->sizing.epoch = 1;
     control->oldest = 1;
     control->root.opens = 1;
     cache_generation_start(control, 1, 1);

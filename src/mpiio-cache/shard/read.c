@@ -174,7 +174,8 @@ static int compose(const struct reading *reading, char *out)
     const struct cache_layer *first =
         cache_layer_at(shard, reading->block ? reading->block->layers : 0);
     const struct cache_layer *whole = NULL;
-    for (const struct cache_layer *layer = first; layer; layer = cache_layer_at(shard, layer->newer)) {
+    for (const struct cache_layer *layer = first; layer;
+         layer = cache_layer_at(shard, layer->newer)) {
         if (layer->filled || cache_layer_covers(shard, layer, start, end))
             whole = layer;
     }
@@ -189,8 +190,8 @@ static int compose(const struct reading *reading, char *out)
         memset(out, 0, end - start);
 
     serial = whole ? whole->serial + 1 : serial;
-    for (const struct cache_layer *layer = whole ? cache_layer_at(shard, whole->newer) : first; !error;
-         layer = cache_layer_at(shard, layer->newer)) {
+    for (const struct cache_layer *layer = whole ? cache_layer_at(shard, whole->newer) : first;
+         !error; layer = cache_layer_at(shard, layer->newer)) {
         size_t kept = cut_within(reading, serial, layer ? layer->serial : current);
         if (kept < end - start)
             memset(out + kept, 0, end - start - kept);

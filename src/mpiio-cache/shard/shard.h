@@ -20,7 +20,6 @@ enum cache_outcome {
 enum {
     CACHE_GENERATIONS = 8,
     CACHE_ZONE_BUCKETS = 512,
-    CACHE_GROWER_BITS = 8192,
 };
 
 #define CACHE_UNCUT INT64_MAX
@@ -66,14 +65,21 @@ enum cache_bypass { CACHE_CACHING, CACHE_STOPPING, CACHE_BYPASSED };
 
 /* What only shard 0 keeps, for the whole cache. */
 struct cache_root {
-    pthread_mutex_t commit, completion, sizing;
+    pthread_mutex_t commit, completion;
     atomic_int opens; /* -1 once the cache is ending */
     atomic_bool joined, locked;
     bool draining, creating; /* these markers exist */
     _Atomic uint32_t committed;
     _Atomic uint64_t closes; /* a bit for each pending transaction that a close committed */
-    _Atomic uint64_t growers[CACHE_GROWER_BITS / 64];
-    atomic_bool grown, sizing_now;
+};
+
+/* What the shard has told its parent of the file's growth, and been told: see rpc/size.h. */
+struct cache_sizing {
+    _Atomic int64_t told;             /* its answer to the last query */
+    _Atomic uint32_t epoch, reported; /* equal while the next query is sure to come here */
+    atomic_uint grown;                /* a bit for each child that has reported */
+    atomic_bool busy;                 /* it is asking those */
+    pthread_mutex_t reporting, polling;
 };
 
 struct cache_control {
@@ -94,12 +100,11 @@ struct cache_control {
     _Atomic int64_t
         data_end;          /* beyond it, the file has only what is in blocks that are `written` */
     _Atomic int64_t floor; /* for the records */
-    _Atomic int64_t accepted;                   /* the file system takes a file this long */
-    _Atomic int64_t skew;                       /* its clock, less ours */
-    _Atomic int64_t size_told;                  /* what shard 0 has had of `size` */
-    _Atomic uint32_t size_epoch, size_reported; /* equal while shard 0 knows that it has grown */
-    _Atomic uint32_t failures;                  /* of drains in the background */
-    atomic_bool aborted;                        /* the transaction has been dropped */
+    _Atomic int64_t accepted; /* the file system takes a file this long */
+    _Atomic int64_t skew;     /* its clock, less ours */
+    struct cache_sizing sizing;
+    _Atomic uint32_t failures; /* of drains in the background */
+    atomic_bool aborted;       /* the transaction has been dropped */
 
     _Alignas(64) _Atomic uint64_t order;
 
@@ -125,7 +130,7 @@ struct cache_control {
     int error; /* of the last drain that failed */
     char message[CORE_MESSAGE_MAX];
 
-    _Atomic int64_t frames, fetched, written_back, requests;
+    _Atomic int64_t frames, fetched, written_back;
     struct cache_root root;
     _Atomic cache_ref zones[CACHE_ZONE_BUCKETS];
 };

@@ -26,7 +26,8 @@ int cache_shard_clip(struct cache_shard *shard, int64_t size)
     generation->size = size;
     control->size = size;
     cache_lower(&control->floor, size);
-    for (cache_ref ref = generation->layers; ref && !error; ref = cache_layer_at(shard, ref)->next) {
+    for (cache_ref ref = generation->layers; ref && !error;
+         ref = cache_layer_at(shard, ref)->next) {
         struct cache_layer *layer = cache_layer_at(shard, ref);
         pthread_mutex_t *mutex = cache_block_mutex(shard, layer->block);
         uint32_t limit = cache_block_limit(layer->block, size);
@@ -160,7 +161,8 @@ static int append_all(struct spill *spill)
     if (!error && generation->unspilled_cut != CACHE_UNCUT &&
         !(error = append_resize(spill, generation->unspilled_cut)))
         error = append_resize(spill, generation->size);
-    for (cache_ref ref = generation->layers; ref && !error; ref = cache_layer_at(shard, ref)->next) {
+    for (cache_ref ref = generation->layers; ref && !error;
+         ref = cache_layer_at(shard, ref)->next) {
         struct cache_layer *layer = cache_layer_at(shard, ref);
         layer->spilled_at = -1;
         if (layer->count || layer->frame)
@@ -204,7 +206,8 @@ static int release(struct cache_shard *shard, struct cache_generation *generatio
 {
     cache_ref nodes = 0, segments = generation->segments;
     int error = 0;
-    for (cache_ref ref = generation->layers; ref && !error; ref = cache_layer_at(shard, ref)->next) {
+    for (cache_ref ref = generation->layers; ref && !error;
+         ref = cache_layer_at(shard, ref)->next) {
         struct cache_layer *layer = cache_layer_at(shard, ref);
         if (layer->count || layer->frame)
             error = repoint(shard, layer, &nodes, &segments);
