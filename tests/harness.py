@@ -298,7 +298,7 @@ class Cluster:
     def run(self, ranks, program, *args, check=True, **options):
         """Runs a program to its end. Unless check=False, it must exit with 0."""
         result = self.start(ranks, program, *args, **options).wait()
-        assert not check or result.returncode == 0, f"{program} {args}: {result}"
+        assert not check or result.returncode == 0, f"{program} {str(args)[:2000]}: {result}"
         return result
 
     def tool(self, *args, **options):

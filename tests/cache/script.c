@@ -1,34 +1,38 @@
 /*
  * Does what its arguments say, one step each. "2/" before a step gives it to rank 2 alone. A step
- * that fails prints "error: TEXT" and ends the job, unless it starts with "?". H is a handle, 0-9.
+ * that fails prints "error: TEXT" and ends the job, unless it starts with "?". H is a handle's
+ * number. A number that ends in "r" is multiplied by the rank.
  *
- *   open,H,world|self,rw|ro,FILE[,KEY=VALUE]...   close,H   sync,H   resize,H,SIZE   delete,FILE
- *   write,H,OFFSET,LENGTH,BYTE   read,H,OFFSET,LENGTH,BYTE   size,H,SIZE    (the last two check)
- *   info,H,KEY    prints "KEY=VALUE"
- *   rename,OLD,NEW   unlink,FILE    (by POSIX)
- *   barrier   die (all ranks, together, by SIGKILL)   handle-sigterm
- *   exit,STATUS   raise,SIGNAL   abort,STATUS (MPI_Abort)
- *   pause,NAME    prints "paused NAME" once all ranks are there, and waits for the file NAME
+ *   open,H,world|self,rw|ro|scratch,FILE[,KEY=VALUE]...   close,H   sync,H   resize,H,SIZE
+ * delete,FILE write,H,OFFSET,LENGTH,BYTE   read,H,OFFSET,LENGTH,BYTE   size,H,SIZE    (the last two
+ * check) info,H,KEY    prints "KEY=VALUE" rename,OLD,NEW   unlink,FILE    (by POSIX) barrier   die
+ * (all ranks, together, by SIGKILL)   handle-sigterm exit,STATUS   raise,SIGNAL   abort,STATUS
+ * (MPI_Abort) die-writing,H    by SIGKILL, once the library has begun to read the buffer await,NAME
+ * waits for the file NAME pause,NAME    prints "paused NAME" once all ranks are there, and waits
+ * for the file NAME
  */
 #include "../check.h"
 
 #include <signal.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/mman.h>
 
-static MPI_File files[10];
+static MPI_File files[400];
 static char *words[32];
 static int rank;
 
 static MPI_Offset number(int i)
 {
     CHECK(words[i]);
-    return strtoll(words[i], NULL, 10);
+    char *end;
+    MPI_Offset value = strtoll(words[i], &end, 10);
+    return *end == 'r' ? value * rank : value;
 }
 
 static MPI_File *handle(void)
 {
-    return &files[number(1) % 10];
+    return &files[number(1) % 400];
 }
 
 static int open_file(void)
@@ -40,9 +44,10 @@ static int open_file(void)
         const char *key = strsep(hint, "=");
         MPI_Info_set(info, key, *hint);
     }
-    int code = MPI_File_open(
-        strcmp(words[2], "self") ? MPI_COMM_WORLD : MPI_COMM_SELF, words[4],
-        strcmp(words[3], "ro") ? MPI_MODE_RDWR | MPI_MODE_CREATE : MPI_MODE_RDONLY, info, handle());
+    int mode = strcmp(words[3], "ro") ? MPI_MODE_RDWR | MPI_MODE_CREATE : MPI_MODE_RDONLY;
+    mode |= strcmp(words[3], "scratch") ? 0 : MPI_MODE_DELETE_ON_CLOSE;
+    int code = MPI_File_open(strcmp(words[2], "self") ? MPI_COMM_WORLD : MPI_COMM_SELF, words[4],
+                             mode, info, handle());
     MPI_Info_free(&info);
     return code;
 }
@@ -83,15 +88,33 @@ static int print_info(void)
     return MPI_Info_free(&info);
 }
 
+static int await_file(void)
+{
+    while (access(words[1], F_OK))
+        usleep(2000);
+    return MPI_SUCCESS;
+}
+
 static int pause_for_file(void)
 {
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0)
         printf("paused %s\n", words[1]);
     fflush(stdout);
-    while (access(words[1], F_OK))
-        usleep(2000);
-    return MPI_SUCCESS;
+    return await_file();
+}
+
+static void die(int signal)
+{
+    (void)signal;
+    raise(SIGKILL);
+}
+
+static int die_writing(void)
+{
+    const void *unreadable = mmap(NULL, 999, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    signal(SIGSEGV, die);
+    return MPI_File_write_at(*handle(), 0, unreadable, 999, MPI_BYTE, MPI_STATUS_IGNORE);
 }
 
 static void exit_by_choice(int signal)
@@ -122,6 +145,10 @@ static int take_step(void)
         return check_size();
     if (is("info"))
         return print_info();
+    if (is("die-writing"))
+        return die_writing();
+    if (is("await"))
+        return await_file();
     if (is("pause"))
         return pause_for_file();
     if (is("rename"))
