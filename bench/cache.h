@@ -12,6 +12,7 @@
 #define MIB ((int64_t)1 << 20)
 
 #define PLAIN "pmem_cache=disable"
+#define DEFAULTS "pmem_flush=auto"
 
 /* `full`, or a 64th of it with --quick. */
 int64_t cache_bench_scale(const struct bench *bench, int64_t full);

@@ -84,7 +84,6 @@ static void compare_levels(const struct bench *bench, const struct app *app,
         bench_sample("I/O a tenth of the run", "the computation alone", "s",
                      time_work(computing.work * computing.steps));
         sample_levels(bench, "no computation", app, &alone);
-        bench_sample("no computation", "plain MPI-IO", "s", time_app(bench, app, &alone, PLAIN));
     }
 }
 
@@ -97,6 +96,16 @@ static struct app_options walk_on(const struct bench *bench, int64_t bytes)
     walk.steps = 3 * walk.sync_every;
     walk.io_only = true;
     return walk;
+}
+
+static struct app_options graph_of(const struct bench *bench)
+{
+    return (struct app_options){.size = cache_bench_scale(bench, 2000), .steps = 5};
+}
+
+static struct app_options blur_of(const struct bench *bench)
+{
+    return (struct app_options){.size = cache_bench_scale(bench, 3000), .steps = 10};
 }
 
 BENCH_SUITE(suite_walk, "failsafe-walk", "random walk of 4 KiB steps on 64 MiB, 3 syncs")
@@ -113,14 +122,29 @@ BENCH_SUITE(suite_wide_walk, "failsafe-walk-1g", "the same on 1 GiB, without com
 
 BENCH_SUITE(suite_graph, "failsafe-graph", "5 powers of a graph of 2000 vertices")
 {
-    compare_levels(bench, &app_graph,
-                   (struct app_options){.size = cache_bench_scale(bench, 2000), .steps = 5});
+    compare_levels(bench, &app_graph, graph_of(bench));
 }
 
 BENCH_SUITE(suite_blur, "failsafe-blur", "10 passes over 9 megapixels")
 {
-    compare_levels(bench, &app_blur,
-                   (struct app_options){.size = cache_bench_scale(bench, 3000), .steps = 10});
+    compare_levels(bench, &app_blur, blur_of(bench));
+}
+
+static void compare_with_plain(const struct bench *bench, const struct app *app,
+                               struct app_options options)
+{
+    options.io_only = true;
+    for (int repeat = 0; repeat < bench->repeats; repeat++) {
+        bench_sample(app->name, "plain", "s", time_app(bench, app, &options, PLAIN));
+        bench_sample(app->name, "a store a rank", "s", time_app(bench, app, &options, DEFAULTS));
+    }
+}
+
+BENCH_SUITE(suite_apps, "cache-apps", "the I/O of those three, with default hints")
+{
+    compare_with_plain(bench, &app_walk, walk_on(bench, 64 * MIB));
+    compare_with_plain(bench, &app_graph, graph_of(bench));
+    compare_with_plain(bench, &app_blur, blur_of(bench));
 }
 
 static void sample_walk(const struct bench *bench, const char *group, const char *variant,

@@ -134,7 +134,7 @@ static void compare(const struct bench *bench, struct pattern pattern)
         bench_sample(group, "plain, synced", "s", time_pattern(bench, &pattern, PLAIN, true));
         bench_sample(group, "cached", "s", time_pattern(bench, &pattern, "", false));
         bench_sample(group, "cached, default flush", "s",
-                     time_pattern(bench, &pattern, "pmem_flush=auto", false));
+                     time_pattern(bench, &pattern, DEFAULTS, false));
         bench_sample(group, "floor: memcpy and flush", "s", time_floor(bench, &pattern));
     }
     free(pattern.data);
@@ -219,12 +219,12 @@ static void write_fields(const struct bench *bench, hid_t file, hsize_t side, co
     H5Sclose(in_file);
 }
 
-static double time_hdf5(const struct bench *bench, hsize_t side, const void *data,
+static double time_hdf5(const struct bench *bench, hsize_t side, const void *data, bool spread,
                         const char *hints, bool sync)
 {
     char path[PATH_MAX];
     cache_bench_reset(bench, cache_bench_path(bench, "file.h5", path), 0);
-    MPI_Info info = cache_bench_info(bench, false, hints);
+    MPI_Info info = cache_bench_info(bench, spread, hints);
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_fapl_mpio(access, MPI_COMM_WORLD, info);
     double start = bench_start();
@@ -247,9 +247,14 @@ static void compare_hdf5(const struct bench *bench)
                             .floor = stream_floor,
                             .data = cache_bench_buffer(bytes)};
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
-        bench_sample(group, "plain", "s", time_hdf5(bench, side, floor.data, PLAIN, false));
-        bench_sample(group, "plain, synced", "s", time_hdf5(bench, side, floor.data, PLAIN, true));
-        bench_sample(group, "cached", "s", time_hdf5(bench, side, floor.data, "", false));
+        const void *data = floor.data;
+        bench_sample(group, "plain", "s", time_hdf5(bench, side, data, false, PLAIN, false));
+        bench_sample(group, "plain, synced", "s", time_hdf5(bench, side, data, false, PLAIN, true));
+        bench_sample(group, "cached", "s", time_hdf5(bench, side, data, false, "", false));
+        bench_sample(group, "cached, default flush", "s",
+                     time_hdf5(bench, side, data, false, DEFAULTS, false));
+        bench_sample(group, "that with a store a rank", "s",
+                     time_hdf5(bench, side, data, true, DEFAULTS, false));
         bench_sample(group, "floor: memcpy and flush", "s", time_floor(bench, &floor));
     }
     free(floor.data);

@@ -1,11 +1,10 @@
 /* What a program that is only relinked pays, and what it gains by a drain in the background. */
+#include "../examples/failsafe/apps.h"
 #include "cache.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#define DEFAULTS "pmem_flush=auto"
 
 struct writes {
     const char *group;
@@ -79,40 +78,69 @@ BENCH_SUITE(suite_relink, "cache-relink", "writes with default hints, from open 
         }
 }
 
-/* The mean time for which a synced checkpoint blocks the program, after the first. */
-static double time_checkpoints(const struct bench *bench, bool spread, const char *hints)
+/* Mean seconds, of all checkpoints but the first. */
+struct checkpoints {
+    double blocked, between;
+};
+
+/* After each, every rank does `work` or, if that is 0, sleeps for a second. */
+static struct checkpoints time_checkpoints(const struct bench *bench, bool spread,
+                                           const char *hints, int64_t work)
 {
     enum { CHECKPOINTS = 3 };
     const struct writes writes = {"", cache_bench_scale(bench, 128 * MIB), MIB, false, 1};
     char path[PATH_MAX];
     unsigned char *data = cache_bench_buffer(writes.transfer);
-    double blocked = 0;
+    struct checkpoints mean = {0, 0};
     for (int number = 0; number < CHECKPOINTS; number++) {
+        double weight = number ? 1.0 / (CHECKPOINTS - 1) : 0, start = bench_start();
         name_file(bench, number, path);
-        double start = bench_start();
         MPI_File file = cache_bench_open(bench, MPI_COMM_WORLD, path, spread, hints);
         write_share(bench, &writes, file, data);
         MPI_File_sync(file);
         MPI_File_close(&file);
-        double time = bench_stop(start);
-        blocked += number ? time : 0;
-        usleep(cache_bench_scale(bench, 999999));
+        mean.blocked += weight * bench_stop(start);
+        start = bench_start();
+        if (work)
+            app_work(work);
+        else
+            usleep(cache_bench_scale(bench, 999999));
+        mean.between += weight * bench_stop(start);
     }
     remove_files(bench, CHECKPOINTS);
     free(data);
-    return blocked / (CHECKPOINTS - 1);
+    return mean;
 }
 
-BENCH_SUITE(suite_burst, "cache-burst", "synced checkpoints of 128 MiB, a second apart")
+static void sample_checkpoints(const struct bench *bench, const char *variant, bool spread,
+                               const char *hints, int64_t work)
 {
-    const char *group = "time blocked";
+    struct checkpoints mean = time_checkpoints(bench, spread, hints, work);
+    bench_sample("time blocked", variant, "s", mean.blocked);
+    if (work)
+        bench_sample("the computation after a checkpoint", variant, "s", mean.between);
+}
+
+static void compare_drains(const struct bench *bench, int64_t work)
+{
     for (int repeat = 0; repeat < bench->repeats; repeat++) {
-        bench_sample(group, "plain", "s", time_checkpoints(bench, false, PLAIN));
-        bench_sample(group, "background", "s",
-                     time_checkpoints(bench, false, DEFAULTS " pmem_drain=background"));
+        sample_checkpoints(bench, "plain", false, PLAIN, work);
+        sample_checkpoints(bench, "background", false, DEFAULTS " pmem_drain=background", work);
         if (bench->ranks > 1)
-            bench_sample(
-                group, "background, log", "s",
-                time_checkpoints(bench, true, DEFAULTS " pmem_drain=background pmem_failsafe=log"));
+            sample_checkpoints(bench, "background, log", true,
+                               DEFAULTS " pmem_drain=background pmem_failsafe=log", work);
     }
+}
+
+BENCH_SUITE(suite_burst, "cache-burst", "synced checkpoints of 128 MiB, a second's sleep apart")
+{
+    compare_drains(bench, 0);
+}
+
+BENCH_SUITE(suite_busy, "cache-burst-busy", "the same, with a second's computation on every rank")
+{
+    const int64_t rounds = cache_bench_scale(bench, 20000000);
+    double start = bench_start();
+    app_work(rounds);
+    compare_drains(bench, cache_bench_scale(bench, (int64_t)((double)rounds / bench_stop(start))));
 }

@@ -115,7 +115,7 @@ FAILSAFE_APPS = examples/failsafe/apps.c examples/failsafe/apps.h examples/fails
 examples_failsafe_failsafe_SOURCES = examples/failsafe/main.c $(FAILSAFE_APPS)
 
 mpipmem_bench_SOURCES += bench/cache.c bench/cache.h bench/cache_failsafe.c bench/cache_patterns.c \
-	bench/cache_relink.c bench/cache_stores.c $(FAILSAFE_APPS)
+	bench/cache_relink.c bench/cache_scale.c bench/cache_stores.c $(FAILSAFE_APPS)
 mpipmem_bench_LDADD += $(HDF5_LIBS)
 AM_CPPFLAGS += $(HDF5_CFLAGS:-I%=-isystem%)
 LINT_FLAGS += $(HDF5_CFLAGS:-I%=-isystem%)
