@@ -205,6 +205,27 @@ static void add_pending(const struct store_map *map, const char *at, size_t byte
     pending.end = CORE_MAX(pending.end, start + bytes);
 }
 
+/* ---- Cache lines ---- */
+
+/* On Arm, a write-back is no store, and libpmem's one barrier, DMB ISHST, orders only stores. */
+#ifdef __aarch64__
+#define ARM_BARRIER(instruction) __asm__ volatile(instruction ::: "memory")
+#else
+#define ARM_BARRIER(instruction) ((void)0)
+#endif
+
+static void write_lines_back(const void *at, size_t bytes)
+{
+    ARM_BARRIER("dmb ish"); /* what other threads have handed over is in the lines by then */
+    pmem_flush(at, bytes);
+}
+
+static void await_lines(void)
+{
+    pmem_drain();
+    ARM_BARRIER("dsb sy"); /* they have reached the medium before anything else happens */
+}
+
 /* ---- Flushes ---- */
 
 void store_flush(const struct store_map *map, const void *at, size_t bytes)
@@ -214,7 +235,7 @@ void store_flush(const struct store_map *map, const void *at, size_t bytes)
     if (map->shadow)
         store_power_loss_flush(map, at, bytes);
     else if (map->flush == CORE_FLUSH_CPU)
-        pmem_flush(at, bytes);
+        write_lines_back(at, bytes);
     else
         add_pending(map, at, bytes);
 }
@@ -254,7 +275,7 @@ int store_fence(const struct store_map *map)
     if (map->shadow)
         return store_power_loss_fence(map);
     if (map->flush == CORE_FLUSH_CPU) {
-        pmem_drain();
+        await_lines();
     } else if (map->flush == CORE_FLUSH_MSYNC) {
         sync_pending();
         int number = pending.error;

@@ -133,6 +133,7 @@ static int read_shard(const struct store *dir, int rank, struct store_shard **sh
     for (bool steady = error; !steady;) {
         uint64_t current = head_of(opened)->current;
         error = read_index(opened, current);
+        atomic_thread_fence(memory_order_acquire); /* it is read before the second look */
         steady = current == head_of(opened)->current;
     }
     if (error)
