@@ -21,6 +21,11 @@ AS_IF([test -z "$MPICC"],
       [AC_MSG_ERROR([no mpicc (Debian: mpich libmpich-dev); name yours with MPICC=])])
 AC_PATH_PROGS([MPIEXEC], [mpiexec], [mpiexec], [`AS_DIRNAME(["$MPICC"])`$PATH_SEPARATOR$PATH])
 : "${CC=$MPICC}"
+dnl Otherwise all that the user hears is "C compiler cannot create executables".
+compiler=`$MPICC -show 2>/dev/null | sed 's/ .*//;q'`
+AS_IF([test "$CC" = "$MPICC" && test -n "$compiler" && ! command -v "$compiler" >/dev/null],
+      [AC_MSG_ERROR([$MPICC runs the compiler $compiler, which is not on the PATH.
+Install it or load its module, or name another: MPICH_CC=gcc for MPICH, OMPI_CC=gcc for Open MPI.])])
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT([pic-only])
@@ -49,7 +54,7 @@ AC_CHECK_LIB([xxhash], [XXH3_64bits_withSeed_dispatch],
 PKG_CHECK_MODULES([ZLIB], [zlib], [], [MPIPMEM_MISSING([zlib], [zlib1g-dev])])
 
 dnl Python writes the MPI wrappers, and drives the tests if it has pytest.
-AC_ARG_VAR([PYTHON], [Python 3; for `make check', one with pytest and SciPy])
+AC_ARG_VAR([PYTHON], [Python 3.6 or later; for `make check', one with pytest and SciPy])
 AC_CACHE_CHECK([for a Python with pytest and SciPy], [ac_cv_path_PYTHON],
   [AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
      ["$ac_path_PYTHON" -c 'import pytest, scipy' 2>/dev/null &&

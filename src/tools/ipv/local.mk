@@ -44,6 +44,9 @@ mpipmem_ipv_CXXFLAGS = -std=c++17 $(WARNINGS)
 mpipmem_ipv_LDFLAGS = $(LLVM_LDFLAGS)
 mpipmem_ipv_LDADD = $(LLVM_LIBS)
 
+# LLVM's headers take minutes to compile, so all that does without them comes first.
+$(mpipmem_ipv_OBJECTS): | libmpipmem.la mpipmem$(EXEEXT) mpipmem-pcg$(EXEEXT)
+
 # Linked into each program that mpipmem-ipv builds.
 lib_LIBRARIES = libmpipmem-ipv.a
 libmpipmem_ipv_a_SOURCES = \
