@@ -69,8 +69,13 @@ static double figure(const mpipmem_pcg *pcg, const char *name)
 
 static double heap_bytes(void)
 {
+#if __GLIBC_PREREQ(2, 33)
     struct mallinfo2 heap = mallinfo2();
     return (double)(heap.uordblks + heap.hblkhd);
+#else
+    struct mallinfo heap = mallinfo(); /* its counts wrap at 4 GiB */
+    return (double)(unsigned)heap.uordblks + (unsigned)heap.hblkhd;
+#endif
 }
 
 static struct result run(const struct bench *bench, MPI_Comm comm, const struct problem *problem,

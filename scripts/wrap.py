@@ -20,9 +20,8 @@ names of the others.
 
 import argparse
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Dict, Iterator, List, NamedTuple, Tuple
 
 FIRST_VERSION = "MPIPMEM_1.0"
 
@@ -31,14 +30,13 @@ FIRST_VERSION = "MPIPMEM_1.0"
 HIDDEN = "[!ru]*"
 
 
-@dataclass
-class Call:
+class Call(NamedTuple):
     body: str
     when: str
     raises: str
 
 
-def read_prototypes(header: Path) -> dict[str, list[str]]:
+def read_prototypes(header: Path) -> Dict[str, List[str]]:
     """Maps each function's name to its parameters, renamed a1, a2..."""
     prototypes = {}
     for name, text in re.findall(r"\bint\s+PMPI_(\w+)\s*\(([^().]*)\)", header.read_text()):
@@ -57,7 +55,7 @@ def rename(parameter: str, name: str) -> str:
     return " ".join([*(words[:-1] if named else words), name]) + bracket + dimensions
 
 
-def read_tables(tables: list[Path]) -> tuple[list[str], dict[str, Call]]:
+def read_tables(tables: List[Path]) -> Tuple[List[str], Dict[str, Call]]:
     includes, calls = ['"core/mpi_next.h"'], {}
     for table in tables:
         setting = {"when": "", "raise": ""}
@@ -75,7 +73,7 @@ def read_tables(tables: list[Path]) -> tuple[list[str], dict[str, Call]]:
     return includes, calls
 
 
-def variants(calls: dict[str, Call], known: dict[str, list[str]]) -> Iterator[tuple[str, Call]]:
+def variants(calls: Dict[str, Call], known: Dict[str, List[str]]) -> Iterator[Tuple[str, Call]]:
     for name, call in calls.items():
         if name in known:
             yield name, call
@@ -83,7 +81,7 @@ def variants(calls: dict[str, Call], known: dict[str, list[str]]) -> Iterator[tu
             yield f"{name}_c", call
 
 
-def define(name: str, call: Call, parameters: list[str]) -> str:
+def define(name: str, call: Call, parameters: List[str]) -> str:
     signature = ", ".join(parameters) or "void"
     arguments = ", ".join(f"a{number + 1}" for number in range(len(parameters)))
     lines = []
@@ -106,12 +104,13 @@ def define(name: str, call: Call, parameters: list[str]) -> str:
     )
 
 
-def version_script(wrapped: list[str], lists: list[Path]) -> str:
+def version_script(wrapped: List[str], lists: List[Path]) -> str:
     """A list holds a symbol a line, followed by its version unless that is the first."""
     versions = {FIRST_VERSION: [f"{p}MPI_{name}" for name in wrapped for p in ("", "P")]}
     for path in lists:
         for line in path.read_text().splitlines():
-            if words := line.partition("#")[0].split():
+            words = line.partition("#")[0].split()
+            if words:
                 versions.setdefault([*words, FIRST_VERSION][1], []).append(words[0])
     return "\n".join(
         f"{version} {{\nglobal:\n"

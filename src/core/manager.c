@@ -19,13 +19,24 @@ static struct {
     atomic_int expected;
 } manager = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
 
+/* So that setting the date cannot prolong a doze. */
+static void use_monotonic_clock(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_destroy(condition);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
 static void doze(int64_t time)
 {
     int64_t end = core_now() + time;
     struct timespec until = {end / CORE_SECOND, end % CORE_SECOND};
     pthread_mutex_lock(&manager.mutex);
     if (!manager.stopping)
-        pthread_cond_clockwait(&manager.wake, &manager.mutex, CLOCK_MONOTONIC, &until);
+        pthread_cond_timedwait(&manager.wake, &manager.mutex, &until);
     pthread_mutex_unlock(&manager.mutex);
 }
 
@@ -74,6 +85,7 @@ static void end_thread(void)
 
 int core_manager_start(void)
 {
+    use_monotonic_clock(&manager.wake);
     core_rpc_connect();
     int number = core_thread_start(&manager.thread, manage, NULL);
     int error = number ? core_fail_errno(number, "cannot start the manager thread") : 0;

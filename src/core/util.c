@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -46,7 +47,7 @@ uint64_t core_unique(void)
 {
     uint64_t bits;
     if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) != sizeof bits) {
-        uint64_t state = (uint64_t)core_date() ^ (uint64_t)gettid() << 40;
+        uint64_t state = (uint64_t)core_date() ^ (uint64_t)syscall(SYS_gettid) << 40;
         bits = core_random(&state);
     }
     return bits ? bits : 1;

@@ -20,13 +20,21 @@ struct scan_request {
     uint64_t inverted, all_of, any_of, returned;
 };
 
+struct protect_request {
+    struct uffdio_range range;
+    uint64_t mode;
+};
+
 #define SCAN_IOCTL _IOWR('f', 16, struct scan_request)
+#define PROTECT_IOCTL _IOWR(UFFDIO, 6, struct protect_request)
 
 enum {
     OPEN_USER_MODE_ONLY = 1 << 0, /* needs no privilege */
     FEATURE_WP_SHMEM = 1 << 12,
     FEATURE_WP_UNPOPULATED = 1 << 13,
     FEATURE_WP_ASYNC = 1 << 15,
+    PROTECT_ON = 1 << 0,
+    PROTECT_DONT_WAKE = 1 << 1,
     SCAN_PROTECT_MATCHING = 1 << 0,
     SCAN_CHECK_ASYNC = 1 << 1, /* fail on memory that was mapped anew, and is not watched */
     PAGE_WRITTEN = 1 << 1,
@@ -56,10 +64,9 @@ static void detach(struct store_watch *watch)
 
 static bool protect(struct store_watch *watch, size_t first, size_t end, bool on)
 {
-    struct uffdio_writeprotect request = {.range = range_of(watch, first, end),
-                                          .mode = on ? UFFDIO_WRITEPROTECT_MODE_WP
-                                                     : UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-    return ioctl(uffd, UFFDIO_WRITEPROTECT, &request) == 0;
+    struct protect_request request = {.range = range_of(watch, first, end),
+                                      .mode = on ? PROTECT_ON : PROTECT_DONT_WAKE};
+    return ioctl(uffd, PROTECT_IOCTL, &request) == 0;
 }
 
 static bool harvest(struct store_watch *watch, size_t first, size_t end, uint64_t *written)
