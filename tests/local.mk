@@ -24,6 +24,12 @@ check_LTLIBRARIES += tests/project/libhaste.la
 tests_project_libhaste_la_SOURCES = tests/project/haste.c
 tests_project_libhaste_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
 
+# For the soak, which runs it unchanged under `mpipmem run`.
+if HDF5
+check_PROGRAMS += tests/mpiio/hdf5_rows
+tests_mpiio_hdf5_rows_LDADD = $(HDF5_LIBS)
+endif
+
 # `make check TESTS=regex` runs some of the tests.
 check-local:
 	@test -z "$(UNTESTABLE)" || { echo "The tests need these packages: $(UNTESTABLE)"; exit 1; }
