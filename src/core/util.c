@@ -124,3 +124,34 @@ void core_print_name(FILE *out, const char *name)
             fputc(*c, out);
     }
 }
+
+/* The length of the UTF-8 sequence at `c`, or 0 if it is not well formed (RFC 3629, section 4). */
+static int utf8_length(const unsigned char *c)
+{
+    if (*c < 0xc2 || *c > 0xf4)
+        return *c < 0x80;
+    int length = *c < 0xe0 ? 2 : *c < 0xf0 ? 3 : 4;
+    int least = *c == 0xe0 ? 0xa0 : *c == 0xf0 ? 0x90 : 0x80;
+    int most = *c == 0xed ? 0x9f : *c == 0xf4 ? 0x8f : 0xbf;
+    for (int i = 1; i < length; i++, least = 0x80, most = 0xbf) {
+        if (c[i] < least || c[i] > most)
+            return 0;
+    }
+    return length;
+}
+
+void core_print_json(FILE *out, const char *text)
+{
+    fputc('"', out);
+    for (const unsigned char *c = (const unsigned char *)text; *c;) {
+        int length = utf8_length(c);
+        if (*c == '"' || *c == '\\')
+            fprintf(out, "\\%c", *c);
+        else if (*c < ' ' || !length)
+            fprintf(out, "\\u%04x", length ? *c : 0xdc00 + *c);
+        else
+            fwrite(c, 1, (size_t)length, out);
+        c += CORE_MAX(length, 1);
+    }
+    fputc('"', out);
+}

@@ -68,4 +68,7 @@ char *core_trim(char *text);
 /* Prints a user's name on one line, with control characters and backslashes escaped. */
 void core_print_name(FILE *out, const char *name);
 
+/* Prints a JSON string. A byte that is not UTF-8 becomes \udcXX, as in Python's file names. */
+void core_print_json(FILE *out, const char *text);
+
 #endif
