@@ -45,6 +45,7 @@ libmpipmem_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=libmpipmem.map
 EXTRA_libmpipmem_la_DEPENDENCIES = libmpipmem.map
 
 include src/core/local.mk
+include src/report/local.mk
 include src/store/local.mk
 include src/pmpi/local.mk
 include src/tools/local.mk

@@ -12,7 +12,7 @@ from pathlib import Path
 # For a folder, the order of its subfolders, from the lowest layer up. A subfolder may include only
 # those to the left of a "<". "." stands for the folder's own files, which are free if it is absent.
 ORDER = {
-    "src": "core < store backend < snapshot < mpiio-cache osc-pmem state ft < esr"
+    "src": "core < report < store backend < snapshot < mpiio-cache osc-pmem state ft < esr"
     " < petsc pmpi tools",
     "src/mpiio-cache": "format datatype < pool < log < shard < rpc recovery < client < mpiio",
     "src/store": "media < track < set",

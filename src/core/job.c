@@ -2,6 +2,7 @@
 
 #include "core/util.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <unistd.h>
 
@@ -25,6 +26,11 @@ static void learn_host(void)
     }
     host.boot = core_hash_text(boot, 0);
     host.id = host.boot;
+}
+
+const char *core_job_program(void)
+{
+    return *core_job.script ? core_job.script : program_invocation_short_name;
 }
 
 const char *core_host_name(void)

@@ -30,8 +30,12 @@ extern struct core_job {
     int rank, size;
     uint64_t id;               /* the same on all ranks, and different in every job */
     char directory[PATH_MAX];  /* in which it started; "" if that is not known */
+    char script[NAME_MAX + 1]; /* that this process, a Python interpreter, runs; or "" */
     struct core_place *places; /* of each rank, by the environment's pmem_path; NULL if unstarted */
 } core_job;
+
+/* The name of the script, or else of the executable. */
+const char *core_job_program(void);
 
 /* This process's core_place.host. */
 uint64_t core_job_host(void);

@@ -53,7 +53,8 @@ libinternal_la_SOURCES += \
 	src/esr/protect/redundancy_partner.c \
 	src/esr/protect/redundancy_prd.c \
 	src/esr/protect/restart_point.c src/esr/protect/restart_point.h \
-	src/esr/protect/ring.c src/esr/protect/ring.h
+	src/esr/protect/ring.c src/esr/protect/ring.h \
+	src/esr/protect/tally.c src/esr/protect/tally.h
 EXPORTS += src/esr/exports.sym
 AM_CPPFLAGS += $(PMEMBLK_CFLAGS)
 libinternal_la_LIBADD += $(PMEMBLK_LIBS)

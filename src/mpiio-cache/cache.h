@@ -12,6 +12,7 @@
 #include "core/context.h"
 #include "core/hints.h"
 #include "mpiio-cache/format/extent.h"
+#include "report/tally.h"
 
 /* One rank's share in one open of a file. */
 struct cache;
@@ -33,13 +34,14 @@ int cache_finish(void);
 
 /* ---- Opening ---- */
 
-/* An open on its way. The caller sets the first five, and keeps `context` until cache_close. */
+/* An open on its way. The caller sets the first six, and keeps `context` until cache_close. */
 struct cache_opening {
     MPI_Comm comm;
     struct core_context *context;
     const char *name;
     int amode;
     struct core_hints *hints;
+    struct report_tally *tally; /* NULL without a report */
 
     char file[BACKEND_NAME_MAX]; /* the canonical name; "" if there is none */
     uint64_t id;                 /* for a new cache */

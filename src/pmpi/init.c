@@ -8,6 +8,7 @@
 #include "ft/finalize.h"
 #include "mpiio-cache/mpiio/file.h"
 #include "pmpi/one_mpi.h"
+#include "report/report.h"
 #include "store/media/power_loss.h"
 
 #include <pthread.h>
@@ -48,7 +49,10 @@ int pmpi_hide_thread_level(int code, int *provided)
 static int finish_files(void)
 {
     static atomic_bool finished;
-    int error = atomic_exchange(&finished, true) ? 0 : cache_files_finish();
+    if (atomic_exchange(&finished, true))
+        return 0;
+    report_finalizing();
+    int error = cache_files_finish();
     if (error && core_job.rank == 0)
         core_warn("at MPI_Finalize: %s; `mpipmem recover` completes the file", core_message());
     return error;
@@ -69,6 +73,7 @@ int pmpi_init(int *argc, char ***argv, int required, int *provided)
         thread_level = required;
         store_power_loss_join_job();
         core_ending_start();
+        report_start();
         core_job_at_finish(leave_files);
         cache_recover_at_start();
     }
@@ -135,6 +140,7 @@ int pmpi_finalize(void)
         MPI_NEXT(Comm_delete_attr)(MPI_COMM_SELF, key);
     }
     int code = ft_finalize_alone() ? MPI_SUCCESS : finish();
+    report_end();
     core_ending_stop();
     cache_stop();
     return code;

@@ -1,4 +1,4 @@
-libmpipmem_la_SOURCES += src/pmpi/init.c src/pmpi/init.h src/pmpi/names.c
+libmpipmem_la_SOURCES += src/pmpi/init.c src/pmpi/init.h src/pmpi/names.c src/pmpi/script.c
 nodist_libmpipmem_la_SOURCES = src/pmpi/wrappers.c
 CALLS += src/pmpi/init.calls
 CLEANFILES += src/pmpi/wrappers.c libmpipmem.map mpi.i

@@ -105,40 +105,56 @@ int state_commit(mpipmem_state *state)
     return 0;
 }
 
-int mpipmem_state_commit(mpipmem_state *state)
-{
-    return state_raise(state, state_commit(state));
-}
-
 static void flush_pairs(void *set, size_t index)
 {
     (void)index;
     store_set_flush(set);
 }
 
-int mpipmem_state_commit_begin(mpipmem_state *state)
+static int begin_commit(mpipmem_state *state)
 {
     int error = prepare(state);
     if (error)
-        return state_raise(state, error);
+        return error;
     int64_t start = core_now();
     state->begun = true;
     /* No rank goes on to the next step unless all have room for it. The set keeps the error. */
     if (core_agree(store_set_comm(state->set), store_set_freeze(state->set)))
-        return state_raise(state, state_end_commit(state));
+        return state_end_commit(state);
     state->timing.committed = core_now();
     state->timing.first_half = state->timing.committed - start;
     if (!point_at_pairs(state))
-        return MPI_SUCCESS;
+        return 0;
     if (!state->helper)
         state->helper = state_pool_create(1);
     if (state->helper) /* without one, the second half flushes */
         state_pool_start(state->helper, flush_pairs, state->set, 1);
-    return MPI_SUCCESS;
+    return 0;
+}
+
+static int take_step(mpipmem_state *state, int (*step)(mpipmem_state *state))
+{
+    int error = state_check(state);
+    if (error || !state)
+        return state_raise(state, error);
+    struct report_tally *tally = snapshot_set_tally(state->kept);
+    report_enter(tally);
+    error = step(state);
+    report_leave(tally);
+    return state_raise(state, error);
+}
+
+int mpipmem_state_commit(mpipmem_state *state)
+{
+    return take_step(state, state_commit);
+}
+
+int mpipmem_state_commit_begin(mpipmem_state *state)
+{
+    return take_step(state, begin_commit);
 }
 
 int mpipmem_state_commit_end(mpipmem_state *state)
 {
-    int error = state_check(state);
-    return state_raise(state, error ? error : state_end_commit(state));
+    return take_step(state, state_end_commit);
 }

@@ -27,7 +27,10 @@ static int add_to_set(mpipmem_state *state, const struct store_object_options *o
         return state_name_error(state, error);
     if ((error = snapshot_set_add(state->kept, options, object)))
         return error;
-    if ((error = state_shapes_restore(state, options, *object)))
+    report_enter(snapshot_set_tally(state->kept));
+    error = state_shapes_restore(state, options, *object);
+    report_leave(snapshot_set_tally(state->kept));
+    if (error)
         store_set_remove(state->set, *object);
     return state_name_error(state, error);
 }

@@ -25,6 +25,7 @@ libinternal_la_SOURCES += \
 	src/store/set/shard.c src/store/set/shard.h \
 	src/store/set/slots.c \
 	src/store/set/stable_copy.c src/store/set/stable_copy.h \
+	src/store/set/tally.c \
 	src/store/set/topology.c \
 	src/store/set/write.c
 libinternal_la_SOURCES += \

@@ -37,6 +37,9 @@ RUNS = {
     ("docs/performance.md", "plot.py"): Run(r"cache-walk\.png", after="ls plots"),
     ("docs/performance/", "mpipmem-bench"): Run(r" \([\d.]+ to [\d.]+\)  x\d+\.\d{3}\n"),
     ("docs/recovery.md", "mpipmem ls"): Run("crashed.*recovered 9 bytes", f"! {CRASH}"),
+    ("docs/report.md", "MPIPMEM_REPORT"): Run(
+        r'125\.0 KiB .* file data: survives a crash.*"bytes_read": [1-9]', after="cat report.json"
+    ),
     ("docs/restarts.md", "state_ring.c"): Run(r"steps 100 to 200: heat 0\.03986.*arrays/u\.npy"),
     ("docs/solver.md", "A.mtx"): Run("(converged.*){3}", MATRIX),
     ("docs/solver.md", "--spares"): Run("converged"),

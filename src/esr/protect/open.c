@@ -2,6 +2,7 @@
 
 #include "core/stores.h"
 #include "esr/protect/redundancy.h"
+#include "esr/protect/tally.h"
 
 /* Each copy must lie in another store than the part's own, and than the other copies. */
 static int check_prd_stores(const struct esr_protection *protection)
@@ -76,12 +77,14 @@ int esr_protection_take_part(struct esr_protection *protection)
         ring->keeps_r = protection->system->total.flags & ESR_PRECONDITIONER;
         ESR_TRY(esr_open_storage(protection, "", esr_ring_bytes(ring), &ring->storage));
     }
+    esr_start_tally(protection);
     protection->ready = true;
     return MPI_SUCCESS;
 }
 
 void esr_protection_close(struct esr_protection *protection)
 {
+    esr_end_tally(protection);
     esr_storage_close(&protection->ring.storage, protection->spent);
     if (protection->redundancy && protection->replicas)
         protection->redundancy->close(protection, protection->spent);

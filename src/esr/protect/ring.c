@@ -44,8 +44,10 @@ double *esr_ring_r(const struct esr_ring *ring, int64_t j)
 /* Flushes a slot, which may be NULL, from row `first` on. */
 static void flush(struct esr_ring *ring, const double *slot, size_t first)
 {
-    if (slot)
-        esr_storage_flush(&ring->storage, slot + first, ring->rows - first);
+    if (!slot)
+        return;
+    esr_storage_flush(&ring->storage, slot + first, ring->rows - first);
+    report_add(ring->tally, REPORT_WRITTEN, (int64_t)(ring->rows * sizeof *slot));
 }
 
 void esr_ring_advance(struct esr_ring *ring, int64_t j, struct esr_step *step)
@@ -74,5 +76,9 @@ int esr_ring_keep(struct esr_ring *ring, struct esr_record record)
     if (!esr_ring_x(ring, record.iteration))
         return MPI_SUCCESS;
     esr_header_add(&ring->storage.header, record, ring->states);
-    return esr_storage_commit(&ring->storage);
+    report_enter(ring->tally);
+    int error = esr_storage_commit(&ring->storage);
+    report_leave(ring->tally);
+    report_add(ring->tally, REPORT_COMMITS, !error);
+    return error;
 }

@@ -7,6 +7,7 @@
 
 #include "esr/backend/storage.h"
 #include "esr/linalg/vector.h"
+#include "report/tally.h"
 
 struct esr_ring {
     size_t rows;
@@ -16,6 +17,7 @@ struct esr_ring {
     bool keeps_r; /* where r cannot be had from z */
     double *x;    /* where x goes in an iteration that has no slot for it */
     struct esr_storage storage;
+    struct report_tally *tally, *store_tally; /* may be NULL */
 };
 
 /* The size of the storage, once the fields above it are set. */

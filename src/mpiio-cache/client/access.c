@@ -37,10 +37,12 @@ static int give_up(struct cache_shard *shard)
     int error = cache_bypass_all(shard);
     if (error && cache_is_transactional(shard))
         return core_fail(MPI_ERR_NO_SPACE, "the store %s is full", shard->pool->store->path);
-    if (!error)
-        core_warn_once("%s goes straight to the file system, as a store is full",
-                       cache_shard_name(shard));
-    return error ? error : CACHE_NOT_CACHING;
+    if (error)
+        return error;
+    core_warn_once("%s goes straight to the file system, as a store is full",
+                   cache_shard_name(shard));
+    report_note(shard->tally, "a store was full");
+    return CACHE_NOT_CACHING;
 }
 
 int cache_access_owner(struct cache_access *access, int64_t number, uint32_t *owner)

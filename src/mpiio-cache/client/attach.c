@@ -293,6 +293,9 @@ static int try_to_attach(struct attempt *attempt, bool *settled, bool *done)
     if (conflict && (error = clear_all(attempt, true)))
         return error;
     *done = true;
+    if (conflict && !(attempt->attaching->policy.flags & CACHE_TRANSACTIONAL))
+        report_note(attempt->attaching->opening->tally,
+                    "it was open twice at once, with other hints or ranks");
     return create(attempt, conflict && !(attempt->attaching->policy.flags & CACHE_TRANSACTIONAL));
 }
 

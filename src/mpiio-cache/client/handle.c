@@ -27,6 +27,8 @@ void cache_check_store(struct cache_shard *shard)
         control->bypass || atomic_exchange(&control->loss_is_known, true))
         return;
     bool bypassed = !cache_bypass_all(shard);
+    if (bypassed)
+        report_note(shard->tally, "a store was deleted under the job");
     core_warn("the store %s has been deleted under this job; %s %s", shard->pool->store->path,
               cache_shard_name(shard),
               bypassed ? "is drained, and is written straight to the file system from now on"

@@ -124,6 +124,7 @@ static int fall_back(const struct cache_attaching *attaching, int error)
                        message);
     else if (opening->context->rank == 0)
         core_warn_once("%s goes through plain MPI-IO: %s", opening->name, message);
+    report_note(opening->tally, message);
     hints->cache = false;
     return 0;
 }
@@ -195,6 +196,25 @@ static void report_in_hints(const struct cache_attaching *attaching, const struc
         core_hints_log(hints, attaching->name);
 }
 
+static void start_tally(const struct cache_attaching *attaching, const struct cache *cache)
+{
+    struct report_tally *tally = attaching->opening->tally;
+    const struct cache_policy *policy = &cache->shard->policy;
+    struct cache_pool *pool = attaching->pool;
+    cache->shard->tally = tally;
+    pool->tally = store_tally(pool->store);
+    report_peak(pool->tally, REPORT_CACHE_LIMIT, policy->limit);
+    report_peak(pool->tally, REPORT_CACHE_PEAK, pool->control->used * CACHE_BLOCK);
+    report_add(tally, REPORT_CACHED_OPENS, !cache_is_bypassed(cache));
+    report_peak(tally, REPORT_STORES, policy->shards);
+    if (!cache->writable)
+        return;
+    report_peak(tally, REPORT_AS_OF, policy->commit);
+    report_survival(tally,
+                    policy->levels | (attaching->policy.versioned ? CORE_LEVEL_CHECKPOINT : 0),
+                    policy->copies, store_survives_power_loss(pool->store));
+}
+
 /* The marker that says that the file is new is the cache's from now on. */
 static void take_creating(struct cache_opening *opening, struct cache_shard *shard)
 {
@@ -245,6 +265,8 @@ static int open_handle(struct cache_attaching *attaching, struct cache *cache)
     if (error)
         return core_context_agree(cache->context, error, NULL, 0);
     report_in_hints(attaching, cache);
+    if (opening->tally)
+        start_tally(attaching, cache);
     return 0;
 }
 

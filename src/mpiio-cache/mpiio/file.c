@@ -47,6 +47,19 @@ int cache_file_agree_on(const struct cache_file *file, int error, int64_t value,
     return error;
 }
 
+int cache_file_complete(const struct cache_file *file, int (*complete)(struct cache *cache))
+{
+    bool drains = file->hints.drain == CORE_DRAIN_WAIT && !cache_is_bypassed(file->cache) &&
+                  !(file->amode & (MPI_MODE_RDONLY | MPI_MODE_DELETE_ON_CLOSE));
+    report_enter(file->tally);
+    int64_t before = file->tally ? file->tally->figures[REPORT_BLOCKED] : 0;
+    int error = complete(file->cache);
+    report_leave(file->tally);
+    if (file->tally && drains)
+        report_add_syncing(file->tally, file->tally->figures[REPORT_BLOCKED] - before);
+    return error;
+}
+
 int cache_file_sync(struct cache_file *file)
 {
     int error = cache_file_permits(file, 0);
@@ -56,7 +69,8 @@ int cache_file_sync(struct cache_file *file)
         error = cache_file_raised(MPI_NEXT(File_sync)(file->handle));
         error = cache_file_agree(file, error, NULL, 0);
     }
-    return error ? error : cache_sync(file->cache);
+    report_add(file->tally, REPORT_COMMITS, 1);
+    return error ? error : cache_file_complete(file, cache_sync);
 }
 
 int cache_file_resize(struct cache_file *file, MPI_Offset size, bool only_grow)
@@ -65,7 +79,12 @@ int cache_file_resize(struct cache_file *file, MPI_Offset size, bool only_grow)
                     ? core_fail(MPI_ERR_ARG, "a file cannot have %lld bytes", (long long)size)
                     : cache_file_permits(file, CACHE_WRITE | CACHE_AT);
     error = cache_file_agree_on(file, error, size, "the size");
-    return error ? error : cache_resize(file->cache, size, only_grow);
+    if (error)
+        return error;
+    report_enter(file->tally);
+    error = cache_resize(file->cache, size, only_grow);
+    report_leave(file->tally);
+    return error;
 }
 
 int cache_file_get_size(struct cache_file *file, MPI_Offset *size)

@@ -19,7 +19,8 @@
 
 struct cache_file {
     MPI_File handle;
-    struct cache *cache; /* NULL once MPI_Finalize has closed it */
+    struct cache *cache;        /* NULL once MPI_Finalize has closed it */
+    struct report_tally *tally; /* NULL without a report */
     struct core_context context;
     int amode;
     bool atomic;
@@ -75,6 +76,9 @@ int cache_file_agree(const struct cache_file *file, int error, int64_t *values, 
 
 /* Collective: core_agree, and MPI_ERR_NOT_SAME unless all ranks have the same `value`. */
 int cache_file_agree_on(const struct cache_file *file, int error, int64_t value, const char *what);
+
+/* cache_sync or cache_close, with the time that it takes in the report. */
+int cache_file_complete(const struct cache_file *file, int (*complete)(struct cache *cache));
 
 int cache_file_sync(struct cache_file *file);
 int cache_file_resize(struct cache_file *file, MPI_Offset size, bool only_grow);

@@ -55,7 +55,7 @@ static void unlist(struct cache_file *file)
 static int retire(struct cache_file *file)
 {
     unlist(file);
-    int error = file->cache ? cache_close(file->cache) : 0;
+    int error = file->cache ? cache_file_complete(file, cache_close) : 0;
     file->cache = NULL;
     cache_view_free(&file->view);
     return error;
@@ -138,6 +138,9 @@ static int open_cache(struct cache_file *file, const char *name, struct cache_op
                             reachable && !wanted && cache_is_live(file->name, &file->hints),
                             (int64_t)(core_unique() >> 1)};
     int error = cache_file_agree(file, 0, facts, FACTS);
+    if (!error && (facts[UNREACHABLE] || !wanted))
+        report_note(file->tally, wanted ? "it is no regular file that every rank can reach"
+                                        : "pmem_cache=disable");
     if (error || facts[UNREACHABLE] || !(wanted || facts[LIVE] || file->stand_in))
         return error;
     file->close_order = facts[CLOSE_ORDER];
@@ -192,8 +195,8 @@ static int open_file(struct cache_file *file, MPI_Comm comm, const char *name, M
     enum cache_name_kind kind = cache_name_kind(name);
     bool fits = cache_name_resolve(name, file->name);
     int error = core_hints_load(comm, CORE_FILE, name, info, &file->hints);
-    struct cache_opening opening = {comm, &file->context, file->name, file->amode,
-                                    .hints = &file->hints};
+    struct cache_opening opening = {comm,        &file->context,        file->name,
+                                    file->amode, .hints = &file->hints, .tally = file->tally};
     file->stand_in = kind == CACHE_NAME_DIRECT;
     if (!error && fits && kind != CACHE_NAME_FOREIGN)
         error = cache_prepare(&opening);
@@ -233,6 +236,14 @@ static int create(MPI_Comm comm, int amode, struct cache_file **made)
     return 0;
 }
 
+/* All names of a file, and all its opens, have one tally. */
+static struct report_tally *find_tally(const char *name)
+{
+    char resolved[BACKEND_NAME_MAX], canonical[BACKEND_NAME_MAX];
+    bool known = cache_name_resolve(name, resolved) && !backend_canonical(resolved, canonical);
+    return report_find(REPORT_FILE, known ? canonical : name);
+}
+
 static bool is_intracommunicator(MPI_Comm comm)
 {
     int inter = 1;
@@ -249,7 +260,11 @@ int cache_file_open(MPI_Comm comm, const char *name, int amode, MPI_Info info, M
     if (error)
         return raise_unopened(error);
 
+    file->tally = report_is_wanted ? find_tally(name) : NULL;
+    report_enter(file->tally);
     error = open_file(file, comm, name, info);
+    report_leave(file->tally);
+    report_add(file->tally, REPORT_OPENS, !error);
     int code = error ? raise_unopened(error) : MPI_SUCCESS;
     if (!error) {
         *handle = file->handle;

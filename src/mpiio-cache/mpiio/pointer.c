@@ -143,7 +143,10 @@ static int delegate(struct cache_file *file, const struct cache_view *view)
     int code = MPI_NEXT(File_set_view)(file->handle, view->disp, view->etype, view->filetype,
                                        view->datarep_name, MPI_INFO_NULL);
     int error = cache_file_agree(file, cache_file_raised(code), NULL, 0);
-    return error ? error : cache_file_agree(file, cache_bypass(file->cache), NULL, 0);
+    if (error || (error = cache_file_agree(file, cache_bypass(file->cache), NULL, 0)))
+        return error;
+    report_note(file->tally, "its view has a data representation that only MPI knows");
+    return 0;
 }
 
 /* Collective. Usually one reduction, since HDF5 sets two views for each collective access. */

@@ -97,6 +97,7 @@ static int perform(struct cache_file *file, const struct access *access, int err
 {
     struct cache_buffer buffer = {0};
     *moved = 0;
+    report_enter(file->tally);
     if (!error && !(error = cache_file_permits(file, access->how)))
         error = cache_buffer_make(&buffer, &file->view, access->address, access->count,
                                   access->type, file->context.comm);
@@ -112,7 +113,11 @@ static int perform(struct cache_file *file, const struct access *access, int err
             file->pointer -= bytes;
     }
     cache_buffer_free(&buffer);
-    return access->how & CACHE_ALL ? cache_file_agree(file, error, NULL, 0) : error;
+    if (access->how & CACHE_ALL)
+        error = cache_file_agree(file, error, NULL, 0);
+    report_leave(file->tally);
+    report_add(file->tally, access->how & CACHE_WRITE ? REPORT_WRITTEN : REPORT_READ, *moved);
+    return error;
 }
 
 /* ---- Completing ---- */

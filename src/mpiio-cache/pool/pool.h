@@ -75,6 +75,7 @@ struct cache_pool {
     struct cache_pool_words *words;
     struct cache_pool_control *control;
     struct cache_writer *writer;
+    _Atomic(struct report_tally *) tally; /* of the store; NULL without a report */
 
     pthread_mutex_t mapping;
     _Atomic uint32_t mapped;

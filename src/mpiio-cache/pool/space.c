@@ -106,6 +106,7 @@ static int take(struct cache_pool *pool, size_t count, int64_t limit, int64_t re
     control->warm_count -= (int64_t)count;
     control->used += cached ? (int64_t)count : 0;
     control->taken = true;
+    report_peak(pool->tally, REPORT_CACHE_PEAK, control->used * CACHE_BLOCK);
     return 0;
 }
 

@@ -20,6 +20,7 @@ int cache_replicate(struct cache_shard *shard, uint32_t owner, const struct cach
     int error = cache_replicas_append(&replicas, batch, data, bytes, &full);
     if (error || !full)
         return error;
+    report_add(shard->tally, REPORT_FULL_JOURNALS, 1);
     return cache_ask(shard, owner, cache_head_of(shard, CACHE_RELIEVE, 0, 0), NULL);
 }
 

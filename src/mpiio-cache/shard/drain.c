@@ -151,6 +151,8 @@ static int drain(struct cache_shard *shard, struct goal goal)
     }
     if (error)
         return error;
+    struct report_tally *tally = shard->tally;
+    int64_t began = report_work_begins(tally);
     /* Of the ranks that came together, only one need find out that the disk is full. */
     if (control->drain_failures != failures) {
         error = cache_shard_failure(shard);
@@ -158,6 +160,7 @@ static int drain(struct cache_shard *shard, struct goal goal)
         cache_shard_keep_failure(shard, error);
         control->drain_failures++;
     }
+    report_work_ends(tally, began);
     cache_mutex_unlock(&control->drain);
     return error;
 }

@@ -317,6 +317,8 @@ int cache_file_fetch(struct cache_shard *shard, char *data, size_t bytes, int64_
     memset(data, 0, hole);
     memset(data + hole + got, 0, bytes - hole - got);
     shard->control->fetched += (int64_t)got;
+    report_add(shard->tally, REPORT_FETCHED, (int64_t)got);
+    report_peak(shard->tally, REPORT_REACH, offset + (int64_t)(hole + got));
     return cache_shard_check(shard, error, "read");
 }
 

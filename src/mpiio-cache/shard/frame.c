@@ -71,6 +71,7 @@ static bool evict(struct cache_pool *pool, cache_ref frame)
     }
     bool evicted = block && !cache_segments_free(pool, cache_frame_remove(&shard, block));
     cache_mutex_unlock(mutex);
+    report_add(pool->tally, REPORT_EVICTIONS, evicted);
     return evicted;
 }
 

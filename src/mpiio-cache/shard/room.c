@@ -108,7 +108,7 @@ static int write_through(struct cache_shard *shard, struct cache_batch *batch, c
     return error;
 }
 
-int cache_shard_write_anyhow(struct cache_shard *shard, struct cache_batch *batch, const char *data)
+static int write_anyhow(struct cache_shard *shard, struct cache_batch *batch, const char *data)
 {
     struct cache_pool_control *pool = shard->pool->control;
     int error = CACHE_FULL;
@@ -127,4 +127,14 @@ int cache_shard_write_anyhow(struct cache_shard *shard, struct cache_batch *batc
     error = cache_shard_write(shard, batch, data, true);
     return error == CACHE_FULL && !cache_is_transactional(shard) ? write_through(shard, batch, data)
                                                                  : error;
+}
+
+int cache_shard_write_anyhow(struct cache_shard *shard, struct cache_batch *batch, const char *data)
+{
+    struct report_tally *store = shard->pool->tally;
+    report_add(store, REPORT_WAITS, 1);
+    report_enter(store);
+    int outcome = write_anyhow(shard, batch, data);
+    report_leave(store);
+    return outcome;
 }

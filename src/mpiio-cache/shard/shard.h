@@ -158,6 +158,7 @@ struct cache_shard {
     _Atomic(struct backend_file *) file;
     struct backend_file *read_only; /* what `file` was before a writer came */
     atomic_bool writable;
+    _Atomic(struct report_tally *) tally;  /* NULL without a report */
     _Atomic(struct cache_routes *) routes; /* NULL if there is no other shard and no replica */
 
     /* Under this rank's writer lock. */

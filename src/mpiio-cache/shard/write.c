@@ -249,6 +249,7 @@ int cache_shard_write_file(struct cache_shard *shard, const struct cache_extent 
                                                  data + i * whole.length, whole.length};
         error = cache_file_put(shard, runs, count);
     }
+    report_add(shard->tally, REPORT_DIRECT, error ? 0 : cache_extent_bytes(extent));
     /* No record has these bytes, so they must be as safe as one would be. */
     if (!error && shard->policy.durable)
         error = backend_flush(shard->file);

@@ -37,6 +37,7 @@ struct snapshot_copier {
     struct store_set *set;
     const struct snapshot_owner *owner;
     pthread_mutex_t *guard;
+    struct report_tally *tally;
     struct snapshot_target target;
     int rank;
     int *world; /* the set's ranks in MPI_COMM_WORLD, if there are rounds */
@@ -131,13 +132,14 @@ static int explain(const struct snapshot_copier *copier, int64_t version, int er
 static int run_job(struct snapshot_copier *copier, struct job *job, int error)
 {
     struct snapshot_target target = copier->target;
-    int64_t start = core_now();
+    int64_t start = core_now(), began = report_work_begins(copier->tally);
     target.id = copier->last = job->id;
     pthread_mutex_unlock(&copier->mutex);
     if (!error)
         error = snapshot_write_segment(&target, copier->rank, &job->contents, job->stable);
     error = explain(copier, job->contents.version.number, error);
     free_job(job);
+    report_work_ends(copier->tally, began);
     pthread_mutex_lock(&copier->mutex);
     copier->failed = error;
     if (!error) {
@@ -537,6 +539,7 @@ int snapshot_copier_start(const struct snapshot_copier_options *options,
         .set = options->set,
         .owner = options->owner,
         .guard = options->guard,
+        .tally = options->tally,
         .target = {.directory = options->owner->directory,
                    .id.opened = place.opened,
                    .file = place.store,

@@ -21,6 +21,7 @@ struct snapshot_copier_options {
     bool is_copied;                     /* the series has that version */
     /* If ranks may commit on their own: the mutex that is held around every call on the set. */
     pthread_mutex_t *guard;
+    struct report_tally *tally; /* may be NULL */
 };
 
 /* Local. */

@@ -21,6 +21,7 @@ struct snapshot_set {
     bool commits_alone;
     struct backend_file *lock;      /* of the series, on rank 0 */
     struct snapshot_copier *copier; /* NULL without level 3 */
+    struct report_tally *tally;     /* NULL without a report */
 
     /* Until the first commit */
     struct snapshot_reader foreign;
@@ -84,6 +85,7 @@ static int serve(struct core_request *request, int source)
 int snapshot_set_read(struct snapshot_set *set, int rank, const char *key, uint64_t offset,
                       size_t bytes, void *data)
 {
+    report_add(set->tally, REPORT_READ, (int64_t)bytes);
     if (snapshot_set_is_foreign(set))
         return snapshot_reader_read_key(&set->foreign, rank, key, offset, bytes, data);
     struct store_entry named = store_entry_named(key);
@@ -175,10 +177,10 @@ static int start(struct snapshot_set *set, const struct snapshot_set_options *op
     if (!error && set->lock)
         snapshot_series_set_behind(set->owner.directory, true);
     if (!error && set->owner.keep)
-        error = snapshot_copier_start(&(struct snapshot_copier_options){set->stored, &set->owner,
-                                                                        snapshot_set_version(set),
-                                                                        is_copied, options->guard},
-                                      &set->copier);
+        error = snapshot_copier_start(
+            &(struct snapshot_copier_options){set->stored, &set->owner, snapshot_set_version(set),
+                                              is_copied, options->guard, set->tally},
+            &set->copier);
     if (!error && (set->copier || set->first.entries))
         enlist(set);
     /* Every rank takes requests before any makes one. */
@@ -208,8 +210,9 @@ static void destroy(struct snapshot_set *set)
     free(set);
 }
 
-int snapshot_set_open(MPI_Comm comm, const struct store_set_options *stored,
-                      const struct snapshot_set_options *options, struct snapshot_set **set)
+static int open_set(MPI_Comm comm, const struct store_set_options *stored,
+                    const struct snapshot_set_options *options, struct report_tally *tally,
+                    struct snapshot_set **set)
 {
     struct snapshot_set *made = calloc(1, sizeof *made);
     int error = core_agree(comm, made ? 0 : core_fail_memory());
@@ -223,6 +226,7 @@ int snapshot_set_open(MPI_Comm comm, const struct store_set_options *stored,
                                        .context = options->context};
     restart.options.hints = &hints;
     made->commits_alone = options->guard;
+    made->tally = tally;
     PMPI_Comm_rank(comm, &made->rank);
     error = snapshot_owner_find(comm, stored->kind, stored->name, &hints, &made->owner);
     if (!error)
@@ -242,8 +246,20 @@ int snapshot_set_open(MPI_Comm comm, const struct store_set_options *stored,
     made->foreign = restart.foreign;
     if ((error = start(made, options, restart.is_copied)))
         return snapshot_set_abandon(made, error);
+    store_set_start_tally(made->stored, tally);
     *set = made;
     return 0;
+}
+
+int snapshot_set_open(MPI_Comm comm, const struct store_set_options *stored,
+                      const struct snapshot_set_options *options, struct snapshot_set **set)
+{
+    struct report_tally *tally =
+        report_find(stored->kind == STORE_SET_WINDOW ? REPORT_WINDOW : REPORT_STATE, stored->name);
+    report_enter(tally);
+    int error = open_set(comm, stored, options, tally, set);
+    report_leave(tally);
+    return error;
 }
 
 /* ---- While it is open ---- */
@@ -251,6 +267,11 @@ int snapshot_set_open(MPI_Comm comm, const struct store_set_options *stored,
 struct store_set *snapshot_set_stored(const struct snapshot_set *set)
 {
     return set->stored;
+}
+
+struct report_tally *snapshot_set_tally(const struct snapshot_set *set)
+{
+    return set->tally;
 }
 
 bool snapshot_set_is_foreign(const struct snapshot_set *set)
@@ -267,7 +288,11 @@ int64_t snapshot_set_version(const struct snapshot_set *set)
 int snapshot_set_add(struct snapshot_set *set, const struct store_object_options *options,
                      struct store_object **object)
 {
+    report_enter(set->tally);
     int error = store_set_add(set->stored, options, object);
+    report_leave(set->tally);
+    if (!error && store_object_restored(*object))
+        report_add(set->tally, REPORT_READ, (int64_t)options->bytes);
     if (error || !set->copier)
         return error;
     /* A full store still gives back what it holds. */
@@ -294,8 +319,10 @@ static void forget_first(struct snapshot_set *set)
 
 int snapshot_set_commit(struct snapshot_set *set, enum store_commit_scope scope)
 {
+    report_enter(set->tally);
     int error = set->copier ? snapshot_copier_commit(set->copier, scope)
                             : store_set_commit(set->stored, scope);
+    report_leave(set->tally);
     if (error)
         return error;
     store_set_end_puts(set->stored);
@@ -315,7 +342,9 @@ int snapshot_set_save(struct snapshot_set *set)
 {
     if (!set->copier)
         return 0;
+    report_enter(set->tally);
     int error = snapshot_copier_finish(set->copier, true);
+    report_leave(set->tally);
     if (!error && set->rank == 0)
         snapshot_series_set_behind(set->owner.directory, false);
     return error;
@@ -332,7 +361,9 @@ int snapshot_set_drop(struct snapshot_set *set)
 {
     MPI_Comm comm = store_set_comm(set->stored);
     /* No rank still reads a snapshot, or writes one. */
+    report_enter(set->tally);
     int error = set->copier ? snapshot_copier_finish(set->copier, false) : core_agree(comm, 0);
+    report_leave(set->tally);
     stop(set);
     /* The snapshots go first: after a crash, they must not be all that is left. */
     if (!error && set->rank == 0 && (set->lock || set->is_spilled)) {

@@ -28,6 +28,9 @@ int snapshot_set_open(MPI_Comm comm, const struct store_set_options *stored,
 
 struct store_set *snapshot_set_stored(const struct snapshot_set *set);
 
+/* For the time that the caller adds to a commit. NULL without a report. */
+struct report_tally *snapshot_set_tally(const struct snapshot_set *set);
+
 /* The version that was opened, or last committed. */
 int64_t snapshot_set_version(const struct snapshot_set *set);
 

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/hints_table.h"
+#include "core/job.h"
 #include "core/stores.h"
 #include "store/media/power_loss.h"
 
@@ -163,6 +164,18 @@ uint64_t store_identity(const struct store *store)
     fstat(store->fd, &status);
     uint64_t parts[] = {status.st_dev, status.st_ino};
     return core_hash(parts, sizeof parts, core_boot_id());
+}
+
+struct report_tally *store_tally(const struct store *store)
+{
+    char name[HOST_NAME_MAX + PATH_MAX + 2];
+    if (!report_is_wanted)
+        return NULL;
+    snprintf(name, sizeof name, "%s:%s", core_host_name(), store->path);
+    struct report_tally *tally = report_find(REPORT_STORE, name);
+    if (report_note(tally, store_medium_name(store->medium)))
+        report_peak(tally, REPORT_IS_PRIVATE, store_medium_is_private(store->fd));
+    return tally;
 }
 
 bool store_survives_power_loss(const struct store *store)

@@ -9,6 +9,7 @@
 #define STORE_MEDIA_STORE_H
 
 #include "core/hints.h"
+#include "report/tally.h"
 #include "store/media/medium.h"
 
 #include <sys/types.h>
@@ -47,6 +48,9 @@ uint64_t store_identity(const struct store *store);
 
 /* Whether what is flushed here outlasts a power cut. In the tests' power-loss mode, `cpu` does. */
 bool store_survives_power_loss(const struct store *store);
+
+/* The store's tally for the job's report. NULL if none is wanted. */
+struct report_tally *store_tally(const struct store *store);
 
 /* Whether MPI may send from a mapping: a network adapter cannot pin the pages of DAX or a disk. */
 static inline bool store_can_send_from(const struct store *store)

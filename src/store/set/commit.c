@@ -239,6 +239,7 @@ int store_set_commit(struct store_set *set, enum store_commit_scope scope)
         store_objects_keep_swapped(set);
         set->version = commit.version.number;
         set->stamp = commit.version.stamp;
+        store_set_tally_commit(set);
     }
     store_slots_collect(set);
     set->stage = STORE_SET_IDLE;

@@ -239,6 +239,7 @@ int store_set_put_draft(struct store_set *set, const char *key, uint64_t number)
     int error = sync_draft(set->shard->directory, name_draft(number, name), &entry.bytes);
     if (error || (error = adopt(set, name, entry.bytes, &object)))
         return error;
+    report_add(set->tally, REPORT_WRITTEN, (int64_t)entry.bytes);
     entry.flags = STORE_ENTRY_SUMMED;
     entry.checksum = store_pages_checksum(store_object_last(object), entry.bytes, NULL);
     name_object(set, object, &entry);

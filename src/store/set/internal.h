@@ -109,6 +109,9 @@ struct store_set {
     struct store_parity *parity; /* NULL without it */
     bool needs_copies;           /* parity no longer covers all of this rank's commits */
     LIST_ENTRY(store_set) link;
+
+    struct report_tally *tally, *store_tally; /* NULL without a report */
+    int64_t measured;                         /* when its room in the store last was */
 };
 
 /* ---- topology.c: all collective, but the last three ---- */
@@ -133,6 +136,11 @@ void store_topology_close(struct store_topology *topo);
 
 /* Puts the set's kind and name before the message of `error`, if there is one. */
 int store_topology_error(const struct store_topology *topo, int error);
+
+/* ---- tally.c: after a commit, and before the set is closed ---- */
+
+void store_set_tally_commit(struct store_set *set);
+void store_set_end_tally(struct store_set *set, bool deleted);
 
 /* ---- discover.c ---- */
 

@@ -315,6 +315,7 @@ void store_set_close(struct store_set *set)
 {
     if (!set)
         return;
+    store_set_end_tally(set, set->discarded);
     close_shards(set);
     if (set->partner_count)
         core_manager_expect(-1);
@@ -328,6 +329,7 @@ static int close_together(struct store_set *set, bool clear)
     struct store_topology *topo = &set->topo;
     /* No rank is still sending to a copy; then no rank still has a shard open. */
     int error = core_agree(topo->comm, 0);
+    store_set_end_tally(set, clear);
     close_shards(set);
     if (topo->local_rank > 0)
         store_dir_close(&topo->dir);

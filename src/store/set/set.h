@@ -16,6 +16,7 @@
 #include <stdint.h>
 
 #include "core/hints.h"
+#include "report/tally.h"
 #include "store/track/tracker.h"
 
 /* What `mpipmem ls` calls a set. Sets of different kinds may share a name. */
@@ -97,6 +98,9 @@ uint64_t store_set_footprint(const struct store_set *set);
 
 /* The hints in effect, with pmem_flush resolved. */
 const struct core_hints *store_set_hints(const struct store_set *set);
+
+/* From now on, counts the set's commits, bytes and room in `tally`, unless that is NULL. */
+void store_set_start_tally(struct store_set *set, struct report_tally *tally);
 
 /* How the hints ask for memory to be tracked. */
 struct store_track_options store_set_tracking(const struct store_set *set);

@@ -148,6 +148,12 @@ static void add_change(void *changed, size_t offset, size_t bytes)
     store_pages_add(changed, offset, bytes);
 }
 
+static void count_changes(const struct store_set *set, const struct store_object *object)
+{
+    size_t bytes = store_bits_count(object->changed.words, 0, object->changed.count) * STORE_PAGE;
+    report_add(set->tally, REPORT_WRITTEN, (int64_t)CORE_MIN(bytes, object->entry.bytes));
+}
+
 static int copy_object(struct store_set *set, struct store_object *object)
 {
     const char *last = object->current->empty ? NULL : object->current->map.base;
@@ -158,6 +164,8 @@ static int copy_object(struct store_set *set, struct store_object *object)
     /* Versions share the slot of an object that has not changed. */
     if (store_pages_next(&object->changed, 0) == object->changed.count)
         return 0;
+    if (set->tally)
+        count_changes(set, object);
     struct store_slot *slot = object->current;
     int error = set->uses[slot->number] & STORE_SLOT_LISTED
                     ? store_object_spare(set, object, STORE_SLOT_LISTED, &slot)
@@ -172,7 +180,7 @@ void store_object_hold(struct store_object *object)
     object->held = true;
 }
 
-static void swap_pair(struct store_object *object)
+static void swap_pair(const struct store_set *set, struct store_object *object)
 {
     /* What the program wrote before the first commit has never been flushed. */
     object->unflushed = !object->held || !object->entry.written;
@@ -180,6 +188,7 @@ static void swap_pair(struct store_object *object)
         object->held = false;
         return;
     }
+    report_add(set->tally, REPORT_WRITTEN, (int64_t)object->entry.bytes);
     object->before = object->current;
     object->entry_before = object->entry;
     point_at(object, object->next);
@@ -251,7 +260,7 @@ int store_objects_freeze(struct store_set *set)
         if (object->back)
             error = copy_pair(set, object);
         else if (object->kind == STORE_OBJECT_PAIR)
-            swap_pair(object);
+            swap_pair(set, object);
         else
             error = copy_object(set, object);
     }
