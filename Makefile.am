@@ -52,6 +52,7 @@ include src/tools/local.mk
 include bench/local.mk
 include tests/local.mk
 include packaging/local.mk
+include man/local.mk
 include src/backend/local.mk
 include src/snapshot/local.mk
 include src/mpiio-cache/local.mk

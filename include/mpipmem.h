@@ -2,7 +2,8 @@
  * mpipmem: persistent memory under MPI programs.
  *
  * MPI-IO needs no header: relinking is enough. This one declares persistent windows, application
- * state and the solver. Every function returns MPI_SUCCESS or an MPI error code.
+ * state and the solver. Every function returns MPI_SUCCESS or an MPI error code, and has a manual
+ * page, which is made from the block above it: `man mpipmem_state_open`.
  */
 #ifndef MPIPMEM_H
 #define MPIPMEM_H

@@ -1,5 +1,3 @@
-dist_man_MANS += man/mpipmem.7
-
 # The tests take minutes and have run in the tree already, so distcheck runs those that show the
 # tarball to be whole.
 AM_DISTCHECK_CONFIGURE_FLAGS = --without-llvm --disable-fortran --disable-dependency-tracking \

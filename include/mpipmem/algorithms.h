@@ -1,7 +1,13 @@
-/* Algorithm-directed consistency: memory that a program writes directly, of which it flushes only a
+/*
+ * Algorithm-directed consistency: memory that a program writes directly, of which it flushes only a
  * little, and three routines that use what they know of their data to find what survived a crash.
  *
- * Errors go through the state's error handler, as for the calls in state.h. */
+ * Each call returns MPI_SUCCESS or an MPI error code, through the state's error handler.
+ *
+ * Each of the three routines keeps its data under its own key, and commits the state once if that
+ * key is new. Called again after a crash, it goes on from what it can prove intact. Called for
+ * another problem of the same sizes, it starts afresh. The manual is docs/algorithms.md.
+ */
 #ifndef MPIPMEM_ALGORITHMS_H
 #define MPIPMEM_ALGORITHMS_H
 
@@ -11,18 +17,59 @@
 extern "C" {
 #endif
 
-/* Local. Memory in the store itself, page-aligned and zeroed if new. `dataptr` is a T **. It has no
- * versions and no copies, and commits neither copy nor flush it; one commit must follow before it
- * outlives the job. After a crash each 8-byte word holds what was last persisted, or something
- * written since. */
+/**
+ * mpipmem_state_alloc_direct - allocate memory in the store itself
+ *
+ * Local. The memory is page-aligned, and zeroed if new. It has no versions and no copies, and
+ * commits neither copy nor flush it. One commit must follow before it outlives the job.
+ *
+ * After a crash, each aligned 8-byte word holds what was last persisted there, or something written
+ * since.
+ *
+ * Parameters:
+ *   state    in   an open state
+ *   key      in   the object's name
+ *   bytes    in   its size
+ *   dataptr  out  the address of the program's pointer: a T **, as in MPI_Alloc_mem
+ *
+ * Errors:
+ *   MPI_ERR_ARG  the key has a shape
+ *   others       as for mpipmem_state_add
+ *
+ * See also: mpipmem_state_persist, mpipmem_state_add
+ */
 int mpipmem_state_alloc_direct(mpipmem_state *state, const char *key, size_t bytes, void *dataptr);
 
-/* Local. Makes this range durable, and flushes no other cache line. It lies in direct memory, or in
- * the *oldptr of a pair that is about to be held. */
+/**
+ * mpipmem_state_persist - make one range of direct memory durable
+ *
+ * Local. It flushes the range's cache lines, or its pages with pmem_flush=msync, and nothing else.
+ *
+ * Parameters:
+ *   state    in  an open state
+ *   address  in  in direct memory, or in the *oldptr of a pair that is about to be held
+ *   bytes    in  the range's length
+ *
+ * Errors:
+ *   MPI_ERR_ARG      the range is not inside one such object
+ *   MPI_ERR_PENDING  a commit has begun and not ended
+ *
+ * See also: mpipmem_state_alloc_direct, mpipmem_state_hold_pair
+ */
 int mpipmem_state_persist(mpipmem_state *state, const void *address, size_t bytes);
 
-/* Tells the tests' simulated cache that the program has just read or written this range, of any
- * memory. It does nothing unless MPIPMEM_TEST_CACHE and MPIPMEM_TEST_POWER_LOSS are set. */
+/**
+ * mpipmem_test_access - tell the simulated CPU cache of an access
+ *
+ * Local, and for tests. It does nothing unless MPIPMEM_TEST_CACHE and MPIPMEM_TEST_POWER_LOSS are
+ * set.
+ *
+ * Parameters:
+ *   address  in  what the program has just read or written, in any memory
+ *   bytes    in  the range's length
+ *
+ * See also: mpipmem_state_persist
+ */
 int mpipmem_test_access(const void *address, size_t bytes);
 
 /* The routines below are collective over the state's communicator. Each keeps its data in the state
@@ -41,9 +88,30 @@ typedef struct {
 /* Collective: this rank's rows of y = A x, from this rank's rows of x. */
 typedef void mpipmem_cg_multiply(void *context, const double *x, double *y);
 
-/* Solves A x = b by conjugate gradients, until |r| <= rtol |b|. A is symmetric and positive
- * definite; `x` holds the first guess. The last `history` iterations (at least 2) stay in the
- * store, at 32 bytes a row each, and only the iteration counter is flushed. Steps are iterations.
+/**
+ * mpipmem_cg - solve A x = b by conjugate gradients, flushing only a counter
+ *
+ * Collective over the state's communicator. A is symmetric and positive definite, and there is no
+ * preconditioner. The key is "cg", and a step is an iteration.
+ *
+ * Parameters:
+ *   state           in     an open state
+ *   multiply        in     computes y = A x
+ *   context         in     passed on to `multiply`
+ *   rows            in     this rank's number of rows
+ *   b               in     its rows of b
+ *   x               inout  its rows of the first guess, and then of the solution
+ *   rtol            in     the solve stops at |r| <= rtol |b|
+ *   max_iterations  in     or after so many iterations
+ *   history         in     the iterations that stay in the store, at 32 bytes a row each: at least
+ *                          2, and the same on all ranks
+ *   progress        out    what the call found and did; may be NULL
+ *
+ * Errors:
+ *   MPI_ERR_ARG   a NULL callback or vector, a wrong history, or a negative limit
+ *   MPI_ERR_SIZE  the state holds a solve of other sizes, which is left alone
+ *
+ * See also: mpipmem_pcg_solve, mpipmem_state_open, mpipmem_state_drop
  */
 int mpipmem_cg(mpipmem_state *state, mpipmem_cg_multiply *multiply, void *context, size_t rows,
                const double *b, double *x, double rtol, int64_t max_iterations, int history,
@@ -54,10 +122,33 @@ int mpipmem_cg(mpipmem_state *state, mpipmem_cg_multiply *multiply, void *contex
 typedef void mpipmem_matmul_kernel(void *context, size_t m, size_t n, size_t k, const double *a,
                                    size_t lda, const double *b, size_t ldb, double *c, size_t ldc);
 
-/* Sets C (m by n) to A (m by k) times B (k by n), dense and in row-major order, on each rank by
- * itself. It is the sum of products that each take `width` columns of A; C and 256 rows of each
- * stay in the store, and only their checksums are flushed. `kernel` may be NULL for a plain one.
- * Steps are blocks of up to 64 rows of a product or of the sum. */
+/**
+ * mpipmem_matmul - multiply dense matrices, flushing only checksums
+ *
+ * Collective over the state's communicator, though each rank multiplies its own matrices. C = A B
+ * is computed as a sum of products, which each take `width` columns of A. C and 256 rows of each
+ * product stay in the store. The key is "matmul", and a step is a block of up to 64 rows of a
+ * product or of the sum.
+ *
+ * Parameters:
+ *   state     in   an open state
+ *   kernel    in   computes one product; NULL for three plain loops
+ *   context   in   passed on to `kernel`
+ *   m         in   the rows of A and C
+ *   n         in   the columns of B and C
+ *   k         in   the columns of A, and the rows of B
+ *   a         in   A, in row-major order
+ *   b         in   B, likewise
+ *   c         out  C, likewise
+ *   width     in   the columns of A in each product
+ *   progress  out  what the call found and did; may be NULL
+ *
+ * Errors:
+ *   MPI_ERR_ARG   a NULL matrix, or a width of 0
+ *   MPI_ERR_SIZE  the state holds a product of other sizes, which is left alone
+ *
+ * See also: mpipmem_state_open, mpipmem_state_drop
+ */
 int mpipmem_matmul(mpipmem_state *state, mpipmem_matmul_kernel *kernel, void *context, size_t m,
                    size_t n, size_t k, const double *a, const double *b, double *c, size_t width,
                    mpipmem_progress *progress);
@@ -67,9 +158,30 @@ int mpipmem_matmul(mpipmem_state *state, mpipmem_matmul_kernel *kernel, void *co
 typedef void mpipmem_monte_carlo_sampler(void *context, uint64_t seed, int64_t first, int64_t count,
                                          void *tallies);
 
-/* Takes `samples` samples on each rank by itself, and flushes the tallies and an index after every
- * `period` of them (0: after each 0.01%). The seed, the number of samples and the first contents of
- * `tallies` tell one problem from another. Steps are samples. */
+/**
+ * mpipmem_monte_carlo - take samples, flushing only the tallies and an index
+ *
+ * Collective over the state's communicator, though each rank samples by itself. The seed, the
+ * number of samples and the first contents of `tallies` tell one problem from another. The key is
+ * "monte_carlo", and a step is a sample.
+ *
+ * Parameters:
+ *   state     in     an open state
+ *   sampler   in     adds a run of samples to the tallies
+ *   context   in     passed on to `sampler`
+ *   seed      in     passed on to `sampler`; give each rank its own
+ *   samples   in     how many this rank takes
+ *   period    in     the samples between flushes; 0 for 0.01% of them
+ *   tallies   inout  their first values, and then the result
+ *   bytes     in     their size, from 1 byte to 1 GiB
+ *   progress  out    what the call found and did; may be NULL
+ *
+ * Errors:
+ *   MPI_ERR_ARG   no sampler, no tallies, or a negative count or period
+ *   MPI_ERR_SIZE  the state holds tallies of another size, which are left alone
+ *
+ * See also: mpipmem_state_open, mpipmem_state_drop
+ */
 int mpipmem_monte_carlo(mpipmem_state *state, mpipmem_monte_carlo_sampler *sampler, void *context,
                         uint64_t seed, int64_t samples, int64_t period, void *tallies, size_t bytes,
                         mpipmem_progress *progress);
