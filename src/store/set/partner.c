@@ -35,10 +35,12 @@ struct message {
 
 /* ---- The partner ---- */
 
-/* Another rank's shard. Its requests come one at a time. */
+/* Another rank's shard. */
 struct store_hosted {
     struct store_hosted *next;
     uint32_t rank;
+    /* Of what follows. Requests come one at a time, but each may be served by another thread. */
+    pthread_mutex_t mutex;
     struct store_shard *shard;
     struct store_map *maps; /* by slot */
     size_t map_count;
@@ -56,6 +58,7 @@ static struct store_hosted *find_hosted(struct store_set *set, uint32_t rank)
         hosted = hosted->next;
     if (!hosted && (hosted = calloc(1, sizeof *hosted))) {
         *hosted = (struct store_hosted){.next = set->hosted, .rank = rank};
+        pthread_mutex_init(&hosted->mutex, NULL);
         set->hosted = hosted;
     }
     pthread_mutex_unlock(&hosted_lock);
@@ -158,9 +161,16 @@ static int write_extents(struct store_hosted *hosted, const struct message *mess
     return error ? hosted->shard->broken = error : 0;
 }
 
+static int refuse(void)
+{
+    return core_fail(MPI_ERR_IO, "rank %d cannot keep a copy of it", core_job.rank);
+}
+
 static int handle(struct store_set *set, struct store_hosted *hosted, struct core_request *request)
 {
     const struct message *message = request->head;
+    if (!hosted->shard && message->operation != OFFER)
+        return refuse();
     if (message->operation == WRITE)
         return write_extents(hosted, message, request->out);
     if (message->operation == RELEASE || message->operation == REMOVE) {
@@ -188,9 +198,12 @@ static int serve(struct core_request *request, int source)
     if (set->opened == message->set)
         break;
     struct store_hosted *hosted = set ? find_hosted(set, message->rank) : NULL;
-    int error = hosted && (hosted->shard || message->operation == OFFER)
-                    ? handle(set, hosted, request)
-                    : core_fail(MPI_ERR_IO, "rank %d cannot keep a copy of it", core_job.rank);
+    int error = hosted ? 0 : refuse();
+    if (hosted) {
+        pthread_mutex_lock(&hosted->mutex);
+        error = handle(set, hosted, request);
+        pthread_mutex_unlock(&hosted->mutex);
+    }
     pthread_rwlock_unlock(&hosts_lock);
     return error;
 }
@@ -216,6 +229,7 @@ void store_copies_close(struct store_set *set)
         if (hosted->shard)
             store_shard_sweep(hosted->shard);
         store_shard_close(hosted->shard);
+        pthread_mutex_destroy(&hosted->mutex);
         free(hosted->maps);
         free(hosted);
     }
