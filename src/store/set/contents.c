@@ -14,7 +14,7 @@
 #define DRAFT "draft."
 #define EMPTY "empty"
 #define TAG "tag"
-enum { NAME_SIZE = 32 };
+enum { NAME_SIZE = STORE_SHARD_NAME_SIZE };
 
 /* ---- Reading a version ---- */
 
@@ -115,22 +115,10 @@ int store_object_prepare_pin(struct store_set *set, struct store_object *object)
     int error = store_object_spare(set, object, STORE_SLOT_OWNED, &slot);
     if (error || !object->tracker)
         return store_topology_error(&set->topo, error);
-    store_copy(&slot->map, slot->map.base, object->current->map.base, object->entry.bytes);
-    store_pages_clear(&slot->stale);
-    /* A later commit counts on these bytes, and may fence on another thread. */
-    return store_fence(&slot->map);
+    return store_slot_copy(slot, object->current);
 }
 
 /* ---- Putting in objects that never change ---- */
-
-static struct store_object *find_object(const struct store_set *set, const uint64_t key[2])
-{
-    struct store_object *object;
-    TAILQ_FOREACH(object, &set->objects, link)
-    if (memcmp(object->entry.key, key, sizeof object->entry.key) == 0)
-        break;
-    return object;
-}
 
 /* It is added as a fixed object under this key, which no commit copies, and then renamed. */
 static const struct store_object_options putting = {.kind = STORE_OBJECT_FIXED,
@@ -146,7 +134,7 @@ static int add_unnamed(struct store_set *set, size_t bytes, struct store_object 
 static void name_object(struct store_set *set, struct store_object *object,
                         const struct store_entry *entry)
 {
-    struct store_object *replaced = find_object(set, entry->key);
+    struct store_object *replaced = store_object_find(set, entry->key);
     if (replaced)
         store_set_remove(set, replaced);
     object->entry = *entry;
@@ -209,21 +197,17 @@ static int sync_draft(const struct store *directory, const char *name, uint64_t 
 static int adopt(struct store_set *set, const char *name, uint64_t bytes,
                  struct store_object **object)
 {
-    struct store_object *found = calloc(1, sizeof *found);
+    struct store_entry entry = store_entry_named(putting.key);
+    entry.bytes = bytes;
+    entry.flags = STORE_ENTRY_FIXED;
+    entry.slot = store_slots_unused(set);
+    struct store_object *found = store_object_new(set, &entry);
     if (!found)
         return core_fail_memory();
-    found->entry = store_entry_named(putting.key);
-    found->entry.bytes = bytes;
-    found->entry.flags = STORE_ENTRY_FIXED;
-    while (found->entry.slot < set->use_count && set->uses[found->entry.slot])
-        found->entry.slot++;
-    TAILQ_INSERT_TAIL(&set->objects, found, link);
-    set->object_count++;
 
     const struct store *directory = set->shard->directory;
     char slot[NAME_SIZE];
-    snprintf(slot, sizeof slot, "data.%" PRIu32, found->entry.slot);
-    int error = store_rename(directory, name, slot);
+    int error = store_rename(directory, name, store_shard_name_slot(entry.slot, slot));
     if (error)
         store_set_remove(set, found);
     else if ((error = add_unnamed(set, bytes, object)))
@@ -269,7 +253,7 @@ int store_set_entry_path(const struct store_set *set, const struct store_entry *
     char name[NAME_SIZE] = EMPTY;
     int fd, error = 0;
     if (entry->bytes)
-        snprintf(name, sizeof name, "data.%" PRIu32, entry->slot);
+        store_shard_name_slot(entry->slot, name);
     else if (!(error = store_open_file(set->shard->directory, name, O_RDWR | O_CREAT, &fd)))
         close(fd);
     return error ? error : path_of(set, name, path);
@@ -278,7 +262,7 @@ int store_set_entry_path(const struct store_set *set, const struct store_entry *
 bool store_set_withdraw(struct store_set *set, const char *key)
 {
     struct store_entry named = store_entry_named(key);
-    struct store_object *object = find_object(set, named.key);
+    struct store_object *object = store_object_find(set, named.key);
     if (!object || (object->claimed && !object->is_put))
         return false;
     store_set_remove(set, object);

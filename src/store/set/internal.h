@@ -157,6 +157,12 @@ int store_discover(struct store_set *set, const struct store_set_options *option
 int store_objects_load(struct store_set *set);
 void store_objects_free(struct store_set *set);
 
+/* Adds an unclaimed object to the list. NULL without memory. */
+struct store_object *store_object_new(struct store_set *set, const struct store_entry *entry);
+
+/* The object with this key, or NULL. */
+struct store_object *store_object_find(const struct store_set *set, const uint64_t key[2]);
+
 /* Leaves an object that is only its entry. */
 void store_object_unclaim(struct store_set *set, struct store_object *object);
 
@@ -164,6 +170,12 @@ void store_object_unclaim(struct store_set *set, struct store_object *object);
 
 /* Makes set->uses reach this slot number. */
 int store_slots_cover(struct store_set *set, size_t number);
+
+/* The lowest number that has no use. */
+uint32_t store_slots_unused(const struct store_set *set);
+
+/* Makes one slot of an object hold, durably, what another does. */
+int store_slot_copy(struct store_slot *to, const struct store_slot *from);
 
 /* What the open's check has left of the object's entry, or NULL. */
 struct store_loaded *store_object_loaded(const struct store_set *set,

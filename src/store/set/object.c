@@ -1,6 +1,8 @@
 /* Adding, restoring and removing a set's objects. */
 #include "store/set/internal.h"
 
+#include "store/set/contents.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +12,7 @@
 
 /* ---- The list of objects ---- */
 
-static struct store_object *new_object(struct store_set *set, const struct store_entry *entry)
+struct store_object *store_object_new(struct store_set *set, const struct store_entry *entry)
 {
     struct store_object *object = calloc(1, sizeof *object);
     if (object) {
@@ -18,6 +20,15 @@ static struct store_object *new_object(struct store_set *set, const struct store
         TAILQ_INSERT_TAIL(&set->objects, object, link);
         set->object_count++;
     }
+    return object;
+}
+
+struct store_object *store_object_find(const struct store_set *set, const uint64_t key[2])
+{
+    struct store_object *object;
+    TAILQ_FOREACH(object, &set->objects, link)
+    if (memcmp(object->entry.key, key, sizeof object->entry.key) == 0)
+        break;
     return object;
 }
 
@@ -66,7 +77,7 @@ int store_objects_load(struct store_set *set)
     for (size_t i = 0; i < index->head.entries && !error; i++) {
         error = store_slots_cover(set, index->entries[i].slot);
         if (!error && store_entry_in(&index->entries[i], set->version) &&
-            store_entry_is_object(&index->entries[i]) && !new_object(set, &index->entries[i]))
+            store_entry_is_object(&index->entries[i]) && !store_object_new(set, &index->entries[i]))
             error = core_fail_memory();
     }
     if (!error)
@@ -113,12 +124,7 @@ static void restore(const struct store_set *set, struct store_object *object)
 static int fill_slots(struct store_set *set, struct store_object *object, struct store_slot *spare)
 {
     int error = object->restored ? 0 : store_object_write(set, object, object->current);
-    if (error || !object->entry.bytes || !spare)
-        return error;
-    store_copy(&spare->map, spare->map.base, object->current->map.base, object->entry.bytes);
-    store_pages_clear(&spare->stale);
-    /* A later commit counts on these bytes, and may fence on another thread. */
-    return store_fence(&spare->map);
+    return error || !spare ? error : store_slot_copy(spare, object->current);
 }
 
 /* Reserving room on tmpfs takes longer than writing to it. It is worth that only where the store
@@ -184,12 +190,7 @@ static int relocate(struct store_set *set, struct store_object *object)
     const struct store_slot *kept = object->current;
     int error = store_object_own_slot(set, object, true, &object->current);
     object->entry.written = 0;
-    if (error || !object->entry.bytes)
-        return error;
-    const struct store_map *map = &object->current->map;
-    store_copy(map, map->base, kept->map.base, object->entry.bytes);
-    /* The next commit lists these bytes, and may fence on another thread. */
-    return store_fence(map);
+    return error ? error : store_slot_copy(object->current, kept);
 }
 
 static int start_in_place(struct store_set *set, struct store_object *object)
@@ -210,15 +211,9 @@ static int start_in_place(struct store_set *set, struct store_object *object)
 static int find_or_make(struct store_set *set, const struct store_object_options *options,
                         struct store_object **found)
 {
-    struct store_entry entry = {
-        .key = {core_hash_text(options->key, 0), core_hash_text(options->key, 1)},
-        .bytes = options->bytes,
-    };
-    snprintf(entry.label, sizeof entry.label, "%s", options->key);
-    struct store_object *object;
-    TAILQ_FOREACH(object, &set->objects, link)
-    if (memcmp(object->entry.key, entry.key, sizeof entry.key) == 0)
-        break;
+    struct store_entry entry = store_entry_named(options->key);
+    entry.bytes = options->bytes;
+    struct store_object *object = store_object_find(set, entry.key);
     if (object && object->claimed)
         return core_fail(MPI_ERR_ARG, "the key \"%s\" was added already", options->key);
     if (object && object->entry.bytes != options->bytes)
@@ -229,7 +224,7 @@ static int find_or_make(struct store_set *set, const struct store_object_options
                          options->bytes);
     if (options->bytes > STORE_INDEX_MAX_BYTES)
         return core_fail(MPI_ERR_SIZE, "the size of \"%s\" is above 256 TiB", options->key);
-    if (!(*found = object ? object : new_object(set, &entry)))
+    if (!(*found = object ? object : store_object_new(set, &entry)))
         return core_fail_memory();
     (*found)->restored = object != NULL;
     return 0;

@@ -15,7 +15,7 @@
 #define HEAD_MAGIC "MPMSETHD"
 #define INDEX_MAGIC "MPMSETIX"
 #define LEFTOVER ".tmp"
-enum { FORMAT = 1, FORMAT_WITH_PARITY = 2, NAME_SIZE = 32 };
+enum { FORMAT = 1, FORMAT_WITH_PARITY = 2, NAME_SIZE = STORE_SHARD_NAME_SIZE };
 
 struct head_record {
     struct store_record record;
@@ -307,7 +307,7 @@ int store_shard_remove(const struct store *dir, int rank)
 
 /* ---- Slots ---- */
 
-static const char *name_slot(uint32_t slot, char name[NAME_SIZE])
+const char *store_shard_name_slot(uint32_t slot, char name[STORE_SHARD_NAME_SIZE])
 {
     snprintf(name, NAME_SIZE, "data.%" PRIu32, slot);
     return name;
@@ -317,7 +317,7 @@ int store_shard_map(const struct store_shard *shard, const struct store_entry *e
                     struct store_map *map)
 {
     char name[NAME_SIZE];
-    int error = map_file(shard, name_slot(entry->slot, name), map);
+    int error = map_file(shard, store_shard_name_slot(entry->slot, name), map);
     if (!error && (uint64_t)store_map_length(map) != entry->bytes) {
         error = core_fail(MPI_ERR_IO,
                           "version %" PRId64 " is damaged: %s has %" PRId64 " bytes, not %" PRIu64,
@@ -333,7 +333,7 @@ int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t
                           struct store_map *map)
 {
     char name[NAME_SIZE];
-    int error = make_file(shard->directory, name_slot(slot, name), bytes, map);
+    int error = make_file(shard->directory, store_shard_name_slot(slot, name), bytes, map);
     if (!error && shard->directory->medium == STORE_DISK)
         store_map_use_small_pages(map);
     else if (!error)
@@ -351,13 +351,13 @@ int store_shard_make_empty_slot(const struct store_shard *shard, uint32_t slot, 
                                 struct store_map *map)
 {
     char name[NAME_SIZE];
-    return make_empty_file(shard->directory, name_slot(slot, name), bytes, map);
+    return make_empty_file(shard->directory, store_shard_name_slot(slot, name), bytes, map);
 }
 
 int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot)
 {
     char name[NAME_SIZE];
-    return store_has(shard->directory, name_slot(slot, name)) ? store_remove(shard->directory, name)
+    return store_has(shard->directory, store_shard_name_slot(slot, name)) ? store_remove(shard->directory, name)
                                                               : 0;
 }
 

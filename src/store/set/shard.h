@@ -7,6 +7,8 @@
 #include "store/media/map.h"
 #include "store/set/index.h"
 
+enum { STORE_SHARD_NAME_SIZE = 32 };
+
 /* Whose shard it is. Stored as it is. */
 struct store_shard_id {
     uint32_t kind; /* enum store_set_kind */
@@ -60,6 +62,9 @@ int store_shard_publish(struct store_shard *shard, struct store_index *index);
 
 /* Publishes that the set is deleted. One such shard outvotes all others. */
 int store_shard_mark_deleted(struct store_shard *shard);
+
+/* The name of a slot's file in the shard's directory. */
+const char *store_shard_name_slot(uint32_t slot, char name[STORE_SHARD_NAME_SIZE]);
 
 /* Maps the slot of an entry, which must have bytes. */
 int store_shard_map(const struct store_shard *shard, const struct store_entry *entry,

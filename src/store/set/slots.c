@@ -26,6 +26,14 @@ int store_slots_cover(struct store_set *set, size_t number)
     return 0;
 }
 
+uint32_t store_slots_unused(const struct store_set *set)
+{
+    uint32_t number = 0;
+    while (number < set->use_count && set->uses[number])
+        number++;
+    return number;
+}
+
 void store_slots_mark(struct store_set *set, const struct store_index *index,
                       enum store_slot_use use)
 {
@@ -45,6 +53,16 @@ static void free_slot(struct store_set *set, struct store_slot *slot)
     store_pages_free(&slot->stale);
     store_pages_free(&slot->unsent);
     free(slot);
+}
+
+int store_slot_copy(struct store_slot *to, const struct store_slot *from)
+{
+    if (!to->map.base)
+        return 0;
+    store_copy(&to->map, to->map.base, from->map.base, to->map.size);
+    store_pages_clear(&to->stale);
+    /* A later commit counts on these bytes, and may fence on another thread. */
+    return store_fence(&to->map);
 }
 
 struct store_loaded *store_object_loaded(const struct store_set *set,
@@ -85,9 +103,7 @@ static int make_slot(const struct store_set *set, const struct store_object *obj
 int store_object_own_slot(struct store_set *set, struct store_object *object, bool fresh,
                           struct store_slot **owned)
 {
-    size_t bytes = object->entry.bytes, number = fresh ? 0 : object->entry.slot;
-    while (fresh && number < set->use_count && set->uses[number])
-        number++;
+    size_t bytes = object->entry.bytes, number = fresh ? store_slots_unused(set) : object->entry.slot;
     int error = store_slots_cover(set, number);
     struct store_slot *slot = error ? NULL : calloc(1, sizeof *slot);
     if (!slot)

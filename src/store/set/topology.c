@@ -18,23 +18,11 @@ int store_topology_min(const struct store_topology *topo, int64_t *values, int c
 
 int store_topology_gather(const struct store_topology *topo, void **items, int *count, size_t each)
 {
-    int ranks = topo->stores.ranks, mine = *count * (int)each, total = 0;
-    int *sizes = calloc(2 * (size_t)ranks, sizeof *sizes);
-    int error = core_agree(topo->comm, sizes ? 0 : core_fail_memory());
-    if (!error)
-        error = core_from_mpi(PMPI_Allgather(&mine, 1, MPI_INT, sizes, 1, MPI_INT, topo->comm));
-    for (int rank = 0; rank < ranks && !error; total += sizes[rank++])
-        sizes[ranks + rank] = total;
-    void *all = calloc(total / each + 1, each);
-    if (!error)
-        error = core_agree(topo->comm, all ? 0 : core_fail_memory());
-    if (!error)
-        error = core_from_mpi(PMPI_Allgatherv(*items, mine, MPI_BYTE, all, sizes, sizes + ranks,
-                                              MPI_BYTE, topo->comm));
-    free(sizes);
-    free(*items);
-    *items = all;
-    *count = error ? 0 : total / (int)each;
+    void *mine = *items;
+    size_t bytes;
+    int error = core_gather_all(topo->comm, mine, (size_t)*count * each, items, &bytes);
+    free(mine);
+    *count = (int)(bytes / each);
     return error;
 }
 
