@@ -29,11 +29,13 @@ libinternal_la_SOURCES += \
 	src/store/set/topology.c \
 	src/store/set/write.c
 libinternal_la_SOURCES += \
+	src/store/set/parity/cover.c \
 	src/store/set/parity/encode.c \
 	src/store/set/parity/exchange.c src/store/set/parity/exchange.h \
 	src/store/set/parity/galois.c src/store/set/parity/galois.h \
 	src/store/set/parity/groups.c src/store/set/parity/groups.h \
 	src/store/set/parity/header.c src/store/set/parity/header.h \
+	src/store/set/parity/layers.c src/store/set/parity/layers.h \
 	src/store/set/parity/parity.h \
 	src/store/set/parity/rebuild.c
 libinternal_la_SOURCES += \

@@ -226,7 +226,7 @@ int store_set_commit(struct store_set *set, enum store_commit_scope scope)
     if (!error)
         error = send_objects(set);
     if (together && set->parity)
-        error = store_parity_encode(set, &commit.version, &commit.staged, error);
+        error = store_parity_encode(set, &commit.version, commit.version.stamp, 0, &commit.staged, error);
     if (!error)
         error = apply_keep(set, &commit);
     error = publish(set, &commit, together, error);

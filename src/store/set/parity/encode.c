@@ -2,123 +2,14 @@
  * Computing parity. Where little has changed since the last parity, the members send the difference
  * of each changed page from its last version, and add that to the last parity.
  */
-#include "store/set/parity/parity.h"
+#include "store/set/parity/layers.h"
 
 #include "core/collective.h"
 #include "core/rpc.h"
-#include "store/set/parity/exchange.h"
-#include "store/set/parity/groups.h"
 #include "store/set/stable_copy.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* This rank's part in one layer of its group. */
-struct layer {
-    int number;
-    bool is_owner; /* its data is in this layer */
-    int ranks[STORE_PARITY_MEMBERS_MAX];
-    MPI_Comm comm;
-    struct store_object parity;         /* in no list of objects; it owns the slots */
-    struct store_parity_header *header; /* of parity.current; NULL if that is worthless */
-};
-
-struct store_parity {
-    int members, parities, self;
-    struct store_parity_sum *sums;
-    struct store_parity_exchange exchange;
-    int layer_count;
-    struct layer layers[];
-};
-
-/* ---- Opening and closing ---- */
-
-static int make_parity(struct store_set *set)
-{
-    const struct store_topology *topo = &set->topo;
-    int here = topo->stores.of_rank[topo->rank], step = topo->stores.store[here].members;
-    struct store_parity_group group;
-    int error = store_parity_check_support();
-    if (error || (error = store_parity_find_group(&topo->stores, here, (int)topo->hints.group,
-                                                  (int)topo->hints.copies, &group)))
-        return error;
-    int count = (group.layers - topo->local_rank + step - 1) / step;
-    struct store_parity *parity = calloc(1, sizeof *parity + count * sizeof *parity->layers);
-    if (!(set->parity = parity))
-        return core_fail_memory();
-    parity->members = group.count;
-    parity->parities = (int)topo->hints.copies;
-    while (group.stores[parity->self] != here)
-        parity->self++;
-    for (; parity->layer_count < count; parity->layer_count++) {
-        struct layer *layer = &parity->layers[parity->layer_count];
-        layer->number = topo->local_rank + parity->layer_count * step;
-        layer->is_owner = parity->layer_count == 0;
-        layer->comm = MPI_COMM_NULL;
-        for (int i = 0; i < group.count; i++)
-            layer->ranks[i] = store_topology_rank(topo, group.stores[i], layer->number);
-    }
-
-    if (!(parity->sums = calloc((size_t)group.count * parity->parities, sizeof *parity->sums)))
-        return core_fail_memory();
-    for (int i = 0; i < group.count * parity->parities; i++) {
-        parity->sums[i].stripe = i / parity->parities;
-        parity->sums[i].target = (parity->sums[i].stripe + i % parity->parities) % group.count;
-        store_parity_weigh(group.count, parity->parities, &parity->sums[i]);
-    }
-    /* Within the group, a rank cannot lose all its copies while its parity still seems to serve. */
-    for (int i = 0; i < parity->parities; i++)
-        set->partners[i] = parity->layers[0].ranks[(parity->self + 1 + i) % group.count];
-    return 0;
-}
-
-int store_parity_open(struct store_set *set)
-{
-    int error = core_agree(set->topo.comm, make_parity(set));
-    if (error)
-        return error;
-    struct store_parity *parity = set->parity;
-    /* All ranks take their layers in ascending order, so none waits for one that waits for it. */
-    for (struct layer *layer = parity->layers; layer < parity->layers + parity->layer_count;
-         layer++) {
-        int failed =
-            store_parity_connect(set->topo.comm, layer->ranks, parity->members, &layer->comm);
-        error = error ? error : failed;
-    }
-    set->topo.hints.group = CORE_MIN(set->topo.hints.group, set->topo.stores.count);
-    return core_agree(set->topo.comm, error);
-}
-
-void store_parity_warn_of_copies(const struct store_set *set)
-{
-    core_warn_once("%s \"%s\": parity covers neither a persist by one rank nor direct memory, so "
-                   "it gets ring copies; pmem_redundancy=copy takes the least room for those",
-                   store_dir_kind(&set->topo.id), set->topo.id.name);
-}
-
-static void forget_header(struct layer *layer)
-{
-    free(layer->header);
-    layer->header = NULL;
-}
-
-void store_parity_close(struct store_set *set)
-{
-    struct store_parity *parity = set->parity;
-    if (!parity)
-        return;
-    for (int i = 0; i < parity->layer_count; i++) {
-        struct layer *layer = &parity->layers[i];
-        store_object_unclaim(set, &layer->parity);
-        forget_header(layer);
-        if (layer->comm != MPI_COMM_NULL)
-            PMPI_Comm_free(&layer->comm);
-    }
-    store_parity_exchange_free(&parity->exchange);
-    free(parity->sums);
-    free(parity);
-    set->parity = NULL;
-}
 
 /* ---- What a member brings ---- */
 
@@ -135,7 +26,7 @@ struct source {
 
 struct encoding {
     struct store_set *set;
-    struct layer *layer;
+    struct store_parity_layer *layer;
     struct source *sources; /* by key, so that their order outlasts the run */
     size_t count;
     struct store_parity_header *header;
@@ -181,7 +72,7 @@ static const struct store_slot *find_old_slot(const struct store_set *set,
 
 static uint64_t count_changes(struct encoding *encoding)
 {
-    const struct layer *layer = encoding->layer;
+    const struct store_parity_layer *layer = encoding->layer;
     int self = encoding->set->parity->self;
     /* The index lacks the parity of a commit that failed. */
     if (!layer->header || layer->header->member[self].entries != encoding->count ||
@@ -247,26 +138,12 @@ static int lay_out_spans(struct encoding *encoding, struct store_parity_exchange
 
 /* ---- The parity's slot ---- */
 
-/* Lets go of the object's slots, and readies it for those of `entry`. */
-static int reset_object(struct store_set *set, struct store_object *parity,
-                        const struct store_entry *entry)
-{
-    store_object_unclaim(set, parity);
-    parity->entry = *entry;
-    parity->sums = calloc(store_page_count(entry->bytes), sizeof *parity->sums);
-    int error =
-        parity->sums ? store_pages_make(&parity->changed, entry->bytes) : core_fail_memory();
-    if (error)
-        parity->entry.bytes = 0;
-    return error;
-}
-
 static int choose_slot(struct encoding *encoding)
 {
     struct store_set *set = encoding->set;
     struct store_object *parity = &encoding->layer->parity;
     struct store_entry entry = store_parity_header_entry(encoding->header, set->parity->self);
-    int error = entry.bytes == parity->entry.bytes ? 0 : reset_object(set, parity, &entry);
+    int error = entry.bytes == parity->entry.bytes ? 0 : store_parity_reset_object(set, parity, &entry);
     encoding->slot = parity->current;
     if (error || (parity->current && !(set->uses[parity->current->number] & STORE_SLOT_LISTED)))
         return error;
@@ -384,7 +261,7 @@ static int exchange_pages(struct encoding *encoding)
 }
 
 /* Collective over the layer. */
-static int encode_layer(struct store_set *set, struct layer *layer,
+static int encode_layer(struct store_set *set, struct store_parity_layer *layer,
                         const struct store_version *version, int64_t stamp, int error)
 {
     struct encoding encoding = {.set = set, .layer = layer};
@@ -403,7 +280,7 @@ static int encode_layer(struct store_set *set, struct layer *layer,
         error = exchange_pages(&encoding);
     store_parity_exchange_finish(&set->parity->exchange);
     free(encoding.sources);
-    forget_header(layer);
+    store_parity_forget_header(layer);
     if (error)
         free(encoding.header);
     else
@@ -411,7 +288,7 @@ static int encode_layer(struct store_set *set, struct layer *layer,
     return error;
 }
 
-static int encode(struct store_set *set, const struct store_version *version, int64_t stamp,
+int store_parity_encode(struct store_set *set, const struct store_version *version, int64_t stamp,
                   uint32_t flags, struct store_index *index, int error)
 {
     struct store_parity *parity = set->parity;
@@ -425,103 +302,4 @@ static int encode(struct store_set *set, const struct store_version *version, in
             error = store_copies_write(set, object->current);
     }
     return error;
-}
-
-int store_parity_encode(struct store_set *set, const struct store_version *version,
-                        struct store_index *index, int error)
-{
-    return encode(set, version, version->stamp, 0, index, error);
-}
-
-/* ---- The version that is opened ---- */
-
-static bool fits_layer(const struct store_parity *parity, const struct layer *layer)
-{
-    const struct store_parity_header *header = layer->header;
-    bool fits = (int)header->members == parity->members &&
-                (int)header->parities == parity->parities &&
-                header->member[parity->self].is_owner == layer->is_owner;
-    for (int i = 0; i < parity->members && fits; i++)
-        fits = (int)header->member[i].rank == layer->ranks[i];
-    return fits;
-}
-
-/* Takes up a kept slot as the layer's last parity, if it is sound and of the same members. */
-static bool adopt(struct store_set *set, struct layer *layer, const struct store_entry *entry)
-{
-    struct store_object *parity = &layer->parity;
-    forget_header(layer);
-    if (entry->flags & STORE_ENTRY_UNCONFIRMED ||
-        store_parity_header_read(set->shard, entry, &layer->header) ||
-        !fits_layer(set->parity, layer) || reset_object(set, parity, entry) ||
-        store_object_own_slot(set, parity, false, &parity->current))
-        return false;
-    return store_pages_checksum(parity->current->map.base, entry->bytes, parity->sums) ==
-           entry->checksum;
-}
-
-/* The stamp of the opened version's parity, if that serves for all layers; otherwise 0. */
-static int64_t adopt_all(struct store_set *set)
-{
-    const struct store_index *index = &set->shard->index;
-    struct store_parity *parity = set->parity;
-    int64_t stamp = 0;
-    int adopted = 0;
-    for (const struct store_entry *entry = index->entries;
-         entry < index->entries + index->head.entries; entry++) {
-        if (!(entry->flags & STORE_ENTRY_PARITY) || !store_entry_in(entry, set->version))
-            continue;
-        int i = 0;
-        while (i < parity->layer_count && (uint64_t)parity->layers[i].number != entry->key[1])
-            i++;
-        if (i == parity->layer_count || (stamp && stamp != (int64_t)entry->key[0]) ||
-            !adopt(set, &parity->layers[i], entry))
-            return 0;
-        stamp = (int64_t)entry->key[0];
-        adopted++;
-    }
-    return adopted == parity->layer_count ? stamp : 0;
-}
-
-int store_parity_cover(struct store_set *set)
-{
-    int64_t stamp = adopt_all(set), range[] = {stamp, -stamp};
-    int error = store_topology_min(&set->topo, range, 2);
-    if (error || (range[0] && range[0] == -range[1]))
-        return error;
-    for (int i = 0; i < set->parity->layer_count; i++)
-        forget_header(&set->parity->layers[i]);
-
-    /* The old parity stays until all ranks have the new, or a crash would leave neither whole. */
-    struct store_index index = {0};
-    error = store_index_copy(&index, &set->shard->index, 0);
-    error = encode(set, store_index_find(&set->shard->index, set->version), set->opened,
-                   STORE_ENTRY_UNCONFIRMED, &index, error);
-    index.head.generation = ++set->generation;
-    if (!error)
-        error = store_shard_publish(set->shard, &index);
-    store_index_free(&index);
-    return core_agree(set->topo.comm, error);
-}
-
-static bool still_counts(const struct store_set *set, const struct store_entry *entry)
-{
-    if (!set->parity)
-        return false;
-    if (store_entry_in(entry, set->version))
-        return (int64_t)entry->key[0] == set->parity->layers[0].header->stamp;
-    return !(entry->flags & STORE_ENTRY_UNCONFIRMED);
-}
-
-void store_parity_confirm(const struct store_set *set, struct store_index *index)
-{
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < index->head.entries; i++) {
-        struct store_entry entry = index->entries[i];
-        if (entry.flags & STORE_ENTRY_PARITY && !still_counts(set, &entry))
-            continue;
-        entry.flags &= ~STORE_ENTRY_UNCONFIRMED;
-        index->entries[kept++] = entry;
-    }
-    index->head.entries = kept;
 }

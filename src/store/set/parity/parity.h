@@ -11,7 +11,7 @@
 
 #include "store/set/internal.h"
 
-/* ---- encode.c ---- */
+/* ---- layers.c ---- */
 
 /* Collective. Makes set->parity, and sets set->partners to ranks of the set in this rank's
  * group. There must be more stores than pmem_copies. */
@@ -20,6 +20,11 @@ int store_parity_open(struct store_set *set);
 /* Leaves set->parity NULL, as it may be already. Call it before the objects are freed. */
 void store_parity_close(struct store_set *set);
 
+/* Says, once, that the set gets ring copies for what parity cannot cover. */
+void store_parity_warn_of_copies(const struct store_set *set);
+
+/* ---- cover.c ---- */
+
 /* Collective, once the objects are loaded. If the opened version has no sound parity for today's
  * groups, computes it and publishes it, unconfirmed. */
 int store_parity_cover(struct store_set *set);
@@ -27,13 +32,12 @@ int store_parity_cover(struct store_set *set);
 /* Once all ranks have done so: takes the parity that no longer counts out of `index`. */
 void store_parity_confirm(const struct store_set *set, struct store_index *index);
 
-/* Collective over the groups, even with an `error`. Computes the parity of the objects as they are
- * now, and lists it in `index` for `version`. */
-int store_parity_encode(struct store_set *set, const struct store_version *version,
-                        struct store_index *index, int error);
+/* ---- encode.c ---- */
 
-/* Says, once, that the set gets ring copies for what parity cannot cover. */
-void store_parity_warn_of_copies(const struct store_set *set);
+/* Collective over the groups, even with an `error`. Computes the parity of the objects as they are
+ * now, and lists it in `index` for `version`, under `stamp` and with these enum store_entry_flags. */
+int store_parity_encode(struct store_set *set, const struct store_version *version, int64_t stamp,
+                        uint32_t flags, struct store_index *index, int error);
 
 /* ---- rebuild.c ---- */
 
