@@ -2,30 +2,22 @@
 
 #include "core/collective.h"
 #include "core/ending.h"
-#include "core/fan_out.h"
+#include "core/rpc.h"
 #include "core/stores.h"
 #include "core/workers.h"
-#include "snapshot/set/segment.h"
+#include "snapshot/set/job.h"
+#include "snapshot/set/rounds.h"
 #include "store/set/dir.h"
 
 #include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
 #define POLL CORE_MILLISECOND
 #define GRACE (250 * CORE_MILLISECOND)
 #define ASSUMED_RATE 50e6 /* bytes a second from one store, until a copy has been timed */
-
-/* One copy of this rank's version. */
-struct job {
-    struct snapshot_id id;
-    struct store_contents contents;
-    char **stable; /* fixed objects as they were when it began; may be NULL */
-    int64_t changes;
-};
 
 enum stage {
     IDLE,
@@ -56,7 +48,7 @@ struct snapshot_copier {
     bool committing;
 
     enum stage stage;
-    struct job job;
+    struct snapshot_job job;
     struct snapshot_id done; /* the last copy that succeeded here, of the version... */
     int64_t done_changes;    /* ...after so many commits; -1 if there is none */
     bool failed;             /* the last one did not */
@@ -71,52 +63,12 @@ struct snapshot_copier {
 
 /* ---- One copy ---- */
 
-static void free_job(struct job *job)
-{
-    for (size_t i = 0; job->stable && i < job->contents.count; i++)
-        free(job->stable[i]);
-    free((void *)job->stable);
-    job->stable = NULL;
-    store_contents_free(&job->contents);
-}
-
 /* With the mutex held. */
-static int make_job(const struct snapshot_copier *copier, int64_t round, struct job *job)
+static int make_job(const struct snapshot_copier *copier, int64_t round, struct snapshot_job *job)
 {
-    const struct store_contents *latest = &copier->latest;
-    *job = (struct job){.id = {copier->target.id.opened, copier->commits, round},
-                        .changes = copier->changes};
-    struct store_entry *entries = malloc((latest->count + 1) * sizeof *entries);
-    if (!entries || !latest->entries) {
-        free(entries);
-        return core_fail_memory();
-    }
-    job->contents = *latest;
-    job->contents.entries = memcpy(entries, latest->entries, latest->count * sizeof *entries);
-    return 0;
-}
-
-/* The program goes on changing these in place, and only a copy of one moment is of any use. */
-static int hold_fixed_still(struct job *job)
-{
-    const struct store_contents *contents = &job->contents;
-    if (!store_contents_has_fixed(contents))
-        return 0;
-    job->stable = (char **)calloc(contents->count, sizeof *job->stable);
-    int error = job->stable ? 0 : core_fail_memory();
-    for (size_t i = 0; i < contents->count && !error; i++) {
-        const struct store_entry *entry = &contents->entries[i];
-        struct store_map map;
-        if (!(entry->flags & STORE_ENTRY_FIXED) || !entry->bytes ||
-            (error = store_shard_map(contents->shard, entry, &map)))
-            continue;
-        if ((job->stable[i] = malloc(entry->bytes)))
-            memcpy(job->stable[i], map.base, entry->bytes);
-        else
-            error = core_fail_memory();
-        store_map_close(&map);
-    }
-    return error;
+    *job = (struct snapshot_job){.id = {copier->target.id.opened, copier->commits, round},
+                                 .changes = copier->changes};
+    return snapshot_job_take(job, &copier->latest);
 }
 
 static int explain(const struct snapshot_copier *copier, int64_t version, int error)
@@ -129,7 +81,7 @@ static int explain(const struct snapshot_copier *copier, int64_t version, int er
 }
 
 /* With the mutex held, which it lets go of meanwhile. Frees the job. */
-static int run_job(struct snapshot_copier *copier, struct job *job, int error)
+static int run_job(struct snapshot_copier *copier, struct snapshot_job *job, int error)
 {
     struct snapshot_target target = copier->target;
     int64_t start = core_now(), began = report_work_begins(copier->tally);
@@ -138,7 +90,7 @@ static int run_job(struct snapshot_copier *copier, struct job *job, int error)
     if (!error)
         error = snapshot_write_segment(&target, copier->rank, &job->contents, job->stable);
     error = explain(copier, job->contents.version.number, error);
-    free_job(job);
+    snapshot_job_free(job);
     report_work_ends(copier->tally, began);
     pthread_mutex_lock(&copier->mutex);
     copier->failed = error;
@@ -159,7 +111,7 @@ static int pin_job(struct snapshot_copier *copier, int64_t round)
     copier->copied_version = copier->latest.version.number;
     copier->copied_time = core_now();
     int error = make_job(copier, round, &copier->job);
-    return error ? error : hold_fixed_still(&copier->job);
+    return error ? error : snapshot_job_hold_fixed_still(&copier->job);
 }
 
 /* ---- The thread ---- */
@@ -181,7 +133,7 @@ static bool join_round(struct snapshot_copier *copier)
     }
     bool joined = id.commits == copier->commits && !core_is_ending();
     if (joined && pin_job(copier, id.round)) {
-        free_job(&copier->job);
+        snapshot_job_free(&copier->job);
         joined = false;
     }
     pthread_mutex_unlock(copier->guard);
@@ -217,60 +169,18 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-/* ---- Rounds: copies of ranks that commit on their own, which rank 0 calls for ---- */
-
-struct round_request {
-    struct snapshot_request request;
-    struct snapshot_id id;
-};
-
-struct poll {
-    const struct snapshot_copier *copier;
-    struct round_request request;
-    bool busy;
-};
-
-static int send_request(void *context, size_t i, void *head, struct core_request *request)
-{
-    const struct poll *poll = context;
-    (void)head;
-    *request = (struct core_request){.head = &poll->request, .head_size = sizeof poll->request};
-    return poll->copier->world[i];
-}
-
-static int take_reply(void *context, size_t i, struct core_request *request, int error)
-{
-    struct poll *poll = context;
-    (void)i;
-    poll->busy |= error || request->result[0];
-    return 0;
-}
-
-/* Whether any of the first `count` ranks is busy. */
-static bool poll_ranks(const struct snapshot_copier *copier, struct round_request request,
-                       int count)
-{
-    struct poll poll = {copier, request, false};
-    core_fan_out(&(struct core_fan_out){.service = CORE_SERVICE_SNAPSHOT,
-                                        .count = (size_t)count,
-                                        .start = send_request,
-                                        .done = take_reply,
-                                        .context = &poll});
-    return poll.busy;
-}
+/* ---- Rounds ---- */
 
 static void run_errand(void *argument)
 {
     struct snapshot_copier *copier = argument;
-    int64_t opened = copier->target.id.opened;
     pthread_mutex_lock(&copier->mutex);
-    struct snapshot_id id = {opened, copier->commits, ++copier->rounds};
+    struct snapshot_id id = {copier->target.id.opened, copier->commits, ++copier->rounds};
     pthread_mutex_unlock(&copier->mutex);
-    int ranks = copier->target.ranks;
-    if (copier->rank != 0)
-        poll_ranks(copier, (struct round_request){{opened, SNAPSHOT_ASK_ROUND}, id}, 1);
-    else if (!poll_ranks(copier, (struct round_request){{opened, SNAPSHOT_ASK_IDLE}, id}, ranks))
-        poll_ranks(copier, (struct round_request){{opened, SNAPSHOT_START_ROUND}, id}, ranks);
+    if (copier->rank == 0)
+        snapshot_round_start(copier->world, copier->target.ranks, id);
+    else
+        snapshot_round_ask(copier->world, id);
     pthread_mutex_lock(&copier->mutex);
     copier->on_errand = false;
     pthread_mutex_unlock(&copier->mutex);
@@ -287,7 +197,7 @@ static void ask_for_round(struct snapshot_copier *copier)
 
 int snapshot_copier_serve(struct snapshot_copier *copier, const void *head, int64_t *result)
 {
-    const struct round_request *request = head;
+    const struct snapshot_round_request *request = head;
     pthread_mutex_lock(&copier->mutex);
     *result = copier->stage != IDLE || copier->no_rounds;
     if (request->request.operation == SNAPSHOT_ASK_ROUND)
@@ -407,7 +317,7 @@ static void wait_until_idle(struct snapshot_copier *copier)
 /* With the mutex held, on a thread that may take its time. */
 static int copy_now(struct snapshot_copier *copier, int64_t round)
 {
-    struct job job;
+    struct snapshot_job job;
     copier->stage = COPYING;
     int error = run_job(copier, &job, make_job(copier, round, &job));
     copier->stage = IDLE;

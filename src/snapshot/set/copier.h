@@ -46,10 +46,4 @@ int64_t snapshot_copier_time_needed(struct snapshot_copier *copier, uint64_t byt
 /* Local. Waits for the copy under way. NULL is accepted. */
 void snapshot_copier_stop(struct snapshot_copier *copier);
 
-/* The head of every request to CORE_SERVICE_SNAPSHOT starts with this. */
-struct snapshot_request {
-    int64_t set; /* its `opened` stamp */
-    enum { SNAPSHOT_READ, SNAPSHOT_ASK_ROUND, SNAPSHOT_ASK_IDLE, SNAPSHOT_START_ROUND } operation;
-};
-
 #endif

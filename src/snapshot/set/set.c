@@ -8,6 +8,7 @@
 #include "snapshot/set/copier.h"
 #include "snapshot/set/inventory.h"
 #include "snapshot/set/owner.h"
+#include "snapshot/set/request.h"
 
 #include <stdlib.h>
 #include <string.h>
