@@ -4,9 +4,12 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm)
 {
+    if (comm == MPI_COMM_NULL)
+        return 0;
     MPI_Request request;
     int code = PMPI_Ibcast(data, (int)bytes, MPI_BYTE, root, comm, &request);
     return core_from_mpi(code ? code : core_wait(&request, MPI_STATUS_IGNORE));
@@ -14,6 +17,8 @@ int core_broadcast(void *data, size_t bytes, int root, MPI_Comm comm)
 
 int core_allreduce_max(MPI_Comm comm, int64_t values[], size_t count)
 {
+    if (comm == MPI_COMM_NULL)
+        return 0;
     MPI_Request request;
     int code =
         PMPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_INT64_T, MPI_MAX, comm, &request);
@@ -22,6 +27,8 @@ int core_allreduce_max(MPI_Comm comm, int64_t values[], size_t count)
 
 int core_share_error(MPI_Comm comm, int error)
 {
+    if (comm == MPI_COMM_NULL)
+        return error;
     int rank, size, first;
     PMPI_Comm_rank(comm, &rank);
     PMPI_Comm_size(comm, &size);
@@ -47,8 +54,19 @@ int core_share_error(MPI_Comm comm, int error)
     return code ? code : core_fail(report.error, "%s", report.text);
 }
 
+static int gather_alone(const void *mine, size_t bytes, void **all, size_t *total)
+{
+    *all = malloc(bytes + 1);
+    *total = *all ? bytes : 0;
+    if (*total)
+        memcpy(*all, mine, bytes);
+    return *all ? 0 : core_fail_memory();
+}
+
 int core_gather_all(MPI_Comm comm, const void *mine, size_t bytes, void **all, size_t *total)
 {
+    if (comm == MPI_COMM_NULL)
+        return gather_alone(mine, bytes, all, total);
     int ranks, count = (int)CORE_MIN(bytes, (size_t)INT_MAX);
     PMPI_Comm_size(comm, &ranks);
     int *counts = calloc(2 * (size_t)ranks, sizeof *counts);

@@ -1,4 +1,7 @@
-/* Collective steps that serve other ranks' requests while they wait. */
+/*
+ * Collective steps that serve other ranks' requests while they wait. MPI_COMM_NULL stands for a
+ * process that works alone, and needs no MPI.
+ */
 #ifndef CORE_COLLECTIVE_H
 #define CORE_COLLECTIVE_H
 

@@ -14,7 +14,7 @@ MPI_Comm tool_comm(void)
 
 int tool_agree(int error)
 {
-    return core_job.started ? core_agree(MPI_COMM_WORLD, error) : error;
+    return core_agree(tool_comm(), error);
 }
 
 struct search {

@@ -20,11 +20,6 @@ struct snapshot_replica {
     bool damaged, elected;
 };
 
-static int agree(const struct snapshot_inventory *inventory, int error)
-{
-    return inventory->ranks > 1 ? core_agree(inventory->comm, error) : error;
-}
-
 void snapshot_inventory_open(MPI_Comm comm, const struct core_hints *hints,
                              const struct store_shard_id *set, struct snapshot_inventory *inventory)
 {
@@ -118,10 +113,10 @@ static int scan_store(const struct store *store, int flags, struct scan *scan)
 static int gather(struct scan *scan, int error)
 {
     struct snapshot_inventory *inventory = scan->inventory;
-    void *all = scan->found;
+    void *all = NULL;
     size_t bytes = scan->count * sizeof *scan->found;
-    error = agree(inventory, error);
-    if (!error && inventory->ranks > 1)
+    error = core_agree(inventory->comm, error);
+    if (!error)
         error = core_gather_all(inventory->comm, scan->found, bytes, &all, &bytes);
     size_t kept = inventory->count * sizeof *scan->found;
     char *joined = error ? NULL : realloc(inventory->replicas, kept + bytes + 1);
@@ -131,10 +126,9 @@ static int gather(struct scan *scan, int error)
         inventory->replicas = (struct snapshot_replica *)joined;
         inventory->count += bytes / sizeof *scan->found;
     }
-    if (all != scan->found)
-        free(all);
+    free(all);
     free(scan->found);
-    return error ? error : agree(inventory, joined ? 0 : core_fail_memory());
+    return error ? error : core_agree(inventory->comm, joined ? 0 : core_fail_memory());
 }
 
 /* A shard that missed the last run's open is from before it, whatever versions it has. */
@@ -275,8 +269,7 @@ static int elect_round(struct snapshot_inventory *inventory, int64_t *damaged, b
             damaged[i] = is_damaged(inventory, replica);
         replica->elected = true;
     }
-    int error =
-        inventory->ranks > 1 ? core_allreduce_max(inventory->comm, damaged, inventory->count) : 0;
+    int error = core_allreduce_max(inventory->comm, damaged, inventory->count);
     *again = false;
     for (size_t i = 0; i < inventory->count; i++) {
         struct snapshot_replica *replica = &inventory->replicas[i];
@@ -290,7 +283,7 @@ static int elect_round(struct snapshot_inventory *inventory, int64_t *damaged, b
 int snapshot_inventory_elect(struct snapshot_inventory *inventory)
 {
     int64_t *damaged = calloc(inventory->count + 1, sizeof *damaged);
-    int error = agree(inventory, damaged ? 0 : core_fail_memory());
+    int error = core_agree(inventory->comm, damaged ? 0 : core_fail_memory());
     qsort(inventory->replicas, inventory->count, sizeof *inventory->replicas, by_merit);
     for (bool again = true; again && !error;)
         error = elect_round(inventory, damaged, &again);
@@ -392,12 +385,12 @@ int snapshot_inventory_write(struct snapshot_inventory *inventory,
                                      .id = {inventory->opened, SNAPSHOT_LAST, 0},
                                      .ranks = inventory->set_ranks,
                                      .keep = keep};
-    int error = agree(inventory, inventory->rank == 0 ? prepare_series(owner, &target.id) : 0);
-    if (!error && inventory->ranks > 1)
+    int error = core_agree(inventory->comm, inventory->rank == 0 ? prepare_series(owner, &target.id) : 0);
+    if (!error)
         error = core_broadcast(&target.id, sizeof target.id, 0, inventory->comm);
     if (error)
         return error;
-    error = agree(inventory, write_file(inventory, &target));
+    error = core_agree(inventory->comm, write_file(inventory, &target));
     if (error && inventory->rank == 0)
         CORE_KEEPING_MESSAGE(snapshot_series_remove(owner->directory, &target.id));
     *written = (struct snapshot_listed){target.id, target.files};
@@ -417,7 +410,7 @@ static int each_current_dir(const struct snapshot_inventory *inventory,
         }
         error = current ? act(&inventory->dirs[dir]) : 0;
     }
-    return agree(inventory, error);
+    return core_agree(inventory->comm, error);
 }
 
 int snapshot_inventory_delete(struct snapshot_inventory *inventory)
