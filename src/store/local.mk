@@ -37,7 +37,9 @@ libinternal_la_SOURCES += \
 	src/store/set/parity/header.c src/store/set/parity/header.h \
 	src/store/set/parity/layers.c src/store/set/parity/layers.h \
 	src/store/set/parity/parity.h \
-	src/store/set/parity/rebuild.c
+	src/store/set/parity/rebuild.c \
+	src/store/set/parity/spans.c src/store/set/parity/spans.h \
+	src/store/set/parity/survey.c src/store/set/parity/survey.h
 libinternal_la_SOURCES += \
 	src/store/track/memory.c \
 	src/store/track/mprotect.c \

@@ -80,10 +80,15 @@ static int scan(struct discovery *discovery)
     discovery->best = calloc(topo->stores.ranks, sizeof(struct replica *));
     int error = discovery->best ? store_dir_each_shard(topo->dir.directory, scan_shard, discovery)
                                 : core_fail_memory();
-    error = core_agree(topo->comm, error);
-    return error ? error
-                 : store_topology_gather(topo, (void **)&discovery->all, &discovery->count,
-                                         sizeof *discovery->all);
+    if ((error = core_agree(topo->comm, error)))
+        return error;
+    void *all;
+    size_t bytes = (size_t)discovery->count * sizeof *discovery->all;
+    error = core_gather_all(topo->comm, discovery->all, bytes, &all, &bytes);
+    free(discovery->all);
+    discovery->all = all;
+    discovery->count = (int)(bytes / sizeof *discovery->all);
+    return error;
 }
 
 /* ---- Choosing ---- */

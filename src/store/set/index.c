@@ -173,6 +173,18 @@ struct store_entry *store_index_find_contents(const struct store_index *index,
     return NULL;
 }
 
+struct store_entry *store_index_find_parity(const struct store_index *index, int64_t stamp,
+                                            uint32_t layer)
+{
+    for (size_t i = 0; i < index->head.entries; i++) {
+        struct store_entry *entry = &index->entries[i];
+        if (entry->flags & STORE_ENTRY_PARITY && entry->key[0] == (uint64_t)stamp &&
+            entry->key[1] == layer)
+            return entry;
+    }
+    return NULL;
+}
+
 int64_t store_index_newest_with_parity(const struct store_index *index)
 {
     int64_t newest = -1;

@@ -101,6 +101,10 @@ const struct store_version *store_index_find(const struct store_index *index, in
 struct store_entry *store_index_find_contents(const struct store_index *index,
                                               const struct store_entry *entry);
 
+/* The parity that was computed at `stamp` for a layer, or NULL. */
+struct store_entry *store_index_find_parity(const struct store_index *index, int64_t stamp,
+                                            uint32_t layer);
+
 /* The number of the newest version that has parity, or -1. */
 int64_t store_index_newest_with_parity(const struct store_index *index);
 

@@ -126,9 +126,6 @@ int store_topology_clear(struct store_topology *topo);
 /* Replaces each value by the least that any rank has. */
 int store_topology_min(const struct store_topology *topo, int64_t *values, int count);
 
-/* Replaces an allocated array of `count` items by those of all ranks, in their order. */
-int store_topology_gather(const struct store_topology *topo, void **items, int *count, size_t each);
-
 /* A store's rank with this local rank, counting round if it has fewer. */
 int store_topology_rank(const struct store_topology *topo, int store, int local_rank);
 

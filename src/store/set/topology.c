@@ -16,16 +16,6 @@ int store_topology_min(const struct store_topology *topo, int64_t *values, int c
     return error;
 }
 
-int store_topology_gather(const struct store_topology *topo, void **items, int *count, size_t each)
-{
-    void *mine = *items;
-    size_t bytes;
-    int error = core_gather_all(topo->comm, mine, (size_t)*count * each, items, &bytes);
-    free(mine);
-    *count = (int)(bytes / each);
-    return error;
-}
-
 int store_topology_rank(const struct store_topology *topo, int store, int local_rank)
 {
     int rank = topo->stores.store[store].leader;

@@ -110,28 +110,23 @@ static bool differences_pay(const struct offer offers[], int count)
 
 static int lay_out_spans(struct encoding *encoding, struct store_parity_exchange *exchange)
 {
-    const struct store_parity_header *header = encoding->header;
-    int self = encoding->set->parity->self, error = 0;
-    if (!(exchange->spans = calloc(encoding->count + 1, sizeof *exchange->spans)))
-        return core_fail_memory();
-    exchange->span_count = 1;
-    struct store_entry *entries = store_parity_header_entries(header, self);
+    int self = encoding->set->parity->self;
+    struct store_entry *entries = store_parity_header_entries(encoding->header, self);
+    for (size_t i = 0; i < encoding->count; i++)
+        entries[i] = encoding->sources[i].object->entry;
+    int error = store_parity_spans_make(encoding->header, self, &exchange->spans);
     uint64_t *counted = exchange->counted + self * exchange->words;
-    size_t first = header->parities * header->rows;
     for (size_t i = 0; i < encoding->count && !error; i++) {
         const struct store_object *object = encoding->sources[i].object;
         const struct store_slot *old = encoding->by_difference ? encoding->sources[i].old : NULL;
-        entries[i] = object->entry;
-        struct store_parity_span *span = &exchange->spans[exchange->span_count++];
-        *span = (struct store_parity_span){first, object->entry.bytes,
-                                           .old = old ? old->map.base : NULL};
+        struct store_parity_span *span = &exchange->spans.items[i + 1];
         if (!object->current && span->bytes && !encoding->by_difference)
             error = store_shard_map(encoding->set->shard, &object->entry, &span->map);
         span->data = object->current ? object->current->map.base : span->map.base;
+        span->old = old ? old->map.base : NULL;
         for (size_t page = 0;
              old && (page = store_pages_next(&old->stale, page)) < old->stale.count; page++)
-            store_bits_set(counted, first + page, first + page + 1);
-        first += store_page_count(span->bytes);
+            store_bits_set(counted, span->first + page, span->first + page + 1);
     }
     return error;
 }

@@ -63,9 +63,7 @@ int store_parity_exchange_prepare(struct store_parity_exchange *exchange,
 
 void store_parity_exchange_finish(struct store_parity_exchange *exchange)
 {
-    for (size_t i = 0; i < exchange->span_count; i++)
-        store_map_close(&exchange->spans[i].map);
-    free(exchange->spans);
+    store_parity_spans_free(&exchange->spans);
     free(exchange->counted);
     free(exchange->rows);
     free(exchange->requests);
@@ -78,38 +76,6 @@ void store_parity_exchange_free(struct store_parity_exchange *exchange)
     store_parity_exchange_finish(exchange);
     free(exchange->buffers);
     *exchange = (struct store_parity_exchange){0};
-}
-
-/* ---- This member's pages ---- */
-
-struct store_parity_span *store_parity_span_of(const struct store_parity_exchange *exchange,
-                                               size_t page)
-{
-    size_t low = 0, high = exchange->span_count;
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-        *(exchange->spans[middle].first <= page ? &low : &high) = middle;
-    }
-    return &exchange->spans[low];
-}
-
-/* Gives what a page contributes: where it lies, or else in `room`. */
-static const char *read_page(const struct store_parity_exchange *exchange, size_t page, char *room)
-{
-    const struct store_parity_span *span = store_parity_span_of(exchange, page);
-    size_t at = (page - span->first) * STORE_PAGE;
-    size_t size = store_page_size(span->bytes, page - span->first);
-    if (size == STORE_PAGE && !span->old)
-        return span->data + at;
-    if (size == STORE_PAGE) {
-        store_parity_combine(2, (const uint8_t[]){1, 1},
-                             (const char *const[]){span->data + at, span->old + at}, room);
-        return room;
-    }
-    memset(room, 0, STORE_PAGE);
-    for (size_t i = 0; i < size; i++)
-        room[i] = (char)(span->data[at + i] ^ (span->old ? span->old[at + i] : 0));
-    return room;
 }
 
 /* ---- One step ---- */
@@ -147,7 +113,7 @@ static const char *pack(const struct step *step, struct lane lane, char *buffer)
     size_t page = lane.origin + step->first, end = lane.origin + step->end;
     for (size_t i = 0; i < lane.count; i++) {
         page = store_bits_find(lane.counted, page, end, true);
-        pages[i] = read_page(step->exchange, page++, buffer + i * STORE_PAGE);
+        pages[i] = store_parity_spans_read(&step->exchange->spans, page++, buffer + i * STORE_PAGE);
         adjacent &= (uintptr_t)pages[i] == (uintptr_t)pages[0] + i * STORE_PAGE;
     }
     for (size_t i = 0; i < lane.count && !adjacent; i++)

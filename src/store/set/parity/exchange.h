@@ -1,31 +1,17 @@
-/*
- * Computes sums of lanes across ranks, for encoding and for rebuilding alike.
- *
- * A member's pages are numbered through its lanes: first its parity, then its entries, each of
- * which starts a page. Pages beyond them are zeros, and are never sent.
- */
+/* Computes sums of lanes across ranks, for encoding and for rebuilding alike. Pages beyond a
+ * member's spans are never sent. */
 #ifndef STORE_SET_PARITY_EXCHANGE_H
 #define STORE_SET_PARITY_EXCHANGE_H
 
-#include "store/set/parity/header.h"
+#include "store/set/parity/spans.h"
 
 #include <mpi.h>
-
-/* Where a range of this member's pages lies. */
-struct store_parity_span {
-    size_t first; /* page */
-    size_t bytes;
-    const char *data;
-    const char *old;      /* if not NULL, only the difference from this is sent */
-    struct store_map map; /* if the span has one of its own */
-};
 
 struct store_parity_exchange {
     MPI_Comm comm; /* the members, in order */
     const struct store_parity_header *header;
     bool in_place;                   /* whether the network can send from the spans */
-    struct store_parity_span *spans; /* ascending; the first is the parity */
-    size_t span_count;
+    struct store_parity_spans spans; /* this member's */
     /* For each member, a bitmap of the pages that count; the others are taken for zeros. */
     uint64_t *counted;
     size_t words; /* of one bitmap */
@@ -55,10 +41,6 @@ void store_parity_exchange_finish(struct store_parity_exchange *exchange);
 
 /* Frees those too. */
 void store_parity_exchange_free(struct store_parity_exchange *exchange);
-
-/* The span that a page lies in or, if the page is beyond all, the last. */
-struct store_parity_span *store_parity_span_of(const struct store_parity_exchange *exchange,
-                                               size_t page);
 
 /* Not collective over `comm`, only over `ranks`: a communicator of those, in that order. */
 int store_parity_connect(MPI_Comm comm, const int ranks[], int count, MPI_Comm *made);
