@@ -94,6 +94,19 @@ int backend_close(struct backend_file *disk)
     return disk ? disk->driver->close(disk) : 0;
 }
 
+static backend_watcher *watching;
+
+void backend_watch(backend_watcher *watcher)
+{
+    watching = watcher;
+}
+
+static void tell_watcher(int64_t read, int64_t written)
+{
+    if (watching)
+        watching((size_t)read, (size_t)written);
+}
+
 int backend_read(struct backend_file *disk, void *data, size_t bytes, uint64_t offset, size_t *got)
 {
     *got = 0;
@@ -105,6 +118,7 @@ int backend_read(struct backend_file *disk, void *data, size_t bytes, uint64_t o
         if (moved <= 0)
             return (int)moved;
         *got += (size_t)moved;
+        tell_watcher(moved, 0);
     }
     return 0;
 }
@@ -119,6 +133,7 @@ int backend_write(struct backend_file *disk, const void *data, size_t bytes, uin
         if (moved <= 0)
             return moved < 0 ? (int)moved : -EIO;
         done += (size_t)moved;
+        tell_watcher(0, moved);
     }
     return 0;
 }
@@ -141,6 +156,7 @@ int backend_write_list(struct backend_file *disk, const struct backend_iovec *pi
         int64_t written = taken > 1 ? disk->driver->write_list(disk, pieces + next, taken) : 0;
         if (written < 0)
             return (int)written;
+        tell_watcher(0, written);
         size_t first = next;
         while (next < first + taken && (size_t)written >= pieces[next].length)
             written -= (int64_t)pieces[next++].length;

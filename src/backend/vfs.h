@@ -92,6 +92,11 @@ int backend_write(struct backend_file *disk, const void *data, size_t bytes, uin
  */
 int backend_write_list(struct backend_file *disk, const struct backend_iovec *pieces, size_t count);
 
+/* Has `watcher` told of all bytes that are read or written from now on. Call it before any thread
+ * starts. */
+typedef void backend_watcher(size_t read, size_t written);
+void backend_watch(backend_watcher *watcher);
+
 /* Sets the size. What is added reads as zeros. */
 int backend_truncate(struct backend_file *disk, uint64_t size);
 
