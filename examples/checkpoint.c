@@ -1,10 +1,12 @@
-/*
- * A plain MPI-IO program that overwrites its one restart file after every step, as many do.
+/* A plain MPI-IO program that overwrites its one restart file after every step, as many do. The
+ * file holds each rank's field, in which every value is the number of the step.
  *
- *   checkpoint FILE STEPS [STEP]    resumes from FILE; with STEP, it dies in that step's checkpoint
+ *     mpicc checkpoint.c -o checkpoint
+ *     mpiexec -n 2 ./checkpoint restart 20 12    # dies in the checkpoint of step 12, of 20
+ *     mpiexec -n 2 ./checkpoint restart 20
  *
- * The file holds each rank's field, in which every value is the number of the step.
- */
+ * The second run prints "restart is torn: starting again from step 0". If both are started by
+ * `mpipmem run`, with MPIPMEM_COMMIT=close, it prints "resuming from step 11". */
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>

@@ -1,9 +1,10 @@
 /* Heat flow along a rod, with halos exchanged through a persistent window.
  *
- *     mpiexec -n 4 halo [STEPS]
+ *     mpicc -O2 halo.c $(pkg-config --cflags --libs mpipmem) -o halo
+ *     mpiexec -n 4 ./halo [STEPS]
  *
- * Kill it at any moment and run it again: it resumes at the last step and prints the same result.
- */
+ * It prints "heat after 10000 steps: H". Kill it whenever you like: the same command then prints
+ * "resuming after step N", and the same result. */
 #include <mpi.h>
 #include <mpipmem.h>
 #include <stdio.h>

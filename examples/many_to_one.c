@@ -1,9 +1,11 @@
-/* Many origins keep their state on one target, the only rank that needs persistent memory.
+/* Many origins keep their state on one target, the only rank that needs persistent memory. The
+ * origins go back to work at MPI_Win_complete, while the target persists.
  *
- *     mpiexec -n 4 many_to_one [ROUNDS]
+ *     mpicc -O2 many_to_one.c $(pkg-config --cflags --libs mpipmem) -o many_to_one
+ *     mpiexec -n 4 ./many_to_one [ROUNDS]
  *
- * The origins go back to work at MPI_Win_complete, while the target persists. Kill the job at any
- * moment, even lose the origins' stores, and run it again: they fetch their state and go on. */
+ * It prints "digest after 10000 rounds: D". Kill it, and even delete the origins' stores: the same
+ * command then prints "resuming after round N", and the same digest. */
 #include <mpi.h>
 #include <mpipmem.h>
 #include <stdio.h>

@@ -1,10 +1,12 @@
-/*
- * Solves a row-distributed system of the program's own: -u'' + u = 1 + x (1 - x) / 2 on (0, 1),
- * whose solution is u = x (1 - x) / 2. Kill it and run it again, and it resumes.
+/* Solves a row-distributed system of the program's own: -u'' + u = 1 + x (1 - x) / 2 on (0, 1),
+ * whose solution is u = x (1 - x) / 2.
  *
+ *     mpicc -O2 pcg.c $(pkg-config --cflags --libs mpipmem) -lm -o pcg
  *     mpiexec -n 4 ./pcg
  *
- * With an argument, that many ranks are spares, and the job outlives as many deaths:
+ * Each rank prints why the solve ended, and the largest error in its rows. Kill it and run it
+ * again, and it resumes. With an argument, that many ranks are spares, and the job outlives as many
+ * deaths:
  *
  *     mpiexec -disable-auto-cleanup -n 5 mpipmem run --survive -- ./pcg 1
  */

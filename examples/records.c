@@ -1,11 +1,11 @@
-/*
- * A plain MPI-IO program, with no word of mpipmem, that appends numbered records to one file.
+/* A plain MPI-IO program, with no word of mpipmem, that appends numbered records to one file.
  *
- *   records write FILE COUNT   each rank writes COUNT records; rank 0 says how far all have come
- *   records check FILE COUNT   checks that the first COUNT records of every rank are there
+ *     mpicc records.c $(pkg-config --cflags --libs mpipmem) -o records
+ *     mpiexec -n 2 ./records write data 1000    # each rank writes 1000 records
+ *     mpiexec -n 2 ./records check data 1000    # on the same number of ranks
  *
- * Both take the same number of ranks. scripts/demo relinks it, kills it and recovers the file.
- */
+ * The check prints "2000 of 2000 records are there". A long write says how far all ranks have come:
+ * scripts/demo kills one, and recovers the file. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,9 +1,11 @@
-/* Heat spreading through a plate, committed after every step. Kill it whenever you like: the same
- * command carries on from the last step, and prints the same result.
+/* Heat spreading through a plate, committed after every step. It shows the three kinds of object:
+ * the plate is a pair, the log is tracked, and the clock is copied.
  *
- *     mpiexec -n 4 state_heat [STEPS] [--overlap]
+ *     mpicc -O2 state_heat.c $(pkg-config --cflags --libs mpipmem) -o state_heat
+ *     mpiexec -n 4 ./state_heat [STEPS] [--overlap]
  *
- * It shows the three kinds of object: the plate is a pair, the log is tracked, the clock copied. */
+ * It prints "heat H, on average A". Kill it whenever you like: the same command then prints
+ * "resuming after step N", and the same result. */
 #include <inttypes.h>
 #include <mpipmem.h>
 #include <stdbool.h>

@@ -1,7 +1,10 @@
-! Heat spreading along a rod, committed after every step. Kill it whenever you like: the same
-! command carries on from the last step, and prints the same result.
+! Heat spreading along a rod, committed after every step.
 !
-!     mpiexec -n 4 state_rod [STEPS]
+!     mpifort -O2 state_rod.f90 $(pkg-config --cflags --libs mpipmem) -o state_rod
+!     mpiexec -n 4 ./state_rod [STEPS]
+!
+! It prints "heat H". Kill it whenever you like: the same command then prints "resuming after
+! step N", and the same result.
 program state_rod
    use, intrinsic :: iso_c_binding
    use, intrinsic :: iso_fortran_env, only: error_unit, output_unit

@@ -15,3 +15,5 @@ install-data-local: $(MAN3).stamp
 
 uninstall-local: $(MAN3).stamp
 	for page in $(MAN3)/*.3; do rm -f '$(DESTDIR)$(mandir)/man3/'"$${page##*/}"; done
+
+EXTRA_DIST += examples/README.md

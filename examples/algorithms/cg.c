@@ -1,8 +1,10 @@
 /* Solves a Poisson problem by a CG that flushes only its iteration counter.
  *
- *     mpiexec -n 4 cg [COLUMNS]
+ *     mpicc -O2 cg.c $(pkg-config --cflags --libs mpipmem) -lm -o cg
+ *     mpiexec -n 4 ./cg [COLUMNS]
  *
- * Kill it and run it again: it goes on from the newest iteration whose invariants hold. */
+ * It prints "kept K of N iterations", which an earlier run had made, and then the residual. Kill it
+ * and run it again: it goes on from the newest iteration whose invariants hold. */
 #include <inttypes.h>
 #include <math.h>
 #include <mpipmem.h>

@@ -1,8 +1,10 @@
 /* Multiplies two matrices, flushing only checksums. Each rank has N rows of A and of C.
  *
- *     mpiexec -n 4 matmul [N [WIDTH]]
+ *     mpicc -O2 matmul.c $(pkg-config --cflags --libs mpipmem) -lm -o matmul
+ *     mpiexec -n 4 ./matmul [N [WIDTH]]
  *
- * Kill it and run it again: it computes only the blocks that fail their checksums. */
+ * It prints "kept K of B blocks", which an earlier run had made, and then the norm of C. Kill it
+ * and run it again: it computes only the blocks that fail their checksums. */
 #include <inttypes.h>
 #include <math.h>
 #include <mpipmem.h>

@@ -1,8 +1,10 @@
 /* Looks up neutron cross sections at random energies, flushing only the tallies and an index.
  *
- *     mpiexec -n 4 monte_carlo [LOOKUPS [PERIOD]]
+ *     mpicc -O2 monte_carlo.c $(pkg-config --cflags --libs mpipmem) -o monte_carlo
+ *     mpiexec -n 4 ./monte_carlo [LOOKUPS [PERIOD]]
  *
- * Kill it and run it again: it prints the same tallies as a run that was left alone. */
+ * It prints "kept K of N lookups", which an earlier run had made, and then a tally for each
+ * reaction. Kill it and run it again: the tallies are those of a run that was left alone. */
 #include <inttypes.h>
 #include <mpipmem.h>
 #include <stdio.h>

@@ -1,10 +1,10 @@
-/*
- * Runs one of the three applications on a file, which gets random input first if it is empty:
+/* Runs one of the three applications on a file, which gets random input first if it is empty.
  *
- *     mpicc -O2 examples/failsafe/[a-z]*.c $(pkg-config --cflags --libs mpipmem) -o failsafe
+ *     mpicc -O2 [a-z]*.c $(pkg-config --cflags --libs mpipmem) -o failsafe
  *     MPIPMEM_FAILSAFE=all MPIPMEM_PATH=/dev/shm/demo/%r mpiexec -n 2 ./failsafe blur image
  *     mpipmem versions image
- */
+ *
+ * It prints "blur: T s", and the last command lists the versions that its syncs have left. */
 #include "apps.h"
 
 #include <stdio.h>

@@ -1,9 +1,10 @@
-/* Conjugate gradients on a sparse matrix in compressed rows, divided among the ranks.
+/* Conjugate gradients on a sparse matrix in compressed rows, divided among the ranks. x, r and p
+ * are versioned in place; rho and the count are saved without being named.
  *
  *     mpipmem-ipv -O2 cg.c -o cg -lm
  *     mpiexec -n 4 ./cg [ROWS-PER-RANK]
  *
- * x, r and p are versioned in place; rho and the count are saved without being named. */
+ * It prints "N iterations, |r| R, |x| X", also when it was killed and run again. */
 #include <math.h>
 #include <mpi.h>
 #include <stdio.h>

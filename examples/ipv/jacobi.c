@@ -3,7 +3,7 @@
  *     mpipmem-ipv -O2 jacobi.c -o jacobi -lm
  *     mpiexec -n 4 ./jacobi [COLUMNS [SWEEPS]]
  *
- * Kill it and run it again: it goes on from the last sweep. */
+ * It prints "N sweeps, last change C, heat H", also when it was killed and run again. */
 #include <math.h>
 #include <mpi.h>
 #include <stdio.h>

@@ -3,6 +3,8 @@
  *     mpipmem-ipv -O2 multigrid.c -o multigrid -lm
  *     ./multigrid [LEVELS [CYCLES]]
  *
+ * It prints "u(1/2) U, residual R", also when it was killed and run again.
+ *
  * The cycle is recursive, so the compiler leaves the choice for u to a traced first iteration:
  * MPIPMEM_VERBOSE=1 shows it. The coarse grids are scratch. */
 #include <math.h>
