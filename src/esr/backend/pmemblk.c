@@ -87,6 +87,7 @@ static void flush_pool(struct esr_storage *storage, const double *at, size_t cou
 static int commit_pool(struct esr_storage *storage)
 {
     struct blocks *self = storage->self;
+    esr_pool_touch(&self->pool);
     memcpy(self->image, &storage->header, storage->header_bytes);
     self->changed[0] = true;
     for (size_t i = self->count; i-- > 0;) {

@@ -80,6 +80,7 @@ static void flush_pool(struct esr_storage *storage, const double *at, size_t cou
 static int commit_pool(struct esr_storage *storage)
 {
     struct pooled *self = storage->self;
+    esr_pool_touch(&self->pool);
     ESR_TRY(store_fence(&self->view)); /* the slots, before the header that lists them */
     store_persist_point();
     if (pmemobj_tx_begin(self->pool.handle, NULL, TX_PARAM_NONE) == 0 &&

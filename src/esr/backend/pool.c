@@ -139,6 +139,15 @@ int esr_pool_attach(struct esr_pool *pool, const struct esr_pool_driver *driver,
     return pool->handle ? MPI_SUCCESS : esr_pool_fail(pool, "open");
 }
 
+void esr_pool_touch(struct esr_pool *pool)
+{
+    int64_t now = core_now();
+    if (now - pool->touched < CORE_SECOND)
+        return;
+    pool->touched = now;
+    (void)utimensat(pool->directory->fd, pool->file, NULL, AT_SYMLINK_NOFOLLOW);
+}
+
 void esr_pool_detach(struct esr_pool *pool, bool drop)
 {
     if (pool->handle && drop && esr_pool_remove(pool) != MPI_SUCCESS)
@@ -200,9 +209,13 @@ static int visit_file(const struct store *directory, const char *file, void *con
 
     char name[PATH_MAX];
     struct stat status;
-    for (enum file each = POOL; each < FILES; each++)
-        if (fstatat(directory->fd, name_of(pool, each, name), &status, AT_SYMLINK_NOFOLLOW) == 0)
-            listing.bytes += status.st_size;
+    for (enum file each = POOL; each < FILES; each++) {
+        if (fstatat(directory->fd, name_of(pool, each, name), &status, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+        listing.bytes += status.st_size;
+        if (each != LOCK)
+            listing.time = status.st_mtim.tv_sec * CORE_SECOND + status.st_mtim.tv_nsec;
+    }
     listing.whole = store_has(directory, pool);
     listing.in_use = store_lock_is_held(directory, name_of(pool, LOCK, name));
     return walk->visit(&listing, walk->context);

@@ -35,7 +35,8 @@ struct esr_pool {
     struct store_lock *lock;
     char file[CORE_NAME_MAX + 32];
     const struct esr_pool_driver *driver;
-    void *handle; /* NULL until it is opened or created */
+    void *handle;    /* NULL until it is opened or created */
+    int64_t touched; /* by core_now() */
 };
 
 /* Locks the place, and removes what a crash has left of a pool in the making. Waits a little for
@@ -58,6 +59,9 @@ int esr_pool_attach(struct esr_pool *pool, const struct esr_pool_driver *driver,
                     const struct esr_storage *storage, const char *name,
                     const struct core_hints *hints);
 
+/* For its commit: keeps the file's time stamp at the last use, which stores to a mapping do not. */
+void esr_pool_touch(struct esr_pool *pool);
+
 /* For its close. */
 void esr_pool_detach(struct esr_pool *pool, bool drop);
 
@@ -77,6 +81,7 @@ struct esr_pool_listing {
     const struct store *store;
     struct esr_pool_id id;
     int64_t bytes; /* of its files */
+    int64_t time;  /* of its last use, by core_date() */
     bool whole;    /* else it is being made, or a crash interrupted that */
     bool in_use;
 };
