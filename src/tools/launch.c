@@ -7,6 +7,7 @@
 
 #include "core/util.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -87,6 +88,23 @@ static long parent_of(long process)
     return parent;
 }
 
+/*
+ * Whether a process was left in the background, as by system("mpipmem ls &"), and now has another
+ * parent. What a launcher starts leads a process group, or joins that of its parent or a sibling.
+ */
+static bool is_orphan(long process)
+{
+    long group = getpgid((pid_t)process), parent = parent_of(process);
+    return group != process && group != getpgid((pid_t)parent) && parent_of(group) != parent;
+}
+
+/* Python's subprocess, for one, passes the variable on without the descriptor. */
+static bool is_cut_off(void)
+{
+    const char *descriptor = getenv("PMI_FD");
+    return descriptor && fcntl((int)strtol(descriptor, NULL, 10), F_GETFD) < 0;
+}
+
 enum tool_launch tool_how_launched(char **argv)
 {
     /* A batch script's own shell has no rank, though it has the scheduler's other variables. */
@@ -95,9 +113,10 @@ enum tool_launch tool_how_launched(char **argv)
         ranked = ranked || getenv(variables[i]);
     if (!ranked)
         return TOOL_ALONE;
-    for (long process = getppid(); is_of_our_rank(process); process = parent_of(process)) {
-        if (!is_prefix(process, argv))
+    long first = getpid();
+    for (long parent; is_of_our_rank(parent = parent_of(first)); first = parent) {
+        if (!is_prefix(parent, argv))
             return TOOL_WITHIN_RANK;
     }
-    return TOOL_IS_RANK;
+    return is_orphan(first) || is_cut_off() ? TOOL_WITHIN_RANK : TOOL_IS_RANK;
 }
