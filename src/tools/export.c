@@ -3,6 +3,7 @@
 #include "core/job.h"
 #include "snapshot/directory.h"
 #include "state/blocks.h"
+#include "tools/progress.h"
 #include "tools/set_series.h"
 
 #include <errno.h>
@@ -218,6 +219,7 @@ enum tool_exit tool_export(const struct tool_options *options)
                     ? backend_check(backend_canonical(options->to, directory), "find", options->to)
                     : core_fail(MPI_ERR_ARG, "export needs --to DIR");
     own.to = directory;
+    tool_progress_title("exporting");
     if (!(error = tool_agree(error)) && !(error = tool_series_find(&own, true, &series)) &&
         !(error = choose(&series, &own, &set)))
         error = export_set(set, &own);

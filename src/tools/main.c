@@ -10,6 +10,7 @@
 #include "mpiio-cache/recovery/agent.h"
 #include "store/media/power_loss.h"
 #include "tools/launch.h"
+#include "tools/progress.h"
 #include "tools/tool.h"
 
 #include <errno.h>
@@ -17,7 +18,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum target { NO_TARGET, ANY_TARGET, ONE_TARGET };
+enum target { NO_TARGET, OPTIONAL_TARGET, ONE_TARGET, MANY_TARGETS };
 
 static const struct command {
     const char *name, *arguments, *summary;
@@ -28,16 +29,17 @@ static const struct command {
 } commands[] = {
     {"run", "[--survive] -- PROGRAM ...", "run a program with the library preloaded", "", NO_TARGET,
      false, NULL},
-    {"info", "[--hints]", "show the stores, their medium and which failures they survive", "H",
+    {"info", "[--hints]", "show the stores: their medium, their use, and what they survive", "H",
      NO_TARGET, true, tool_info},
-    {"ls", "", "list cached files, windows, states and solves, with unsynced bytes", "", NO_TARGET,
-     true, tool_ls},
-    {"recover", "FILE [--force] | --all",
-     "bring FILE up to every write that returned; --force also applies\n      data that is in "
-     "doubt or set aside. --all is a job's epilogue: it recovers all files,\n      and copies "
-     "windows and states with "
-     "pmem_failsafe=checkpoint to the file system",
-     "fa", ONE_TARGET, false, tool_recover},
+    {"ls", "[--ages] [--json]",
+     "list cached files, windows, states and solves, with unsynced bytes and, on a\n"
+     "      terminal or with --ages, the time since their last use",
+     "Aj", NO_TARGET, true, tool_ls},
+    {"recover", "FILE|DIR... [--force] | --all",
+     "bring each FILE, and all below each DIR, up to what was promised; --force also\n"
+     "      applies data that is in doubt or set aside. --all is a job's epilogue: it recovers\n"
+     "      all files, and saves windows and states with pmem_failsafe=checkpoint",
+     "fa", MANY_TARGETS, true, tool_recover},
     {"export", "NAME --to DIR",
      "write a state's newest version as KEY.npy, for each key with a shape", "t", ONE_TARGET, true,
      tool_export},
@@ -50,22 +52,28 @@ static const struct command {
      "check a file's versions and cached data, or a window, state or solve", "V", ONE_TARGET, true,
      tool_verify},
     {"prune", "[FILE|NAME|DIR] [--keep N] [--older-than AGE]",
-     "remove all but the newest versions; in DIR, those of all but two deleted\n      files; "
-     "alone, what dead jobs left that is of no use, and with an AGE such\n      as 7d their "
-     "windows, states and solves",
-     "ko", ANY_TARGET, true, tool_prune},
-    {"rm", "FILE|NAME [--force]",
-     "remove a file's cached data, even unsynced, or a window, state or solve;\n"
-     "      --force: in every namespace",
-     "f", ONE_TARGET, true, tool_rm},
+     "remove all but the newest versions; in DIR, those of all but two deleted files.\n"
+     "      Alone, remove dead jobs' leftovers and deleted files' cached data, and with\n"
+     "      an AGE such as 7d also windows, states, solves and data that is set aside",
+     "ko", OPTIONAL_TARGET, true, tool_prune},
+    {"rm", "FILE|NAME|DIR... [--force]",
+     "remove the cached data, even unsynced, of a file or of all below DIR; or a\n"
+     "      window, state or solve, with --force in every namespace",
+     "f", MANY_TARGETS, true, tool_rm},
 };
 
 static const struct option long_options[] = {
-    {"force", no_argument, NULL, 'f'},         {"json", no_argument, NULL, 'j'},
-    {"version", required_argument, NULL, 'V'}, {"to", required_argument, NULL, 't'},
-    {"keep", required_argument, NULL, 'k'},    {"older-than", required_argument, NULL, 'o'},
-    {"hints", no_argument, NULL, 'H'},         {"all", no_argument, NULL, 'a'},
-    {"help", no_argument, NULL, 'h'},          {0},
+    {"force", no_argument, NULL, 'f'},
+    {"json", no_argument, NULL, 'j'},
+    {"version", required_argument, NULL, 'V'},
+    {"to", required_argument, NULL, 't'},
+    {"keep", required_argument, NULL, 'k'},
+    {"older-than", required_argument, NULL, 'o'},
+    {"hints", no_argument, NULL, 'H'},
+    {"all", no_argument, NULL, 'a'},
+    {"ages", no_argument, NULL, 'A'},
+    {"help", no_argument, NULL, 'h'},
+    {0},
 };
 
 /* Describes one command, or all. */
@@ -102,6 +110,11 @@ enum tool_exit tool_report(int error)
     return error == MPI_ERR_INFO_VALUE || error == MPI_ERR_ARG ? TOOL_USAGE : TOOL_FAILED;
 }
 
+enum tool_exit tool_report_once(int error)
+{
+    return core_job.rank == 0 ? tool_report(error) : error ? TOOL_FAILED : TOOL_DONE;
+}
+
 /* An option that is also a hint takes the same values. */
 static struct core_hints parse_as_hint(const char *key, const char *text, const char *complaint)
 {
@@ -111,8 +124,9 @@ static struct core_hints parse_as_hint(const char *key, const char *text, const 
     return hints;
 }
 
-static void parse(const struct command *command, int argc, char **argv,
-                  struct tool_options *options)
+/* Gives the targets, which end with NULL. */
+static char **parse(const struct command *command, int argc, char **argv,
+                    struct tool_options *options)
 {
     opterr = 0;
     for (int letter; (letter = getopt_long(argc, argv, "h", long_options, NULL)) != -1;) {
@@ -121,6 +135,7 @@ static void parse(const struct command *command, int argc, char **argv,
         if (!strchr(command->options, letter))
             refuse("this option is unknown here, or lacks its value: ",
                    argv[optind - 1 - (optarg && optarg == argv[optind - 1])]);
+        options->ages |= letter == 'A';
         options->all |= letter == 'a';
         options->force |= letter == 'f';
         options->json |= letter == 'j';
@@ -142,13 +157,17 @@ static void parse(const struct command *command, int argc, char **argv,
     }
     if (options->all && options->force)
         refuse("--force needs a file, and cannot go with ", "--all");
-    if (optind < argc && command->target != NO_TARGET && !options->all)
-        options->target = argv[optind++];
-    if (optind < argc)
-        refuse("one argument too many: ", argv[optind]);
-    if (options->target ? !*options->target
-                        : (command->target == ONE_TARGET && !options->all) || options->keep)
-        refuse("a file or a name must follow ", command->name);
+    int least = command->target >= ONE_TARGET || options->keep;
+    int most = command->target == MANY_TARGETS ? argc : command->target != NO_TARGET;
+    if (options->all)
+        least = most = 0;
+    if (argc - optind > most)
+        refuse("one argument too many: ", argv[optind + most]);
+    for (int i = optind; i < CORE_MAX(argc, optind + least); i++) {
+        if (!argv[i] || !*argv[i])
+            refuse("a file or a name must follow ", command->name);
+    }
+    return argv + optind;
 }
 
 static int run_program(char **argv)
@@ -167,13 +186,7 @@ static int run_program(char **argv)
 }
 
 /* Collective. */
-static enum tool_exit recover_all(const struct tool_options *options)
-{
-    enum tool_exit files = tool_recover_files(options), sets = tool_recover_sets(options);
-    return CORE_MAX(files, sets);
-}
-
-static int64_t run_command(const struct command *command, struct tool_options *options)
+static int64_t run_on_target(const struct command *command, struct tool_options *options)
 {
     int error = store_power_loss_check();
     if (!error)
@@ -184,10 +197,9 @@ static int64_t run_command(const struct command *command, struct tool_options *o
     if (error)
         return core_job.rank == 0 ? tool_report(error) : TOOL_USAGE;
     int64_t status = TOOL_DONE;
-    if (options->all)
-        status = recover_all(options);
-    else if (command->collective || core_job.rank == 0)
+    if (command->collective || core_job.rank == 0)
         status = command->run(options);
+    tool_progress_end();
     if (fflush(stdout) || ferror(stdout))
         status = tool_report(core_fail_errno(errno, "cannot write the output"));
     if (core_job.started)
@@ -195,10 +207,22 @@ static int64_t run_command(const struct command *command, struct tool_options *o
     return status;
 }
 
-static int run_alone(const struct command *command, struct tool_options *options,
+/* Collective. One target's failure does not keep the others from their turn. */
+static int run_command(const struct command *command, struct tool_options *options, char **targets)
+{
+    int64_t status = TOOL_DONE;
+    do {
+        options->target = *targets;
+        int64_t own = run_on_target(command, options);
+        status = CORE_MAX(status, own);
+    } while (*targets && *++targets);
+    return (int)status;
+}
+
+static int run_alone(const struct command *command, struct tool_options *options, char **targets,
                      enum tool_launch launch)
 {
-    int status = (int)run_command(command, options);
+    int status = run_command(command, options, targets);
     if (status == TOOL_FAILED && launch == TOOL_WITHIN_RANK)
         core_warn("started by a rank's script or program, this saw only the stores of %s: for "
                   "those of all hosts, start it by mpiexec itself or by `exec`",
@@ -225,15 +249,16 @@ int main(int argc, char **argv)
 
     enum tool_launch launch = tool_how_launched(argv);
     struct tool_options options = {.version = CORE_VERSION_LATEST};
-    parse(command, argc - 1, argv + 1, &options);
+    char **targets = parse(command, argc - 1, argv + 1, &options);
+    tool_progress_start();
     core_rpc_register(CORE_SERVICE_RECOVERY, cache_agent_serve);
     if (launch != TOOL_IS_RANK)
-        return run_alone(command, &options, launch);
+        return run_alone(command, &options, targets, launch);
 
     if (core_job_start(&argc, &argv, MPI_THREAD_SINGLE, NULL))
         return TOOL_FAILED;
     store_power_loss_join_job();
-    int status = (int)run_command(command, &options);
+    int status = run_command(command, &options, targets);
     core_job_finish();
     return status;
 }

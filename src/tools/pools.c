@@ -2,37 +2,52 @@
 #include "config.h"
 
 #include "esr/backend/pool.h"
-#include "tools/tool.h"
+#include "tools/ls.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-static int list_pool(const struct esr_pool_listing *pool, void *unused)
+static int list_pool(const struct esr_pool_listing *pool, void *listing)
 {
-    (void)unused;
     if (!pool->whole && !pool->bytes)
         return 0;
-    char state[32], name[sizeof pool->id.name + 128];
+    char state[32], remark[128];
     snprintf(state, sizeof state, "%s%s", pool->whole ? "kept" : "partial",
              pool->in_use ? ",open" : "");
-    snprintf(name, sizeof name, "%s (%.1f MiB, namespace with the hash %016" PRIx64 ")",
-             pool->id.name, (double)pool->bytes / CORE_MIB, pool->id.namespace_);
-    tool_list_row("pool", 0, state, pool->store->path, name);
+    snprintf(remark, sizeof remark, "(%.1f MiB, namespace with the hash %016" PRIx64 ")",
+             (double)pool->bytes / CORE_MIB, pool->id.namespace_);
+    tool_list_row(listing, &(struct tool_row){.kind = "pool",
+                                              .state = state,
+                                              .name = pool->id.name,
+                                              .store = pool->store,
+                                              .time = pool->time,
+                                              .open = pool->in_use,
+                                              .remark = remark,
+                                              .bytes = pool->bytes});
     return 0;
 }
 
-int tool_list_pools(const struct store *store)
+int tool_list_pools(const struct store *store, struct tool_listing *listing)
 {
-    return esr_pool_list(store, list_pool, NULL);
+    return esr_pool_list(store, list_pool, listing);
+}
+
+static void tell(const struct esr_pool_listing *pool, const char *finding, const char *reason)
+{
+    core_print_name(stdout, pool->store->path);
+    fputs(": pool ", stdout);
+    core_print_name(stdout, pool->id.name);
+    printf(": %s%s\n", finding, reason);
 }
 
 /* ---- Acting on the pools that a command names ---- */
 
-typedef int action(const struct esr_pool_listing *listing, const struct esr_pool *pool);
+typedef int action(const struct esr_pool_listing *listing, const struct esr_pool *pool,
+                   const struct tool_options *options);
 
 struct command {
     const struct tool_options *options;
-    action *act; /* NULL if claiming the pool is all */
+    action *act;
     int found;
 };
 
@@ -52,8 +67,10 @@ static int act_on(const struct esr_pool_listing *listing, void *context)
     command->found += listing->whole || listing->bytes;
     struct esr_pool pool;
     int error = esr_pool_claim(listing->store, &listing->id, &pool);
-    if (!error && command->act && esr_pool_exists(&pool))
-        error = command->act(listing, &pool);
+    if (!error && esr_pool_exists(&pool))
+        error = command->act(listing, &pool, command->options);
+    else if (!error && listing->bytes) /* the claim has done it */
+        tell(listing, "removed", ", as a crash had cut short its making");
     esr_pool_release(&pool);
     return error;
 }
@@ -67,8 +84,10 @@ static int run(const struct store *store, const struct tool_options *options, ac
     return error;
 }
 
-static int verify(const struct esr_pool_listing *listing, const struct esr_pool *pool)
+static int verify(const struct esr_pool_listing *listing, const struct esr_pool *pool,
+                  const struct tool_options *options)
 {
+    (void)options;
     struct esr_pool unopened = *pool;
     unopened.driver = &esr_pool_obj;
     if (esr_pool_has_blocks(pool)) {
@@ -80,10 +99,7 @@ static int verify(const struct esr_pool_listing *listing, const struct esr_pool 
 #endif
     }
     int error = esr_pool_check(&unopened);
-    core_print_name(stdout, listing->store->path);
-    fputs(": pool ", stdout);
-    core_print_name(stdout, listing->id.name);
-    puts(error ? ": damaged" : ": ok");
+    tell(listing, error ? "damaged" : "ok", "");
     return error;
 }
 
@@ -92,15 +108,34 @@ int tool_verify_pools(const struct store *store, const struct tool_options *opti
     return run(store, options, verify, found);
 }
 
-int tool_prune_pools(const struct store *store, const struct tool_options *options, int *found)
+static int delete_pool(const struct esr_pool_listing *listing, const struct esr_pool *pool,
+                       const char *reason)
 {
-    return run(store, options, NULL, found);
+    int error = esr_pool_remove(pool);
+    if (!error)
+        tell(listing, "removed", reason);
+    return error;
 }
 
-static int remove_pool(const struct esr_pool_listing *listing, const struct esr_pool *pool)
+static int prune(const struct esr_pool_listing *listing, const struct esr_pool *pool,
+                 const struct tool_options *options)
 {
-    (void)listing;
-    return esr_pool_remove(pool);
+    char reason[64];
+    if (options->target || !options->age || !tool_is_old(options, listing->time))
+        return 0;
+    return delete_pool(listing, pool, tool_unused_since(listing->time, reason));
+}
+
+int tool_prune_pools(const struct store *store, const struct tool_options *options, int *found)
+{
+    return run(store, options, prune, found);
+}
+
+static int remove_pool(const struct esr_pool_listing *listing, const struct esr_pool *pool,
+                       const struct tool_options *options)
+{
+    (void)options;
+    return delete_pool(listing, pool, "");
 }
 
 static int refuse_second_namespace(const struct esr_pool_listing *pool, void *context)

@@ -1,6 +1,7 @@
 /* `mpipmem versions`, `verify`, `prune`, `rm` and `recover --all` for a set's snapshots. */
 #include "core/collective.h"
 #include "core/job.h"
+#include "tools/progress.h"
 #include "tools/set_series.h"
 
 #include <inttypes.h>
@@ -105,6 +106,7 @@ static enum tool_exit verify_series(const struct snapshot_owner *owner,
         if (!error && options->version >= 0 && options->version != reader.summary.version)
             continue;
         wanted = true;
+        tool_progress_title("verifying");
         if (!error && !(error = snapshot_reader_verify(&reader, 0, 1))) {
             print_prefix(owner);
             printf("version %" PRId64 " is sound\n", reader.summary.version);
@@ -127,13 +129,51 @@ enum tool_exit tool_verify_set_versions(const struct tool_options *options, int 
 
 /* ---- prune and rm ---- */
 
-static int prune_locked(const char *directory, int64_t keep)
+/* A snapshot's number is in its files, so it is read before they go. -1 if it cannot be. */
+static int read_numbers(const char *directory, const struct snapshot_listing *listing,
+                        int64_t **numbers)
+{
+    struct snapshot_reader reader = {0};
+    if (!(*numbers = calloc(listing->count + 1, sizeof **numbers)))
+        return core_fail_memory();
+    for (size_t i = 0; i < listing->count; i++) {
+        bool whole = listing->items[i].files &&
+                     !snapshot_reader_open(directory, &listing->items[i], &reader);
+        (*numbers)[i] = whole ? reader.summary.version : -1;
+    }
+    snapshot_reader_close(&reader);
+    return 0;
+}
+
+static void tell_removed(const struct snapshot_owner *owner, const struct snapshot_listing *before,
+                         const int64_t *numbers)
+{
+    for (size_t i = 0; i < before->count; i++) {
+        if (snapshot_series_has(owner->directory, &before->items[i]))
+            continue;
+        print_prefix(owner);
+        if (numbers[i] < 0)
+            puts("removed an unfinished or damaged version");
+        else
+            printf("removed version %" PRId64 "\n", numbers[i]);
+    }
+}
+
+static int prune_locked(const struct snapshot_owner *owner, int64_t keep)
 {
     struct backend_file *lock;
-    int error = snapshot_series_lock(directory, &lock);
-    if (!error && !(error = snapshot_series_prune(directory, keep, true)))
-        snapshot_series_remove_if_empty(directory);
+    struct snapshot_listing before = {0};
+    int64_t *numbers = NULL;
+    int error = snapshot_series_lock(owner->directory, &lock);
+    if (!error && !(error = snapshot_series_list(owner->directory, &before)) &&
+        !(error = read_numbers(owner->directory, &before, &numbers)) &&
+        !(error = snapshot_series_prune(owner->directory, keep, true))) {
+        tell_removed(owner, &before, numbers);
+        snapshot_series_remove_if_empty(owner->directory);
+    }
     backend_close(lock);
+    free(numbers);
+    free(before.items);
     return error;
 }
 
@@ -154,7 +194,7 @@ static enum tool_exit prune_series(const struct snapshot_owner *owner,
             keep = CORE_MAX(keep, whole);
     }
     snapshot_reader_close(&reader);
-    int error = prune_locked(owner->directory, keep);
+    int error = prune_locked(owner, keep);
     if (!error) {
         print_prefix(owner);
         printf("kept %" PRId64 " of %" PRId64 " versions\n", CORE_MIN(keep, whole), whole);
@@ -196,7 +236,7 @@ int tool_remove_set_versions(const struct tool_options *options, int *found)
             error = core_fail(MPI_ERR_FILE_IN_USE, "%s \"%s\" is in use",
                               store_dir_kind(&set->owner.set), set->owner.set.name);
         else if (set->on_file_system)
-            error = prune_locked(set->owner.directory, 0);
+            error = prune_locked(&set->owner, 0);
     }
     *found += any;
     free(series.sets);

@@ -4,7 +4,7 @@
 #include "core/job.h"
 #include "store/set/dir.h"
 #include "store/set/parity/header.h"
-#include "tools/tool.h"
+#include "tools/ls.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -29,12 +29,22 @@ static void print_prefix(const struct store_listing *set)
     core_print_name(stdout, name_of(set));
 }
 
+/* When the shard was last opened or committed. A version's time is in whole seconds. */
+static int64_t last_use(const struct store_shard *shard)
+{
+    const struct store_index *index = &shard->index;
+    int64_t latest = index->head.opened;
+    for (size_t i = 0; i < index->head.versions; i++)
+        latest = CORE_MAX(latest, (index->versions[i].time + 1) * CORE_SECOND);
+    return latest;
+}
+
 /* ---- ls ---- */
 
 struct summary {
     int shards, unreadable;
     int64_t least, most; /* of the shards' newest versions */
-    uint64_t bytes;
+    int64_t bytes, time;
 };
 
 static int summarize(const struct store *directory, int rank, void *context)
@@ -48,36 +58,46 @@ static int summarize(const struct store *directory, int rank, void *context)
     int64_t newest = store_index_newest(&shard->index);
     summary->least = summary->shards++ ? CORE_MIN(summary->least, newest) : newest;
     summary->most = CORE_MAX(summary->most, newest);
-    summary->bytes += store_shard_footprint(shard);
+    summary->bytes += (int64_t)store_shard_footprint(shard);
+    summary->time = CORE_MAX(summary->time, last_use(shard));
     store_shard_close(shard);
     return 0;
 }
 
-static int list_set(const struct store_listing *set, void *unused)
+static int list_set(const struct store_listing *set, void *listing)
 {
-    (void)unused;
     struct summary summary = {0};
     int error = set->deleted ? 0 : store_dir_each_shard(set->directory, summarize, &summary);
     if (error || set->deleted)
         return error;
-    char state[64], name[sizeof *set->id + 128];
+    char state[64], remark[sizeof *set->id + 128];
     int length = snprintf(state, sizeof state, "v%" PRId64, summary.least);
     if (summary.most > summary.least)
         length += snprintf(state + length, sizeof state - length, "-%" PRId64, summary.most);
     snprintf(state + length, sizeof state - length, "%s", set->in_use ? ",open" : "");
-    if (set->id)
-        snprintf(name, sizeof name, "%s (%d of %" PRIu32 " ranks, %.1f MiB, namespace %s)",
-                 set->id->name, summary.shards, set->id->ranks, (double)summary.bytes / CORE_MIB,
-                 set->id->namespace_);
-    tool_list_row(kind_of(set), 0, summary.unreadable ? "damaged" : state, set->store->path,
-                  set->id ? name : name_of(set));
+    struct tool_row row = {.kind = kind_of(set),
+                           .state = summary.unreadable ? "damaged" : state,
+                           .name = name_of(set),
+                           .store = set->store,
+                           .time = summary.time,
+                           .open = set->in_use,
+                           .bytes = summary.bytes,
+                           .version = summary.least,
+                           .ranks_here = summary.shards};
+    if (set->id) {
+        row.remark = remark;
+        row.namespace_ = set->id->namespace_;
+        row.ranks = (int)set->id->ranks;
+        snprintf(remark, sizeof remark, "(%d of %d ranks, %.1f MiB, namespace %s)", row.ranks_here,
+                 row.ranks, (double)row.bytes / CORE_MIB, row.namespace_);
+    }
+    tool_list_row(listing, &row);
     return 0;
 }
 
-int tool_list_sets(const struct store *store, const struct tool_options *options)
+int tool_list_sets(const struct store *store, struct tool_listing *listing)
 {
-    (void)options;
-    return store_dir_list(store, list_set, NULL);
+    return store_dir_list(store, list_set, listing);
 }
 
 /* ---- Acting on the sets that a command names ---- */
@@ -345,49 +365,41 @@ int tool_verify_sets_complete(const struct tool_options *options)
 
 /* ---- prune and rm ---- */
 
+static int delete_set(const struct store_listing *set, const struct store_dir *dir,
+                      const char *reason)
+{
+    int error = store_dir_mark_deleted(dir);
+    if (error || (error = store_dir_clear(dir)))
+        return error;
+    print_prefix(set);
+    printf(": removed%s\n", reason);
+    return 0;
+}
+
 static int remove_set(const struct store_listing *set, const struct store_dir *dir,
                       const struct tool_options *options)
 {
-    (void)set, (void)options;
-    int error = store_dir_mark_deleted(dir);
-    return error ? error : store_dir_clear(dir);
-}
-
-/* Raises *latest to when the shard was last opened or committed. */
-static int find_last_use(const struct store *directory, int rank, void *context)
-{
-    int64_t *latest = context;
-    struct store_shard *shard;
-    if (store_shard_open(directory, rank, &shard)) {
-        *latest = INT64_MAX; /* there is no telling */
-        return 0;
-    }
-    const struct store_index *index = &shard->index;
-    *latest = CORE_MAX(*latest, index->head.opened);
-    for (size_t i = 0; i < index->head.versions; i++)
-        *latest = CORE_MAX(*latest, (index->versions[i].time + 1) * CORE_SECOND);
-    store_shard_close(shard);
-    return 0;
+    (void)options;
+    return delete_set(set, dir, "");
 }
 
 static int remove_if_old(const struct store_listing *set, const struct store_dir *dir,
                          const struct tool_options *options)
 {
-    int64_t latest = 0;
-    int error = store_dir_each_shard(dir->directory, find_last_use, &latest);
-    if (error || !tool_is_old(options, latest) || (error = remove_set(set, dir, options)))
+    struct summary summary = {0};
+    char reason[64];
+    int error = store_dir_each_shard(dir->directory, summarize, &summary);
+    /* There is no telling when an unreadable shard was last used. */
+    if (error || summary.unreadable || !tool_is_old(options, summary.time))
         return error;
-    print_prefix(set);
-    printf(": removed, unused for %.1f days\n",
-           (double)(core_date() - latest) / CORE_SECOND / 86400);
-    return 0;
+    return delete_set(set, dir, tool_unused_since(summary.time, reason));
 }
 
 static int prune(const struct store_listing *set, const struct store_dir *dir,
                  const struct tool_options *options)
 {
     if (set->deleted)
-        return store_dir_clear(dir);
+        return delete_set(set, dir, ", as a crash had cut short its making or its deletion");
     int count = 0, error = store_dir_sweep(dir);
     if (!error && !options->target && options->age)
         error = remove_if_old(set, dir, options);

@@ -3,6 +3,7 @@
 #define TOOLS_TOOL_H
 
 #include "core/util.h"
+#include "mpiio-cache/recovery/recover.h"
 #include "snapshot/snapshot.h"
 #include "store/media/store.h"
 
@@ -10,12 +11,12 @@ enum tool_exit { TOOL_DONE, TOOL_FAILED, TOOL_USAGE };
 
 /* A command line, parsed. */
 struct tool_options {
-    const char *target; /* FILE or NAME */
+    const char *target; /* FILE, NAME or DIR: of several, the one in hand */
     const char *to;     /* --to, or NULL */
     int64_t version;    /* --version N, or CORE_VERSION_LATEST */
     int64_t keep;       /* --keep N, or 0 */
     int64_t age;        /* --older-than, in nanoseconds, or 0 */
-    bool all, force, json;
+    bool ages, all, force, json;
     bool list_hints;
     struct core_hints hints; /* of the target, as a file */
 };
@@ -23,10 +24,21 @@ struct tool_options {
 /* Prints core_message() and gives the exit status for `error`; TOOL_DONE, silently, for 0. */
 enum tool_exit tool_report(int error);
 
+/* The same for an error that all ranks have: only rank 0 prints it. */
+enum tool_exit tool_report_once(int error);
+
 /* Whether `prune` may remove something that was made at this core_date() time. */
 static inline bool tool_is_old(const struct tool_options *options, int64_t time)
 {
     return !options->age || time < core_date() - options->age;
+}
+
+/* The reason that it then gives. */
+static inline const char *tool_unused_since(int64_t time, char text[64])
+{
+    snprintf(text, 64, ", unused for %.1f days",
+             (double)(core_date() - time) / CORE_SECOND / 86400);
+    return text;
 }
 
 /* rotation.c. Only rank 0 calls these. */
@@ -67,9 +79,7 @@ enum tool_exit tool_prune_versions(const struct tool_options *options);
 /*
  * sets.c: windows and states. One rank of each host calls these on each of its stores. They print
  * their findings, return an error class, and add to *found the objects named options->target.
- * A line of the listing is KIND, UNSYNCED bytes, STATE, STORE and NAME, by tool_list_row.
  */
-int tool_list_sets(const struct store *store, const struct tool_options *options);
 int tool_verify_sets(const struct store *store, const struct tool_options *options, int *found);
 int tool_prune_sets(const struct store *store, const struct tool_options *options, int *found);
 int tool_remove_sets(const struct store *store, const struct tool_options *options, int *found);
@@ -79,28 +89,33 @@ int tool_remove_sets(const struct store *store, const struct tool_options *optio
 int tool_verify_sets_complete(const struct tool_options *options);
 
 /* pools.c: the same for the solver's libpmemobj pools. */
-int tool_list_pools(const struct store *store);
 int tool_verify_pools(const struct store *store, const struct tool_options *options, int *found);
 int tool_prune_pools(const struct store *store, const struct tool_options *options, int *found);
 int tool_remove_pools(const struct store *store, const struct tool_options *options, int *found);
 
-/* stores.c: commands that go through all stores. All ranks call them. */
+/* info.c, ls.c and stores.c: commands that go through all stores. All ranks call them. */
 enum tool_exit tool_info(const struct tool_options *options);
 enum tool_exit tool_ls(const struct tool_options *options);
 enum tool_exit tool_verify(const struct tool_options *options);
 enum tool_exit tool_prune(const struct tool_options *options);
 enum tool_exit tool_rm(const struct tool_options *options);
 
-/* files.c: a file's cached data. Only rank 0 calls the three after the first. */
-enum tool_exit tool_recover_files(const struct tool_options *options); /* collective */
+/* recover.c. Only the first is collective. */
 enum tool_exit tool_recover(const struct tool_options *options);
 enum tool_exit tool_roll_back(const struct tool_options *options);
-int tool_remove_file(const struct tool_options *options, int *found);
-void tool_prune_files(const struct store *store);
-int tool_list_files(const struct store *store);
-int tool_verify_file(const struct store *store, const struct tool_options *options, int *found);
 
-void tool_list_row(const char *kind, int64_t unsynced, const char *state, const char *store,
-                   const char *name);
+/* cache_recover on the target. It is MPI_ERR_FILE_IN_USE if a live job has that open. */
+int tool_act_on_file(const struct tool_options *options, enum cache_aim aim,
+                     struct cache_recovery *recovery);
+
+/* The options for a file that a command has found, with that file's own hints. */
+int tool_options_of_file(const struct tool_options *options, const char *name,
+                         struct tool_options *own);
+
+/* files.c: files' cached data. Only the last is collective. */
+int tool_verify_file(const struct store *store, const struct tool_options *options, int *found);
+int tool_prune_files(const struct store *store, const struct tool_options *options);
+enum tool_exit tool_remove_file(const struct tool_options *options, int *found);
+enum tool_exit tool_remove_directory(const struct tool_options *options, int *found);
 
 #endif

@@ -1,22 +1,11 @@
 /* `mpipmem versions`, `restore`, and the part of `verify` and `prune` that is about a file. */
 #include "core/error.h"
 #include "snapshot/snapshot.h"
+#include "tools/progress.h"
 #include "tools/tool.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-/* A terminal gets one line that is redrawn; a log gets a line now and then. */
-#define TERMINAL_PERIOD (250 * CORE_MILLISECOND)
-#define LOG_PERIOD (5 * CORE_SECOND)
-
-struct progress {
-    const char *verb;
-    bool terminal;
-    bool drawn; /* the terminal has a line to be erased */
-    int64_t last;
-};
 
 /* A file's series, and the versions in it. */
 struct subject {
@@ -24,37 +13,17 @@ struct subject {
     struct snapshot_series *series;
     int64_t *versions;
     size_t count;
-    struct progress progress;
 };
-
-static void show_progress(void *context, uint64_t done, uint64_t total)
-{
-    struct progress *progress = context;
-    int64_t now = core_now();
-    if (done == total && progress->drawn) {
-        fputs("\r\033[K", stderr);
-        progress->drawn = false;
-    }
-    if (done == total || now - progress->last < (progress->terminal ? TERMINAL_PERIOD : LOG_PERIOD))
-        return;
-    fprintf(stderr, "%s%s: %.0f%% of %.1f MiB%s", progress->terminal ? "\r" : "", progress->verb,
-            100.0 * (double)done / (double)total, (double)total / CORE_MIB,
-            progress->terminal ? "\033[K" : "\n");
-    progress->drawn = progress->terminal;
-    progress->last = now;
-}
 
 static int open_subject(const struct tool_options *options, const char *verb,
                         struct subject *subject)
 {
-    *subject = (struct subject){
-        .options = options,
-        .progress = {.verb = verb, .terminal = isatty(STDERR_FILENO), .last = core_now()},
-    };
+    *subject = (struct subject){.options = options};
+    tool_progress_title(NULL);
     int error = snapshot_open(MPI_COMM_NULL, options->target, &options->hints, &subject->series);
     if (error)
         return error;
-    snapshot_watch(subject->series, show_progress, &subject->progress);
+    snapshot_watch(subject->series, tool_progress_share, (void *)verb);
     return snapshot_list(subject->series, &subject->versions, &subject->count);
 }
 
@@ -177,6 +146,10 @@ enum tool_exit tool_prune_versions(const struct tool_options *options)
         error = snapshot_prune(subject.series, keep);
     if (!error) {
         size_t kept = CORE_MIN(subject.count, (size_t)keep);
+        for (size_t i = 0; i < subject.count - kept; i++) {
+            print_subject(&subject);
+            printf("removed version %" PRId64 "\n", subject.versions[i]);
+        }
         print_subject(&subject);
         printf("kept %zu of %zu versions\n", kept, subject.count);
     }

@@ -1,15 +1,14 @@
 """The command lines of the installed programs."""
 
-import contextlib
 import json
-import pty
 import re
 import subprocess
 
 import pytest
 from cache.crashes import MIB, OPEN, crash, script
+from project.terminal import HASTE, on_a_terminal
 
-from harness import BUILD, SOURCE, TIMEOUT
+from harness import BUILD, SOURCE
 
 
 @pytest.mark.parametrize("program", ["mpipmem", "mpipmem-pcg", "mpipmem-bench"])
@@ -28,7 +27,9 @@ def test_help_version_and_manual(cluster, program):
         "",
         "frob",
         "recover",
-        "recover a b",
+        "recover a --all",
+        "rm",
+        "verify a b",
         "ls --force",
         "run",
         "run -x a",
@@ -92,32 +93,17 @@ def test_odd_names_stay_text_and_private(cluster):
     assert json.loads(cluster.tool("versions", name, "--json").stdout)[0]["bytes"] == 9
 
 
-def on_a_terminal(cluster, *command, env):
-    """What a command, which must say little, leaves on a terminal."""
-    ours, theirs = pty.openpty()
-    with open(ours, "rb", buffering=0) as screen:
-        with open(theirs, "wb") as terminal:
-            place = {"cwd": cluster.dir, "env": cluster.env | env, "timeout": TIMEOUT}
-            subprocess.run(command, stdout=terminal, stderr=terminal, check=True, **place)
-        shown = b""
-        with contextlib.suppress(OSError):  # a terminal ends with EIO
-            while more := screen.read(4096):
-                shown += more
-    return shown.decode()
-
-
 @pytest.mark.parametrize("command, verb", [("restore", "restoring"), ("verify", "verifying")])
 def test_long_work_shows_its_progress(cluster, command, verb):
     script(cluster, 1, OPEN, f"write,0,0,{24 * MIB},1", "close,0", failsafe="checkpoint")
-    slow = {"LD_PRELOAD": str(BUILD / "tests/project/.libs/libhaste.so")}
     line = rf"{verb}: (\d+)% of 24\.0 MiB"
 
-    log = cluster.tool(command, "data", env=slow)
+    log = cluster.tool(command, "data", env=HASTE)
     logged = [int(percent) for percent in re.findall(line, log.stderr)]
     assert re.fullmatch(f"({line}\n)+", log.stderr) and "%" not in log.stdout
     assert logged == sorted(set(logged)) and 0 < logged[0] <= logged[-1] < 100
 
     # On a terminal it is redrawn more often, and erased before the result.
-    screen = on_a_terminal(cluster, BUILD / "mpipmem", command, "data", env=slow)
+    screen = on_a_terminal(cluster, command, "data", env=HASTE)
     assert re.fullmatch(rf"(\r{line}\x1b\[K)+\r\x1b\[K" + "data: [ a-z1]+\r\n", screen)
     assert screen.count("%") > len(logged)
