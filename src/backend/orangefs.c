@@ -21,6 +21,9 @@
 
 #define ENTRIES_PER_REQUEST 64
 
+/* Where the library prints, or 0 for nowhere. It exports this, but installs no header for it. */
+extern int gossip_facility __attribute__((weak));
+
 struct orangefs_disk {
     struct backend_file base;
     PVFS_object_ref object;
@@ -421,18 +424,29 @@ static int orangefs_rename(const char *from, const char *to)
     return leave(error);
 }
 
+/* The library prints two lines if the name is taken, as it is whenever ranks race for it. */
+static int make_directory_quietly(char *entry, PVFS_object_ref parent, unsigned mode)
+{
+    PVFS_sysresp_mkdir created = {0};
+    int unused = 0, *facility = &gossip_facility ? &gossip_facility : &unused, before = *facility;
+    *facility = 0;
+    int error = checked(
+        PVFS_sys_mkdir(entry, parent, new_attributes(mode), &client.credential, &created, NULL));
+    *facility = before;
+    return error;
+}
+
+/* It looks first, since the library finds a name taken only after it has made the directory. */
 static int orangefs_mkdir(const char *path, unsigned mode)
 {
     char entry[PVFS_NAME_MAX];
     PVFS_object_ref parent;
-    PVFS_sysresp_mkdir created = {0};
     int error = enter();
+    if (!error && look_up(path, &parent) == 0)
+        error = -EEXIST;
     if (!error)
         error = look_up_parent(path, &parent, entry);
-    if (!error)
-        error = checked(PVFS_sys_mkdir(entry, parent, new_attributes(mode), &client.credential,
-                                       &created, NULL));
-    return leave(error);
+    return leave(error ? error : make_directory_quietly(entry, parent, mode));
 }
 
 static int set_attributes(const char *path, PVFS_sys_attr attributes)
