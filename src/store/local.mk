@@ -32,6 +32,7 @@ libinternal_la_SOURCES += \
 	src/store/set/parity/cover.c \
 	src/store/set/parity/encode.c \
 	src/store/set/parity/exchange.c src/store/set/parity/exchange.h \
+	src/store/set/parity/extract.c src/store/set/parity/extract.h \
 	src/store/set/parity/galois.c src/store/set/parity/galois.h \
 	src/store/set/parity/groups.c src/store/set/parity/groups.h \
 	src/store/set/parity/header.c src/store/set/parity/header.h \

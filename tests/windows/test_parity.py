@@ -179,6 +179,14 @@ def test_a_rank_that_persists_alone_keeps_the_others_safe(parity):
         assert windows.run(parity, 3) == [5, 2, 2]
 
 
+def test_a_loss_beyond_the_ring_copies_takes_no_rank_back(parity):
+    """Store 2 has a copy of rank 1, but nothing knows of the persists of rank 0."""
+    windows.run(parity, 3, sync="wait", steps=3)
+    parity.lose(0, 1)
+    for _ in range(2):  # the first must leave the loss as plain as it found it
+        assert "rank 0 are missing" in windows.refusal(parity, 3, sync="wait")
+
+
 def test_power_cuts_and_then_a_loss(parity):
     """Cuts fall in a rebuild, in the new parity of an open, and in commits."""
     objects = "sparse:a:200000 pair:b:9000"

@@ -37,6 +37,7 @@ void snapshot_inventory_close(struct snapshot_inventory *inventory)
         store_dir_close(&inventory->dirs[i]);
     free(inventory->dirs);
     free(inventory->replicas);
+    store_parity_remains_free(&inventory->remains);
     inventory->dirs = NULL;
     inventory->replicas = NULL;
     inventory->dir_count = inventory->count = 0;
@@ -225,19 +226,13 @@ bool snapshot_inventory_is_in(const struct snapshot_inventory *inventory,
 
 /* ---- Copying ---- */
 
-static int open_replica(const struct snapshot_inventory *inventory,
-                        const struct snapshot_replica *replica, struct store_shard **shard)
-{
-    return store_shard_open(inventory->dirs[replica->dir].directory, replica->rank, shard);
-}
-
 static bool is_damaged(const struct snapshot_inventory *inventory,
                        const struct snapshot_replica *replica)
 {
     struct store_shard *shard;
-    int error = open_replica(inventory, replica, &shard);
+    int error = store_shard_open(inventory->dirs[replica->dir].directory, replica->rank, &shard);
     if (!error)
-        error = store_shard_check(shard, replica->version, INT64_MAX);
+        error = store_shard_load(shard, replica->version, INT64_MAX);
     store_shard_close(shard);
     return error;
 }
@@ -280,85 +275,132 @@ static int elect_round(struct snapshot_inventory *inventory, int64_t *damaged, b
     return error;
 }
 
+/* Notes where the elected shards lie. Returns whether they are all those that hold any bytes. */
+static bool place_elected(struct snapshot_inventory *inventory)
+{
+    struct store_parity_remains *remains = &inventory->remains;
+    struct store_parity_place *places = remains->places;
+    int missing = inventory->set_ranks;
+    uint32_t nonempty = 0, expected = 0;
+    for (int rank = 0; rank < inventory->set_ranks; rank++)
+        places[rank].holder = -1;
+    inventory->stamp = INT64_MAX;
+    for (size_t i = 0; i < inventory->count; i++) {
+        const struct snapshot_replica *replica = &inventory->replicas[i];
+        if (is_current(inventory, replica)) {
+            expected = CORE_MAX(expected, replica->head.nonempty);
+            remains->sightings[remains->sighting_count++] = (struct store_parity_sighting){
+                replica->rank, (int64_t)replica->dir * inventory->ranks + replica->found_by};
+        }
+        if (!replica->elected)
+            continue;
+        bool is_here = replica->found_by == inventory->rank;
+        places[replica->rank] = (struct store_parity_place){
+            replica->found_by, is_here ? inventory->dirs[replica->dir].directory : NULL,
+            replica->version};
+        inventory->stamp = CORE_MIN(inventory->stamp, replica->stamp);
+        nonempty += replica->has_bytes;
+        missing--;
+    }
+    return missing == 0 || nonempty >= expected;
+}
+
 int snapshot_inventory_elect(struct snapshot_inventory *inventory)
 {
+    struct store_parity_remains *remains = &inventory->remains;
+    *remains = (struct store_parity_remains){
+        .comm = inventory->comm,
+        .self = inventory->rank,
+        .ranks = inventory->set_ranks,
+        .places = calloc((size_t)inventory->set_ranks + 1, sizeof *remains->places),
+        .sightings = calloc(inventory->count + 1, sizeof *remains->sightings)};
     int64_t *damaged = calloc(inventory->count + 1, sizeof *damaged);
-    int error = core_agree(inventory->comm, damaged ? 0 : core_fail_memory());
+    int error = core_agree(
+        inventory->comm, damaged && remains->places && remains->sightings ? 0 : core_fail_memory());
     qsort(inventory->replicas, inventory->count, sizeof *inventory->replicas, by_merit);
     for (bool again = true; again && !error;)
         error = elect_round(inventory, damaged, &again);
     free(damaged);
+    if (error || place_elected(inventory))
+        return error;
 
-    /* Only the shard of a rank that holds no bytes may be missing. */
-    int missing = 0;
-    uint32_t nonempty = 0, expected = 0;
-    for (size_t i = 0; i < inventory->count; i++) {
-        const struct snapshot_replica *replica = &inventory->replicas[i];
-        missing += replica->elected && replica->rank == missing;
-        nonempty += replica->elected && replica->has_bytes;
-        if (is_current(inventory, replica))
-            expected = CORE_MAX(expected, replica->head.nonempty);
-    }
-    if (error || missing == inventory->set_ranks || nonempty >= expected)
+    int lacking;
+    inventory->needs_parity = true;
+    if ((error = store_parity_remains_survey(remains, inventory->stamp, &lacking)) || lacking < 0)
         return error;
     return core_fail(MPI_ERR_IO,
                      "version %" PRId64 " of rank %d is damaged, or in no store within reach",
-                     inventory->version, missing);
+                     inventory->version, lacking);
 }
 
-/* Writes a replica's newest version that has no later stamp than `stamp`. */
-static int write_replica(const struct snapshot_inventory *inventory,
-                         const struct snapshot_replica *replica, int64_t stamp,
+/* Writes the newest version of an elected shard that has the inventory's stamp. */
+static int write_elected(const struct snapshot_inventory *inventory, int rank,
                          const struct snapshot_target *target)
 {
     struct store_shard *shard;
     struct store_contents contents = {0};
-    int error = open_replica(inventory, replica, &shard);
+    int error = store_shard_open(inventory->remains.places[rank].directory, rank, &shard);
     size_t i = error ? 0 : shard->index.head.versions;
-    while (i > 0 && shard->index.versions[i - 1].stamp > stamp)
+    while (i > 0 && shard->index.versions[i - 1].stamp > inventory->stamp)
         i--;
-    if (!error && (i == 0 || shard->index.versions[i - 1].stamp != stamp))
+    if (!error && (i == 0 || shard->index.versions[i - 1].stamp != inventory->stamp))
         error = core_fail(MPI_ERR_IO, "its ranks keep no collective version in common");
     if (!error)
         error = store_contents_take(shard, shard->index.versions[i - 1].number, &contents);
     if (!error)
-        error = snapshot_write_segment(target, replica->rank, &contents, NULL);
+        error = snapshot_write_segment(target, rank, &contents, NULL);
     store_contents_free(&contents);
     store_shard_close(shard);
     return error;
 }
 
-/* Each rank that holds any elected replica writes one file. The first adds the missing ranks. */
-static int write_file(const struct snapshot_inventory *inventory, struct snapshot_target *target)
+/* Collective. The process `writer` adds the version of a rank that has no sound shard. */
+static int write_missing(const struct snapshot_inventory *inventory, int rank, int writer,
+                         const struct snapshot_target *target)
 {
-    const struct snapshot_replica *end = inventory->replicas + inventory->count;
-    bool *writes = calloc((size_t)inventory->ranks + (size_t)target->ranks, sizeof *writes);
-    if (!writes)
-        return core_fail_memory();
-    bool *present = writes + inventory->ranks;
-    int64_t stamp = INT64_MAX;
-    int missing = target->ranks, error = 0;
-    for (const struct snapshot_replica *replica = inventory->replicas; replica < end; replica++) {
-        if (!replica->elected)
-            continue;
-        stamp = CORE_MIN(stamp, replica->stamp);
-        target->files += !writes[replica->found_by];
-        target->file += !writes[replica->found_by] && replica->found_by < inventory->rank;
-        target->segments += replica->found_by == inventory->rank;
-        writes[replica->found_by] = present[replica->rank] = true;
-        missing--;
-    }
-    if (writes[inventory->rank] && target->file == 0) {
+    bool writes = inventory->rank == writer;
+    if (!inventory->needs_parity) {
         const struct store_contents nothing = {.version.number = inventory->version};
-        target->segments += missing;
-        for (int rank = 0; rank < target->ranks && !error; rank++)
-            error = present[rank] ? 0 : snapshot_write_segment(target, rank, &nothing, NULL);
+        return core_agree(inventory->comm,
+                          writes ? snapshot_write_segment(target, rank, &nothing, NULL) : 0);
     }
-    free(writes);
-    for (const struct snapshot_replica *replica = inventory->replicas; replica < end; replica++)
-        if (!error && replica->elected && replica->found_by == inventory->rank)
-            error = write_replica(inventory, replica, stamp, target);
-    return error;
+    struct store_parity_extraction *extraction;
+    int error = store_parity_extraction_open(&inventory->remains, rank, inventory->stamp, writer,
+                                             &extraction);
+    if (error)
+        return error;
+    error = writes ? snapshot_write_extracted_segment(target, rank, extraction) : 0;
+    int closing = store_parity_extraction_close(extraction);
+    return core_agree(inventory->comm, error ? error : closing);
+}
+
+/* Collective. Each process that holds elected shards writes one file. The first adds the missing
+ * ranks. */
+static int write_files(const struct snapshot_inventory *inventory, struct snapshot_target *target)
+{
+    const struct store_parity_place *places = inventory->remains.places;
+    int *held = calloc((size_t)inventory->ranks, sizeof *held), missing = 0, first = 0;
+    int error = core_agree(inventory->comm, held ? 0 : core_fail_memory());
+    for (int rank = 0; rank < target->ranks && !error; rank++)
+        ++*(places[rank].holder < 0 ? &missing : &held[places[rank].holder]);
+    while (!error && first < inventory->ranks - 1 && !held[first])
+        first++;
+    for (int process = 0; process < inventory->ranks && !error; process++) {
+        held[process] += process == first ? missing : 0;
+        if (process == inventory->rank) {
+            target->file = target->files;
+            target->segments = held[process];
+        }
+        target->files += held[process] > 0;
+    }
+    free(held);
+    for (int rank = 0; rank < target->ranks && !error; rank++)
+        if (places[rank].holder < 0)
+            error = write_missing(inventory, rank, first, target);
+    for (int rank = 0; rank < target->ranks && !error; rank++)
+        if (places[rank].holder == inventory->rank)
+            error = write_elected(inventory, rank, target);
+    return core_agree(inventory->comm, error);
 }
 
 /* Takes a name after all that the run has used, and leaves no unfinished snapshot under it. */
@@ -385,12 +427,13 @@ int snapshot_inventory_write(struct snapshot_inventory *inventory,
                                      .id = {inventory->opened, SNAPSHOT_LAST, 0},
                                      .ranks = inventory->set_ranks,
                                      .keep = keep};
-    int error = core_agree(inventory->comm, inventory->rank == 0 ? prepare_series(owner, &target.id) : 0);
+    int error =
+        core_agree(inventory->comm, inventory->rank == 0 ? prepare_series(owner, &target.id) : 0);
     if (!error)
         error = core_broadcast(&target.id, sizeof target.id, 0, inventory->comm);
     if (error)
         return error;
-    error = core_agree(inventory->comm, write_file(inventory, &target));
+    error = write_files(inventory, &target);
     if (error && inventory->rank == 0)
         CORE_KEEPING_MESSAGE(snapshot_series_remove(owner->directory, &target.id));
     *written = (struct snapshot_listed){target.id, target.files};

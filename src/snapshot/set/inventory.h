@@ -32,6 +32,11 @@ struct snapshot_inventory {
     bool has_shapes;
     bool has_fixed;
     bool unreadable; /* a shard is there, but cannot say what it holds */
+
+    /* After an election */
+    int64_t stamp; /* of the newest collective commit that all sound shards have */
+    struct store_parity_remains remains;
+    bool needs_parity; /* ranks without a sound shard are to be read out of it */
 };
 
 /* Starts an empty one. snapshot_inventory_close must follow. */
@@ -49,7 +54,7 @@ int snapshot_inventory_scan_hosts(struct snapshot_inventory *inventory);
 bool snapshot_inventory_is_in(const struct snapshot_inventory *inventory,
                               const struct snapshot_reader *reader);
 
-/* Chooses a sound copy of each rank's shard. MPI_ERR_IO if one has none. */
+/* Chooses a sound copy of each rank's shard. MPI_ERR_IO if one has none, and no parity either. */
 int snapshot_inventory_elect(struct snapshot_inventory *inventory);
 
 /* Writes the newest version that all of those have into the series of `owner`, as *written. */

@@ -48,6 +48,7 @@ struct writer {
     uint64_t start; /* of the segment */
     struct snapshot_segment *segment;
     char *buffer;
+    struct store_parity_extraction *extraction; /* NULL unless the shard is lost */
 };
 
 static void lay_out(struct snapshot_segment *segment, const struct store_contents *contents)
@@ -99,42 +100,53 @@ static int reserve(struct writer *writer)
 }
 
 /* The program may be writing a pair's ghost cells, so what is summed and written is one copy. */
-static int write_object(struct writer *writer, struct snapshot_object *object, const char *from)
+static int fill_buffer(struct writer *writer, size_t i, const char *from, uint64_t at, size_t bytes)
 {
+    if (writer->extraction)
+        return store_parity_extraction_read(writer->extraction, i, at, bytes, writer->buffer);
+    memcpy(writer->buffer, from + at, bytes);
+    return 0;
+}
+
+static int write_object(struct writer *writer, size_t i, const char *from)
+{
+    struct snapshot_object *object = &writer->segment->objects[i];
     size_t chunks = chunk_count(object->bytes);
     uint64_t *sums = malloc(chunks * sizeof *sums);
-    int result = sums ? 0 : -ENOMEM;
+    int error = 0, result = sums ? 0 : -ENOMEM;
     for (uint64_t at = 0; at < object->bytes && !result; at += SNAPSHOT_BATCH) {
         size_t bytes = CORE_MIN(object->bytes - at, SNAPSHOT_BATCH);
         uint64_t offset = writer->start + object->data + at;
-        memcpy(writer->buffer, from + at, bytes);
+        if ((error = fill_buffer(writer, i, from, at, bytes)))
+            break;
         object->checksum += sum_chunks(writer->buffer, at, bytes, sums + at / SNAPSHOT_CHUNK);
         result = backend_write(writer->file, writer->buffer, bytes, offset);
         if (bytes == SNAPSHOT_BATCH)
             backend_start_flush(writer->file, offset, bytes);
         core_ending_extend();
     }
-    if (!result)
+    if (!error && !result)
         result =
             backend_write(writer->file, sums, chunks * sizeof *sums, writer->start + object->sums);
     free(sums);
-    return backend_check(result, "write", writer->path);
+    return error ? error : backend_check(result, "write", writer->path);
 }
 
 static int write_entry(struct writer *writer, const struct store_contents *contents, size_t i,
                        const char *stable)
 {
     const struct store_entry *entry = &contents->entries[i];
-    struct snapshot_object *object = &writer->segment->objects[i];
+    const struct snapshot_object *object = &writer->segment->objects[i];
     struct store_map map = {0};
     if (!entry->bytes)
         return 0;
-    int error = stable ? 0 : store_shard_map(contents->shard, entry, &map);
+    int error = stable || writer->extraction ? 0 : store_shard_map(contents->shard, entry, &map);
     if (!error)
-        error = write_object(writer, object, stable ? stable : map.base);
+        error = write_object(writer, i, stable ? stable : map.base);
     /* Damage in a store must not push out a sound snapshot. */
     if (!error && object->flags & STORE_ENTRY_SUMMED && object->checksum != entry->checksum)
-        error = core_fail(MPI_ERR_IO, "%s is damaged: it fails its checksum", map.path);
+        error = core_fail(MPI_ERR_IO, "%s is damaged: it fails its checksum",
+                          map.path ? map.path : "what the parity gives back");
     store_map_close(&map);
     return error;
 }
@@ -176,10 +188,12 @@ static int seal(struct writer *writer)
                                 target->keep);
 }
 
-int snapshot_write_segment(const struct snapshot_target *target, int rank,
-                           const struct store_contents *contents, char *const *stable)
+static int write_segment(const struct snapshot_target *target, int rank,
+                         const struct store_contents *contents, char *const *stable,
+                         struct store_parity_extraction *extraction)
 {
     struct writer writer = {.target = target,
+                            .extraction = extraction,
                             .segment = malloc(head_size(contents->count)),
                             .buffer = malloc(SNAPSHOT_BATCH)};
     int error = writer.segment && writer.buffer ? 0 : core_fail_memory();
@@ -203,6 +217,19 @@ int snapshot_write_segment(const struct snapshot_target *target, int rank,
     free(writer.segment);
     free(writer.buffer);
     return error;
+}
+
+int snapshot_write_segment(const struct snapshot_target *target, int rank,
+                           const struct store_contents *contents, char *const *stable)
+{
+    return write_segment(target, rank, contents, stable, NULL);
+}
+
+int snapshot_write_extracted_segment(const struct snapshot_target *target, int rank,
+                                     struct store_parity_extraction *extraction)
+{
+    return write_segment(target, rank, store_parity_extraction_contents(extraction), NULL,
+                         extraction);
 }
 
 /* ---- Reading ---- */

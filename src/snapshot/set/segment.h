@@ -7,6 +7,7 @@
 
 #include "snapshot/set/series.h"
 #include "store/set/contents.h"
+#include "store/set/parity/extract.h"
 
 #define SNAPSHOT_CHUNK ((size_t)64 << 10) /* what one checksum covers */
 #define SNAPSHOT_BATCH ((size_t)1 << 20)  /* what is read or written at a time */
@@ -53,6 +54,10 @@ struct snapshot_target {
  */
 int snapshot_write_segment(const struct snapshot_target *target, int rank,
                            const struct store_contents *contents, char *const *stable);
+
+/* The same for a lost rank, whose version this process reads out of the parity. */
+int snapshot_write_extracted_segment(const struct snapshot_target *target, int rank,
+                                     struct store_parity_extraction *extraction);
 
 /* ---- Reading ---- */
 

@@ -6,6 +6,7 @@
 #include "store/set/internal.h"
 
 #include "core/collective.h"
+#include "store/set/parity/extract.h"
 #include "store/set/parity/parity.h"
 
 #include <stdlib.h>
@@ -265,11 +266,59 @@ static int rebuild(struct store_set *set, const struct discovery *discovery, int
     return error;
 }
 
+static int describe_remains(const struct discovery *discovery, struct store_parity_remains *remains)
+{
+    const struct store_topology *topo = discovery->topo;
+    *remains = (struct store_parity_remains){
+        .comm = topo->comm,
+        .self = topo->rank,
+        .ranks = topo->stores.ranks,
+        .places = calloc(topo->stores.ranks, sizeof *remains->places),
+        .sightings = calloc(discovery->count, sizeof *remains->sightings)};
+    if (!remains->places || !remains->sightings)
+        return core_fail_memory();
+    for (int rank = 0; rank < remains->ranks; rank++) {
+        const struct replica *best = discovery->best[rank];
+        remains->places[rank] = (struct store_parity_place){
+            best ? best->found_by : -1, topo->dir.directory,
+            best && best->condition == SOUND ? best->checked : INT64_MAX};
+    }
+    for (const struct replica *s = discovery->all; s < discovery->all + discovery->count; s++)
+        if (is_current(discovery, s))
+            remains->sightings[remains->sighting_count++] =
+                (struct store_parity_sighting){s->rank, store_of(topo, s->found_by)};
+    return 0;
+}
+
+/* Collective. It comes before any shard is sent, which would hide the loss from the next open. */
+static int check_losses(const struct discovery *discovery)
+{
+    const struct store_topology *topo = discovery->topo;
+    bool missing = false, elsewhere = false;
+    for (int rank = 0; rank < topo->stores.ranks; rank++) {
+        missing |= !discovery->best[rank];
+        elsewhere |= discovery->best[rank] && discovery->best[rank]->found_by != rank;
+    }
+    if (!missing || !elsewhere)
+        return 0;
+    struct store_parity_remains remains;
+    int doubtful = -1, error = core_agree(topo->comm, describe_remains(discovery, &remains));
+    if (!error)
+        error = store_parity_remains_find_doubtful(&remains, &doubtful);
+    store_parity_remains_free(&remains);
+    if (error || doubtful < 0)
+        return error;
+    return core_fail(MPI_ERR_IO,
+                     "the versions of rank %d are missing, and its group has lost more stores than "
+                     "pmem_copies: bring one back, or use pmem_version=none to start afresh",
+                     doubtful);
+}
+
 static int fetch_shard(struct store_set *set, struct discovery *discovery, int64_t *checked)
 {
     struct store_topology *topo = &set->topo;
     int error = elect_and_check(set, discovery);
-    if (error)
+    if (error || (error = check_losses(discovery)))
         return error;
     const struct replica *best = discovery->best[topo->rank];
     if (best && best->condition == SOUND)

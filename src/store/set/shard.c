@@ -52,6 +52,13 @@ int store_shard_rank(const char *name)
     return number_in(name, "", "");
 }
 
+bool store_shard_exists(const struct store *dir, int rank)
+{
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "%d", rank);
+    return store_has(dir, name);
+}
+
 /* Within a shard, a file that is not there is damage. */
 static int map_file(const struct store_shard *shard, const char *name, struct store_map *map)
 {
@@ -357,8 +364,9 @@ int store_shard_make_empty_slot(const struct store_shard *shard, uint32_t slot, 
 int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot)
 {
     char name[NAME_SIZE];
-    return store_has(shard->directory, store_shard_name_slot(slot, name)) ? store_remove(shard->directory, name)
-                                                              : 0;
+    return store_has(shard->directory, store_shard_name_slot(slot, name))
+               ? store_remove(shard->directory, name)
+               : 0;
 }
 
 static int remove_unlisted(const struct store *directory, const char *name, void *listed)

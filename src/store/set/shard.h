@@ -40,6 +40,9 @@ struct store_shard {
 /* The rank that a name in a set's directory stands for, or -1. */
 int store_shard_rank(const char *name);
 
+/* Whether a set's directory has a shard of `rank`, in whatever condition. */
+bool store_shard_exists(const struct store *dir, int rank);
+
 /* Opens the shard of `rank` in a set's directory. MPI_ERR_NO_SUCH_FILE means that there is none. */
 int store_shard_open(const struct store *dir, int rank, struct store_shard **shard);
 

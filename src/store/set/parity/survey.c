@@ -122,6 +122,24 @@ bool store_parity_next_codeword(const struct store_parity_survey *survey,
     return true;
 }
 
+bool store_parity_is_within_limit(struct store_parity_codeword word,
+                                  const struct store_parity_sighting sightings[], size_t count)
+{
+    const struct store_parity_report *report = word.report;
+    int64_t stores[STORE_PARITY_MEMBERS_MAX];
+    int left = 0, needed = report->members - report->parities;
+    for (size_t i = 0; i < count && left < needed; i++) {
+        int member = 0, seen = 0;
+        while (member < report->members && report->ranks[member] != sightings[i].rank)
+            member++;
+        while (seen < left && stores[seen] != sightings[i].store)
+            seen++;
+        if (member < report->members && seen == left)
+            stores[left++] = sightings[i].store;
+    }
+    return left == needed;
+}
+
 int store_parity_share_header(MPI_Comm comm, int root, const struct store_parity_report *report,
                               const struct store_shard *shard, struct store_parity_header **header)
 {

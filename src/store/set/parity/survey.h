@@ -1,7 +1,7 @@
 /*
  * Which codewords can be solved. A codeword is what one layer computed at one commit or open: the
- * data and the parity of all its members. Each shard gets a report for every codeword whose share it
- * holds, sound. All processes see all reports, and so draw the same conclusions.
+ * data and the parity of all its members. Each shard gets a report for every codeword whose share
+ * it holds, sound. All processes see all reports, and so draw the same conclusions.
  */
 #ifndef STORE_SET_PARITY_SURVEY_H
 #define STORE_SET_PARITY_SURVEY_H
@@ -44,9 +44,24 @@ int store_parity_survey_add(struct store_parity_survey *survey, const struct sto
 /* Collective, even with an `error`. Gives every process all reports. */
 int store_parity_survey_share(struct store_parity_survey *survey, MPI_Comm comm, int error);
 
-/* Steps on from a zeroed codeword to each that has enough reports to be solved, the newest first. */
+/* Steps on from a zeroed codeword to each that has enough reports to be solved, the newest first.
+ */
 bool store_parity_next_codeword(const struct store_parity_survey *survey,
                                 struct store_parity_codeword *word);
+
+/* A readable shard of the last run, and a number that tells its store from others. */
+struct store_parity_sighting {
+    int rank;
+    int64_t store;
+};
+
+/*
+ * Whether the codeword's group has lost no more stores than it has parities. Ring copies can leave
+ * it solvable beyond that. But a lost member's own ring copies may then all be gone, and with them
+ * any sign that it had more than the parity gives back.
+ */
+bool store_parity_is_within_limit(struct store_parity_codeword word,
+                                  const struct store_parity_sighting sightings[], size_t count);
 
 /* Collective. Allocates the header of a report's codeword. The process `root` gives that report's
  * shard, and the others NULL. */
