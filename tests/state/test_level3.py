@@ -257,6 +257,18 @@ def test_namespaces_are_kept_apart_and_rm_deletes(cluster):
     assert listed(cluster, name) == [3] and not cluster.stored()
 
 
+def test_a_copier_that_starts_late_leaves_a_close_alone(cluster):
+    """On one core, the thread may first run while the close is making its own copy."""
+    cluster.hint(keep="all", checkpoint_every=NEVER)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        run(cluster, None, " ".join(f"open:s copied:a:8 run:{i} close" for i in range(1, 9)))
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert listed(cluster) == list(range(1, 9))
+
+
 def test_prune_takes_an_age(cluster):
     cluster.hint(keep="all", checkpoint_every=NEVER)
     run(cluster, None, f"open:s {OBJECTS} run:1 close open:s {OBJECTS} run:2 close")

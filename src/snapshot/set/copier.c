@@ -21,8 +21,9 @@
 
 enum stage {
     IDLE,
-    ASKED,  /* for a round; the thread has yet to take the version */
-    COPYING /* job is the thread's */
+    ASKED,   /* for a round; the thread has yet to take the version */
+    COPYING, /* job is the thread's */
+    SAVING   /* another thread copies the last version, with a job of its own */
 };
 
 struct snapshot_copier {
@@ -151,7 +152,7 @@ static void *run_thread(void *argument)
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
     pthread_mutex_lock(&copier->mutex);
     while (copier->stage != IDLE || !copier->stopping) {
-        if (copier->stage == IDLE) {
+        if (copier->stage == IDLE || copier->stage == SAVING) {
             pthread_cond_wait(&copier->changed, &copier->mutex);
             continue;
         }
@@ -318,7 +319,7 @@ static void wait_until_idle(struct snapshot_copier *copier)
 static int copy_now(struct snapshot_copier *copier, int64_t round)
 {
     struct snapshot_job job;
-    copier->stage = COPYING;
+    copier->stage = SAVING;
     int error = run_job(copier, &job, make_job(copier, round, &job));
     copier->stage = IDLE;
     pthread_cond_broadcast(&copier->changed);
