@@ -20,7 +20,7 @@
 #define PATIENCE (2 * CORE_SECOND) /* a killed job's ranks can outlive its launcher */
 enum { FORMAT = 1, ENTRY_MAX = 72, BELOW_ROOT = 160 };
 
-_Static_assert(sizeof(struct snapshot_owner) == 8520, "stored as it is");
+_Static_assert(sizeof(struct snapshot_owner) == 8528, "stored as it is");
 
 /* snapshot_name_root has left room for all that lies below. */
 static const char *join(const char *directory, const char *entry, char path[BACKEND_NAME_MAX])

@@ -17,6 +17,7 @@ struct snapshot_owner {
     struct backend_id run;            /* the working directory, if the namespace is the default */
     int64_t keep;                     /* pmem_keep, or 0 without level 3 */
     char directory[BACKEND_NAME_MAX]; /* as the run found it */
+    uint64_t adopter;                 /* a hash of the script that adopted the set, or 0 */
 };
 
 void snapshot_owner_seal(struct snapshot_owner *owner);
