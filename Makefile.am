@@ -64,3 +64,4 @@ include src/ft/local.mk
 include src/esr/local.mk
 include src/petsc/local.mk
 include src/tools/ipv/local.mk
+include python/local.mk
