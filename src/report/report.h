@@ -2,6 +2,9 @@
 #ifndef REPORT_REPORT_H
 #define REPORT_REPORT_H
 
+/* The export list hides no name that starts with r: see HIDDEN in scripts/wrap.py. */
+#pragma GCC visibility push(hidden)
+
 /* Collective, in MPI_Init, before anything else is given to core_job_at_finish. */
 void report_start(void);
 
@@ -10,5 +13,7 @@ void report_finalizing(void);
 
 /* At its end. Says so if the report could not be made. */
 void report_end(void);
+
+#pragma GCC visibility pop
 
 #endif

@@ -6,6 +6,9 @@
 
 #include <stdio.h>
 
+/* The export list hides no name that starts with r: see HIDDEN in scripts/wrap.py. */
+#pragma GCC visibility push(hidden)
+
 struct report_list {
     const struct report_tally **items;
     size_t count;
@@ -52,5 +55,7 @@ struct report_word {
 };
 struct report_word report_size(int64_t bytes);
 struct report_word report_time(int64_t time);
+
+#pragma GCC visibility pop
 
 #endif

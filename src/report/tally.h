@@ -10,6 +10,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* The export list hides no name that starts with r: see HIDDEN in scripts/wrap.py. */
+#pragma GCC visibility push(hidden)
+
 enum report_kind {
     REPORT_FILE,
     REPORT_WINDOW,
@@ -145,5 +148,7 @@ void report_stop_clocks(void);
 
 /* Visits all, by kind and then by name. `visit` may not make or find one. */
 void report_each(void (*visit)(const struct report_tally *tally, void *context), void *context);
+
+#pragma GCC visibility pop
 
 #endif
