@@ -52,7 +52,7 @@ CANNOT_RUN = {
     ("README.md", "scripts/demo"): "they install packages and start these tests; .ci/run runs them",
     ("docs/install.md", "autoreconf"): "a whole build; .ci/tarball does that",
     ("docs/clusters.md", "ndctl"): "it needs persistent memory, and formats it",
-    ("docs/slurm.md", "sbatch"): "it needs Slurm; test_manual.py has stand-ins",
+    ("docs/slurm.md", "sbatch"): "it needs Slurm; test_slurm.py runs the like",
     ("docs/contributing.md", "soak"): "it takes minutes; tests/soak plays its first rounds",
     ("docs/petsc.md", "esrcg"): "it needs PETSc; tests/solver/test_petsc.py runs the like",
     ("docs/orangefs.md", "orangefs"): "they need OrangeFS and a volume",
