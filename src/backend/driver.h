@@ -1,8 +1,8 @@
 /*
- * What a kind of file system provides to the disk layer. Only disk*.c include this.
+ * What a kind of file system provides to the disk layer. Only src/backend includes this.
  *
  * Paths come without their prefix, and ranges are known to fit an off_t. Each operation has the
- * contract of its namesake in disk.h, except where noted.
+ * contract of its namesake in vfs.h, except where noted.
  */
 #ifndef BACKEND_DRIVER_H
 #define BACKEND_DRIVER_H
@@ -41,10 +41,13 @@ struct backend_driver {
     int (*list)(const char *path, backend_visitor *visit, void *context);
 
     /* The rest may be NULL. `reserve` and `next_data` may also give -EOPNOTSUPP. */
+    int (*peek)(const char *path, struct backend_stat *status);
+    void (*touch)(struct backend_file *file);
     int (*reserve)(struct backend_file *disk, uint64_t size);
     int (*next_data)(struct backend_file *disk, uint64_t offset, uint64_t *start, uint64_t *end);
     void (*start_flush)(struct backend_file *disk, uint64_t offset, uint64_t bytes);
     int (*revalidate)(struct backend_file *file);
+    void (*revalidate_directory)(const char *path);
     bool (*accepts)(struct backend_file *file, uint64_t size);
     int (*name)(struct backend_file *file, char name[BACKEND_NAME_MAX]);
     bool (*is_local)(const char *path);

@@ -76,6 +76,18 @@ static long file_system_type(int fd)
     return CALL(fstatfs(fd, &system)) == 0 ? (long)system.f_type : 0;
 }
 
+/* NFS tells neither a generation nor a time of birth. The server's handle does as well as they. */
+static uint64_t hash_of_handle(int fd)
+{
+    _Alignas(struct file_handle) char room[sizeof(struct file_handle) + MAX_HANDLE_SZ] = {0};
+    struct file_handle *handle = (struct file_handle *)room;
+    int mount;
+    handle->handle_bytes = MAX_HANDLE_SZ;
+    return name_to_handle_at(fd, "", handle, &mount, AT_EMPTY_PATH)
+               ? 0
+               : core_hash(handle->f_handle, handle->handle_bytes, 0);
+}
+
 static int stat_descriptor(int fd, long system, struct backend_stat *status)
 {
     struct statx inode;
@@ -89,6 +101,7 @@ static int stat_descriptor(int fd, long system, struct backend_stat *status)
         .mode = inode.stx_mode,
         .owner = inode.stx_uid,
         .group = inode.stx_gid,
+        .links = inode.stx_nlink,
         .device = (uint64_t)inode.stx_dev_major << 32 | inode.stx_dev_minor,
     };
     if (inode.stx_mask & STATX_BTIME)
@@ -98,7 +111,9 @@ static int stat_descriptor(int fd, long system, struct backend_stat *status)
         return 0;
     status->id.inode = inode.stx_ino;
     long generation = 0; /* declared a long, though file systems fill in an int */
-    if (S_ISREG(inode.stx_mode) && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0)
+    if (system == SYSTEM_NFS)
+        status->id.generation = hash_of_handle(fd);
+    else if (S_ISREG(inode.stx_mode) && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0)
         status->id.generation = (uint64_t)generation;
     return 0;
 }
@@ -406,17 +421,30 @@ static int posix_fstat(struct backend_file *disk, struct backend_stat *status)
     return stat_descriptor(descriptor(disk), system_of(disk), status);
 }
 
-static int posix_stat(const char *path, struct backend_stat *status)
+static int stat_and_close(int fd, struct backend_stat *status)
 {
-    /* A real open gives the generation, and makes a network file system drop stale attributes. */
-    int fd = open_regular(path, O_RDONLY, 0);
-    if (fd < 0)
-        fd = (int)CALL(open(path, O_PATH | O_CLOEXEC));
     if (fd < 0)
         return fd;
     int error = stat_descriptor(fd, file_system_type(fd), status);
     close(fd);
     return error;
+}
+
+static int posix_peek(const char *path, struct backend_stat *status)
+{
+    return stat_and_close((int)CALL(open(path, O_PATH | O_CLOEXEC)), status);
+}
+
+static int posix_stat(const char *path, struct backend_stat *status)
+{
+    /* A real open gives the generation, and makes a network file system drop stale attributes. */
+    int fd = open_regular(path, O_RDONLY, 0);
+    return fd < 0 ? posix_peek(path, status) : stat_and_close(fd, status);
+}
+
+static void posix_touch(struct backend_file *file)
+{
+    (void)futimens(descriptor(file), NULL);
 }
 
 static int posix_remove(const char *path)
@@ -469,6 +497,14 @@ static int posix_list(const char *path, backend_visitor *visit, void *context)
     return result;
 }
 
+/* NFS believes for up to a minute that a name is missing, unless its directory is opened. */
+static void posix_revalidate_directory(const char *path)
+{
+    int fd = (int)CALL(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (fd >= 0)
+        close(fd);
+}
+
 static int posix_flush_directory(const char *path)
 {
     int fd = (int)CALL(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -497,11 +533,14 @@ const struct backend_driver backend_posix = {
     .set_mode = posix_set_mode,
     .set_owner = posix_set_owner,
     .list = posix_list,
+    .peek = posix_peek,
+    .touch = posix_touch,
     .reserve = posix_reserve,
     .next_data = posix_next_data,
     .start_flush = posix_start_flush,
     .duplicate = posix_duplicate,
     .revalidate = posix_revalidate,
+    .revalidate_directory = posix_revalidate_directory,
     .accepts = posix_accepts,
     .name = posix_name,
     .is_local = posix_is_local,

@@ -193,6 +193,12 @@ int backend_allocate(struct backend_file *disk, uint64_t size)
     return error || status.size >= size ? error : backend_truncate(disk, size);
 }
 
+void backend_touch(struct backend_file *file)
+{
+    if (file->driver->touch)
+        file->driver->touch(file);
+}
+
 int backend_flush(struct backend_file *disk)
 {
     return disk->driver->flush(disk);
@@ -265,6 +271,13 @@ int backend_stat(const char *name, struct backend_stat *status)
     const struct backend_driver *driver;
     int error = find_driver(&name, &driver);
     return error ? error : driver->stat(name, status);
+}
+
+int backend_peek(const char *name, struct backend_stat *status)
+{
+    const struct backend_driver *driver;
+    int error = find_driver(&name, &driver);
+    return error ? error : (driver->peek ? driver->peek : driver->stat)(name, status);
 }
 
 int backend_canonical(const char *name, char canonical[BACKEND_NAME_MAX])
@@ -378,6 +391,13 @@ int backend_rmdir(const char *name)
     return error ? error : driver->rmdir(name);
 }
 
+int backend_set_mode(const char *name, unsigned mode)
+{
+    const struct backend_driver *driver;
+    int error = find_driver(&name, &driver);
+    return error ? error : driver->set_mode(name, mode);
+}
+
 int backend_protect(const char *name, unsigned mode, uint32_t owner, uint32_t group)
 {
     const struct backend_driver *driver;
@@ -401,6 +421,17 @@ int backend_list(const char *directory, backend_visitor *visit, void *context)
     const struct backend_driver *driver;
     int error = find_driver(&directory, &driver);
     return error ? error : driver->list(directory, visit, context);
+}
+
+void backend_revalidate_parent(const char *name)
+{
+    const struct backend_driver *driver;
+    char directory[BACKEND_NAME_MAX];
+    if (find_driver(&name, &driver) || !driver->revalidate_directory)
+        return;
+    snprintf(directory, sizeof directory, "%s", name);
+    backend_sibling(directory, ".");
+    driver->revalidate_directory(directory);
 }
 
 int backend_flush_directory(const char *directory)

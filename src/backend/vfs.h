@@ -48,6 +48,7 @@ struct backend_stat {
     uint32_t mode; /* type and permissions, as in st_mode */
     uint32_t owner;
     uint32_t group;
+    uint32_t links;  /* 0 if there is no telling */
     uint64_t device; /* it means nothing on another host */
     struct backend_id id;
 };
@@ -106,6 +107,9 @@ int backend_truncate(struct backend_file *disk, uint64_t size);
  */
 int backend_allocate(struct backend_file *disk, uint64_t size);
 
+/* Moves the file's time stamps on, where they tell anything. */
+void backend_touch(struct backend_file *file);
+
 /* Returns once this host's earlier writes to the file, and its size, are durable. */
 int backend_flush(struct backend_file *disk);
 
@@ -153,6 +157,12 @@ int backend_lock(struct backend_file *disk);
 int backend_stat(const char *name, struct backend_stat *status);
 
 /*
+ * The same for a file that the program may have locked, since closing one drops a process's POSIX
+ * locks on it. The generation may be missing, and a network file system may answer from its cache.
+ */
+int backend_peek(const char *name, struct backend_stat *status);
+
+/*
  * The one absolute spelling of `name`, with links resolved as far as the path exists, so that it
  * stays the same once the file is deleted. "pvfs2:" is kept and other prefixes are dropped.
  */
@@ -187,6 +197,8 @@ int backend_rename(const char *from, const char *to);
 int backend_mkdir(const char *name, unsigned mode);
 int backend_rmdir(const char *name);
 
+int backend_set_mode(const char *name, unsigned mode);
+
 /*
  * Gives `name` the permissions `mode` and, as far as the caller may, this owner and group. If the
  * group can't be set, nobody but the owner gets more than both group and others have in `mode`.
@@ -199,6 +211,9 @@ int backend_protect(const char *name, unsigned mode, uint32_t owner, uint32_t gr
  */
 typedef int backend_visitor(const char *entry, void *context);
 int backend_list(const char *directory, backend_visitor *visit, void *context);
+
+/* Has a network file system forget which names it has found missing beside `name`. */
+void backend_revalidate_parent(const char *name);
 
 /* Returns once the entries made in or removed from `directory` are durable. */
 int backend_flush_directory(const char *directory);

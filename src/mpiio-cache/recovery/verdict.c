@@ -26,7 +26,8 @@ static int is_it(const char *entry, void *context)
     struct backend_stat status;
     snprintf(search->name, sizeof search->name, "%s", search->former);
     backend_sibling(search->name, entry);
-    return !backend_stat(search->name, &status) && backend_id_matches(&status.id, search->id);
+    return !backend_peek(search->name, &status) && !backend_id_differs(&status.id, search->id) &&
+           !backend_stat(search->name, &status) && backend_id_matches(&status.id, search->id);
 }
 
 char *cache_find_renamed(const char *former, const struct backend_id *id)
