@@ -281,6 +281,7 @@ __attribute__((destructor)) static void take_exit(void)
 void core_ending_start(void)
 {
     sem_init(&ending.wake, 0, 0);
+    at_quick_exit(take_exit);
     core_rpc_register(CORE_SERVICE_ENDING, serve);
     ending.running = !core_thread_start(&ending.supervisor, supervise, NULL);
     if (ending.running)

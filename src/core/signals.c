@@ -8,12 +8,20 @@
 #include <string.h>
 #include <unistd.h>
 
-static const int fatal[] = {SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGXCPU, SIGXFSZ,
-                            SIGPIPE, SIGALRM, SIGUSR1, SIGUSR2, SIGSEGV, SIGBUS,
-                            SIGFPE,  SIGILL,  SIGABRT, SIGSYS,  SIGTRAP, SIGVTALRM};
-
 static bool (*first)(int number, bool from_outside);
 static struct sigaction before[NSIG];
+
+/* Whether a signal can be caught, and ends a process that does not. */
+static bool ends_process(int number)
+{
+    static const int others[] = {SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU,
+                                 SIGCONT, SIGCHLD, SIGURG,  SIGWINCH};
+    for (size_t i = 0; i < CORE_COUNT(others); i++) {
+        if (number == others[i])
+            return false;
+    }
+    return true;
+}
 
 /* Returning from the handler of a fault repeats it. */
 static bool is_fault(int number)
@@ -69,9 +77,10 @@ void core_signals_take(bool (*handler)(int number, bool from_outside))
     first = handler;
     struct sigaction ours = {.sa_sigaction = handle,
                              .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
-    for (const int *number = fatal; number < fatal + CORE_COUNT(fatal); number++) {
-        if (sigaction(*number, NULL, &before[*number]) == 0 && is_fatal(*number, &before[*number]))
-            sigaction(*number, &ours, NULL);
+    for (int number = 1; number < NSIG; number++) {
+        if (ends_process(number) && sigaction(number, NULL, &before[number]) == 0 &&
+            is_fatal(number, &before[number]))
+            sigaction(number, &ours, NULL);
     }
 }
 
@@ -83,8 +92,8 @@ void core_signals_pass_on(int number)
 
 void core_signals_give_back(void)
 {
-    for (const int *number = fatal; number < fatal + CORE_COUNT(fatal); number++) {
-        if (is_ours(*number))
-            sigaction(*number, &before[*number], NULL);
+    for (int number = 1; number < NSIG; number++) {
+        if (is_ours(number))
+            sigaction(number, &before[number], NULL);
     }
 }

@@ -3,22 +3,31 @@
  * that fails prints "error: TEXT" and ends the job, unless it starts with "?". H is a handle's
  * number. A number that ends in "r" is multiplied by the rank.
  *
- *   open,H,world|self,rw|ro|scratch,FILE[,KEY=VALUE]...   close,H   sync,H   resize,H,SIZE
- * delete,FILE write,H,OFFSET,LENGTH,BYTE   read,H,OFFSET,LENGTH,BYTE   size,H,SIZE    (the last two
- * check) info,H,KEY    prints "KEY=VALUE" rename,OLD,NEW   unlink,FILE    (by POSIX) barrier   die
- * (all ranks, together, by SIGKILL)   handle-sigterm exit,STATUS   raise,SIGNAL   abort,STATUS
- * (MPI_Abort) die-writing,H    by SIGKILL, once the library has begun to read the buffer await,NAME
- * waits for the file NAME pause,NAME    prints "paused NAME" once all ranks are there, and waits
- * for the file NAME
+ *   open,H,world|self,rw|ro|wo|scratch,FILE[,KEY=VALUE]...
+ *   close,H   sync,H   resize,H,SIZE   delete,FILE   write,H,OFFSET,LENGTH,BYTE
+ *   read,H,OFFSET,LENGTH,BYTE   size,H,SIZE    these two check
+ *   info,H,KEY       prints "KEY=VALUE"
+ *   hand-on,H        the next open starts from this handle's hints
+ *   rename,OLD,NEW   unlink,FILE   lock,FILE    by POSIX
+ *   sh,COMMAND       in another process, which has no library
+ *   barrier   handle-sigterm   exit,STATUS   quick-exit,STATUS   raise,SIGNAL   abort,STATUS
+ *   die              all ranks, together, by SIGKILL
+ *   die-writing,H    by SIGKILL, once the library has begun to read the buffer
+ *   fault[,H]        a segfault, within a write if there is a handle
+ *   abort-on,SIGNAL  as PETSc does: a handler calls MPI_Abort with the signal's number
+ *   await,NAME       waits for the file NAME
+ *   pause,NAME       prints "paused NAME" once all ranks are there, and waits for the file NAME
  */
 #include "../check.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
 
 static MPI_File files[400];
+static MPI_Info handed_on = MPI_INFO_NULL;
 static char *words[32];
 static int rank;
 
@@ -37,14 +46,18 @@ static MPI_File *handle(void)
 
 static int open_file(void)
 {
-    MPI_Info info;
-    MPI_Info_create(&info);
+    MPI_Info info = handed_on;
+    handed_on = MPI_INFO_NULL;
+    if (info == MPI_INFO_NULL)
+        MPI_Info_create(&info);
     CHECK(words[2] && words[3] && words[4]);
     for (char **hint = words + 5; *hint; hint++) {
         const char *key = strsep(hint, "=");
         MPI_Info_set(info, key, *hint);
     }
-    int mode = strcmp(words[3], "ro") ? MPI_MODE_RDWR | MPI_MODE_CREATE : MPI_MODE_RDONLY;
+    int mode = strcmp(words[3], "ro") == 0   ? MPI_MODE_RDONLY
+               : strcmp(words[3], "wo") == 0 ? MPI_MODE_WRONLY
+                                             : MPI_MODE_RDWR | MPI_MODE_CREATE;
     mode |= strcmp(words[3], "scratch") ? 0 : MPI_MODE_DELETE_ON_CLOSE;
     int code = MPI_File_open(strcmp(words[2], "self") ? MPI_COMM_WORLD : MPI_COMM_SELF, words[4],
                              mode, info, handle());
@@ -122,9 +135,41 @@ static void exit_by_choice(int signal)
     _exit(signal + 27);
 }
 
+static void abort_job(int signal)
+{
+    MPI_Abort(MPI_COMM_WORLD, signal); /* NOLINT(bugprone-signal-handler,cert-sig30-c) */
+}
+
+static int fault(void)
+{
+    enum { BYTES = 1 << 19 };
+    char *data = mmap(NULL, BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(data != MAP_FAILED && mprotect(data + BYTES / 2, BYTES / 2, PROT_NONE) == 0);
+    if (words[1])
+        return MPI_File_write_at(*handle(), 0, data, BYTES, MPI_BYTE, MPI_STATUS_IGNORE);
+    return *(volatile char *)(data + BYTES / 2);
+}
+
 static bool is(const char *verb)
 {
     return strcmp(words[0], verb) == 0;
+}
+
+static int end_early(void)
+{
+    if (is("exit"))
+        exit((int)number(1));
+    if (is("quick-exit"))
+        quick_exit((int)number(1));
+    if (is("raise"))
+        return raise((int)number(1));
+    if (is("abort"))
+        return MPI_Abort(MPI_COMM_WORLD, (int)number(1));
+    if (is("fault"))
+        return fault();
+    CHECK(is("die"));
+    MPI_Barrier(MPI_COMM_WORLD);
+    return raise(SIGKILL);
 }
 
 static int take_step(void)
@@ -155,17 +200,17 @@ static int take_step(void)
         return rename(words[1], words[2]) ? MPI_ERR_IO : MPI_SUCCESS;
     if (is("unlink"))
         return unlink(words[1]) ? MPI_ERR_IO : MPI_SUCCESS;
-    if (is("exit"))
-        exit((int)number(1));
-    if (is("raise"))
-        return raise((int)number(1));
-    if (is("abort"))
-        return MPI_Abort(MPI_COMM_WORLD, (int)number(1));
+    if (is("lock"))
+        return lockf(open(words[1], O_RDWR), F_LOCK, 0) ? MPI_ERR_IO : MPI_SUCCESS;
+    if (is("sh"))
+        return system(words[1]) ? MPI_ERR_IO : MPI_SUCCESS; /* NOLINT(cert-env33-c) */
+    if (is("hand-on"))
+        return MPI_File_get_info(*handle(), &handed_on);
     if (is("handle-sigterm"))
         return signal(SIGTERM, exit_by_choice) == SIG_ERR;
-    CHECK(is("barrier") || is("die"));
-    MPI_Barrier(MPI_COMM_WORLD);
-    return is("die") && raise(SIGKILL);
+    if (is("abort-on"))
+        return signal((int)number(1), abort_job) == SIG_ERR;
+    return is("barrier") ? MPI_Barrier(MPI_COMM_WORLD) : end_early();
 }
 
 int main(int argc, char **argv)
