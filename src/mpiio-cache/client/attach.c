@@ -209,10 +209,11 @@ static int make_replicas(const struct attempt *attempt, struct cache_shard *shar
 {
     const struct cache_attaching *attaching = attempt->attaching;
     const struct core_hints *hints = attaching->opening->hints;
-    struct cache_replica_place place = {hints->log_size, attaching->flush, shard->pool->identity,
-                                        ""};
+    struct cache_replica_place place = {hints->log_size, .flush = attaching->flush,
+                                        .avoid = shard->pool->identity};
     struct cache_replicas replicas = cache_replicas_of(shard, shard->policy.index);
     struct cache_header header;
+    memcpy(place.stores, attaching->placement.neighbours, sizeof place.stores);
     if (!attaching->placement.by_environment)
         memcpy(place.pattern, hints->path, sizeof place.pattern);
     cache_header_read(shard->pool, shard->ref, &header);

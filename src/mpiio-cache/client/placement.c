@@ -107,11 +107,11 @@ static int find_ring(struct plan *plan, bool *by_environment)
 }
 
 /* Every rank works out the same routes. */
-static int plan_routes(const struct plan *plan, uint32_t copies, struct cache_routes **made)
+static int plan_routes(const struct plan *plan, uint32_t copies, struct cache_placement *placement)
 {
     const struct core_stores *stores = &plan->stores,
                              *ring = plan->ring_is_jobs ? &plan->job : stores;
-    struct cache_routes *routes = *made =
+    struct cache_routes *routes = placement->routes =
         malloc(sizeof *routes + (size_t)stores->count * (copies + 1) * sizeof *routes->ranks);
     if (!routes)
         return core_fail_memory();
@@ -127,6 +127,8 @@ static int plan_routes(const struct plan *plan, uint32_t copies, struct cache_ro
         for (uint32_t copy = 0; copy < copies && !error; copy++) {
             int leader = ring->store[neighbours[copy]].leader;
             route[copy + 1] = plan->ring_is_jobs ? leader : plan->world[leader];
+            if (!plan->ring_is_jobs && (uint32_t)i == placement->index)
+                placement->neighbours[copy] = ring->store[neighbours[copy]].place.store;
         }
     }
     if (!error && copies && !core_rpc_is_open())
@@ -153,7 +155,7 @@ int cache_placement_find(const struct cache_opening *opening, const struct store
         placement->index = plan.stores.of_rank[opening->context->rank];
         placement->host = plan.world[plan.stores.store[placement->index].leader];
         if (copies || placement->shards > 1)
-            error = plan_routes(&plan, copies, &placement->routes);
+            error = plan_routes(&plan, copies, placement);
     }
     if (!(error = core_hints_refuse(opening->comm, error)))
         remember(opening, placement);

@@ -10,6 +10,7 @@ struct cache_placement {
     uint32_t shards, index;
     int host;            /* in MPI_COMM_WORLD: the lowest rank of this one's store */
     bool by_environment; /* the ring's stores are those of each rank's environment */
+    uint64_t neighbours[CORE_COPIES_MAX]; /* their identities, if the ring is this open's; else 0 */
     struct cache_routes *routes;
 };
 

@@ -79,6 +79,7 @@ enum { CACHE_BATCH_RECORDS = 56, CACHE_BATCH_BYTES = 1 << 20 };
 
 struct cache_batch {
     size_t count;
+    bool unmarked; /* once it is logged: its shard has no marker, which the replicas must know */
     char sample[CACHE_SAMPLE_MAX];
     struct cache_record records[CACHE_BATCH_RECORDS];
 };

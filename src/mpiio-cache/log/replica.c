@@ -37,25 +37,31 @@ struct replica {
 static struct replica *hosted;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-static int find_pool(const struct cache_replica_place *place, struct cache_pool **pool)
+static int find_joined_pool(uint64_t store, struct cache_pool **pool)
+{
+    for (*pool = cache_pools(); *pool && (*pool)->identity != store;)
+        *pool = (*pool)->next;
+    return *pool ? 0 : core_fail(MPI_ERR_INTERN, "rank %d has no such store", core_job.rank);
+}
+
+static int find_pool(const struct cache_replica_place *place, uint32_t copy,
+                     struct cache_pool **pool)
 {
     struct core_hints hints = {.flush = place->flush};
     struct store *store;
+    if (place->stores[copy - 1])
+        return find_joined_pool(place->stores[copy - 1], pool);
     if (*place->pattern)
         memcpy(hints.path, place->pattern, strlen(place->pattern) + 1);
     else
         core_hints_job_path(hints.path);
     int error = store_open_hinted(&hints, &store);
-    /* The ranks of the open may each have given a pmem_path of their own. */
-    for (*pool = cache_pools(); *pool && (*pool)->identity == place->avoid;)
-        *pool = (*pool)->next;
-    bool same = !error && store_identity(store) == place->avoid;
-    if (same && !*pool)
+    if (!error && store_identity(store) == place->avoid)
         error = core_fail(MPI_ERR_INFO_VALUE,
                           "pmem_failsafe=log needs another store, but rank %d has %s too: put %%r "
                           "or %%h in pmem_path, or drop log",
                           core_job.rank, store->path);
-    if (!error && !same)
+    if (!error)
         error = cache_pool_join(store, pool);
     store_close(store);
     return error;
@@ -63,7 +69,9 @@ static int find_pool(const struct cache_replica_place *place, struct cache_pool 
 
 static int take_header(struct replica *replica, const struct cache_header *header)
 {
+    uint32_t unmarked = replica->header.flags & CACHE_UNMARKED;
     cache_header_copy(&replica->header, header);
+    replica->header.flags |= unmarked;
     replica->header.copy = replica->copy;
     return cache_header_write(replica->pool, replica->ref, &replica->header);
 }
@@ -71,7 +79,7 @@ static int take_header(struct replica *replica, const struct cache_header *heade
 static int create(const struct cache_replica_place *place, const struct cache_header *header)
 {
     struct replica *replica = calloc(1, sizeof *replica);
-    int error = replica ? find_pool(place, &replica->pool) : core_fail_memory();
+    int error = replica ? find_pool(place, header->copy, &replica->pool) : core_fail_memory();
     if (!error && !(error = cache_shard_take(replica->pool, &replica->ref))) {
         replica->copy = header->copy;
         error = take_header(replica, header);
@@ -89,18 +97,30 @@ static int create(const struct cache_replica_place *place, const struct cache_he
     return 0;
 }
 
+/* Recovery passes over the replica of a shard whose marker is gone, unless it never had one. */
+static int take_unmarked(struct replica *replica)
+{
+    if (replica->header.flags & CACHE_UNMARKED)
+        return 0;
+    replica->header.flags |= CACHE_UNMARKED;
+    return cache_header_write(replica->pool, replica->ref, &replica->header);
+}
+
 static int append(struct replica *replica, struct cache_batch *batch, const char *data, bool *full)
 {
     struct cache_pool *pool = replica->pool;
     uint64_t order = batch->records->order;
     if (order <= replica->header.retired)
         return 0;
+    int error = batch->unmarked ? take_unmarked(replica) : 0;
+    if (error)
+        return error;
     size_t needed = cache_log_needs(replica->tail, batch);
     struct cache_append append = {replica->ref, CACHE_LOG, &replica->tail, .fresh = 0};
     /* A store that has been deleted protects nothing. */
-    int error = pool->control->lost || replica->count + (int64_t)needed > replica->most ? CACHE_FULL
-                : needed ? cache_segments_take(pool, needed, CACHE_UNCACHED, &append.fresh)
-                         : 0;
+    error = pool->control->lost || replica->count + (int64_t)needed > replica->most ? CACHE_FULL
+            : needed ? cache_segments_take(pool, needed, CACHE_UNCACHED, &append.fresh)
+                     : 0;
     if (error)
         return (*full = error == CACHE_FULL) ? 0 : error;
     if (replica->tail.segment) {

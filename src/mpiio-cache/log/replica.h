@@ -21,6 +21,9 @@ struct cache_replicas {
 /* Where replicas go, and how large they may grow. */
 struct cache_replica_place {
     int64_t limit; /* 0 asks for the default */
+
+    /* For each copy, the identity of a store that its host has joined; or else 0, and these: */
+    uint64_t stores[CORE_COPIES_MAX];
     enum core_flush flush;
     uint64_t avoid;         /* the identity of the shard's own store */
     char pattern[PATH_MAX]; /* a pmem_path; "" for that of the host's environment */

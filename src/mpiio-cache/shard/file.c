@@ -159,13 +159,13 @@ static int mark(struct cache_shard *shard, struct cache_header *header)
     backend_close(swap_lock(shard, marking.lock));
     if (marking.date)
         control->skew = marking.date - core_date();
-    /* The replicas would not know that the marker is missing, and recovery would pass them by. */
-    if (!failed || shard->policy.copies)
-        return backend_check(failed, "create a marker beside", name);
+    if (!failed)
+        return 0;
     core_warn_once("cannot create a marker beside %s (%s): after a crash, only a job that reaches "
                    "this one's stores will know of unsynced data",
                    name, backend_strerror(failed));
     header->flags |= CACHE_UNMARKED;
+    control->unmarkable = true;
     return write_header(shard, header);
 }
 

@@ -95,8 +95,9 @@ struct cache_control {
     _Atomic uint32_t epoch; /* writers' tails are void once it changes */
     _Atomic enum cache_bypass bypass;
     atomic_bool marked;
-    atomic_int cuts;      /* generations whose cut is not done yet */
-    _Atomic int64_t size; /* the greatest that this store knows of */
+    atomic_bool unmarkable; /* an attempt to make the marker has failed */
+    atomic_int cuts;        /* generations whose cut is not done yet */
+    _Atomic int64_t size;   /* the greatest that this store knows of */
     _Atomic int64_t
         data_end;          /* beyond it, the file has only what is in blocks that are `written` */
     _Atomic int64_t floor; /* for the records */

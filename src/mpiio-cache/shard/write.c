@@ -75,6 +75,7 @@ static void describe(struct cache_shard *shard, struct cache_batch *batch)
     uint64_t order = ++control->order;
     int64_t date = coarse_date() + control->skew;
     uint32_t total = 0;
+    batch->unmarked = control->unmarkable;
     for (size_t i = 0; i < batch->count; i++)
         total += cache_record_bytes(&batch->records[i]);
     for (struct cache_record *record = batch->records; record < batch->records + batch->count;
