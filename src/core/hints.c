@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #define KEY_PREFIX "pmem_"
+#define OWN_PREFIX "mpipmem_own_"
 #define VARIABLE_PREFIX "MPIPMEM_"
 
 struct reading {
@@ -83,6 +84,18 @@ bool core_info_get(MPI_Info info, const char *key, char value[MPI_MAX_INFO_VAL +
     return found;
 }
 
+static const char *own_key(const struct core_hint *hint, char key[MPI_MAX_INFO_KEY])
+{
+    snprintf(key, MPI_MAX_INFO_KEY, OWN_PREFIX "%s", hint->key + strlen(KEY_PREFIX));
+    return key;
+}
+
+static bool is_anothers(MPI_Info info, const struct core_hint *hint, const char *value)
+{
+    char key[MPI_MAX_INFO_KEY], reported[MPI_MAX_INFO_VAL + 1];
+    return core_info_get(info, own_key(hint, key), reported) && strcmp(reported, value) == 0;
+}
+
 static int read_info(MPI_Info info, struct reading *reading)
 {
     int count = 0, error = 0;
@@ -96,6 +109,8 @@ static int read_info(MPI_Info info, struct reading *reading)
             continue;
         /* What get_info reported may come back here, and is no mistake. */
         const struct core_hint *hint = core_hint_find(key);
+        if (hint && is_anothers(info, hint, value))
+            continue;
         if (hint && hint->flags & CORE_HINT_ONLY_ENVIRONMENT) {
             char effective[PATH_MAX];
             core_hint_format(hint, reading->hints, effective);
@@ -109,6 +124,7 @@ static int read_info(MPI_Info info, struct reading *reading)
 
 static int fill_defaults(struct core_hints *hints)
 {
+    hints->checkpoint_dir_given = hints->checkpoint_dir[0];
     hints->path_given = hints->path[0];
     if (!hints->path_given)
         snprintf(hints->path, sizeof hints->path, "%s", core_mounts_default_store());
@@ -201,14 +217,24 @@ int core_hints_load(MPI_Comm comm, enum core_kind kind, const char *name, MPI_In
     return error ? error : core_hints_refuse(comm, compare_with_root(comm, hints));
 }
 
+static bool is_own(const struct core_hint *hint, const struct core_hints *hints)
+{
+    if (strcmp(hint->key, "pmem_version") == 0)
+        return hints->kind == CORE_FILE || hints->version == CORE_VERSION_LATEST;
+    return strcmp(hint->key, "pmem_checkpoint_dir") == 0 && !hints->checkpoint_dir_given;
+}
+
 void core_hints_report(const struct core_hints *hints, MPI_Info info)
 {
-    char text[PATH_MAX];
+    char key[MPI_MAX_INFO_KEY], text[PATH_MAX];
     for (const struct core_hint *hint = core_hint_table; hint->key; hint++) {
         core_hint_format(hint, hints, text);
         text[MPI_MAX_INFO_VAL - 1] = '\0';
-        if (hint->kinds & hints->kind && text[0])
-            PMPI_Info_set(info, hint->key, text);
+        if (!(hint->kinds & hints->kind) || !text[0])
+            continue;
+        PMPI_Info_set(info, hint->key, text);
+        if (is_own(hint, hints))
+            PMPI_Info_set(info, own_key(hint, key), text);
     }
 }
 

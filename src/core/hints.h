@@ -64,7 +64,8 @@ struct core_hints {
     int64_t copies;
     int64_t redundancy; /* enum core_redundancy */
     int64_t group;
-    int64_t log_size;              /* 0: a share of the store */
+    int64_t log_size; /* 0: a share of the store */
+    bool checkpoint_dir_given;
     char checkpoint_dir[PATH_MAX]; /* "": beside the file */
     int64_t checkpoint_every;      /* a count or, if negative, nanoseconds */
     int64_t checkpoint_format;     /* enum core_format */
@@ -103,7 +104,11 @@ int core_hints_refuse(MPI_Comm comm, int error);
 /* Whether `info` has `key`. If so, copies its value, trimmed, to `value`. */
 bool core_info_get(MPI_Info info, const char *key, char value[MPI_MAX_INFO_VAL + 1]);
 
-/* Sets in `info` each hint that applies to the object's kind and has a value. */
+/*
+ * Sets in `info` each hint that applies to the object's kind and has a value. Programs hand that on
+ * to their next open, so a value that concerns this object alone is repeated under "mpipmem_own_",
+ * and core_hints_read passes over a hint that still has that value.
+ */
 void core_hints_report(const struct core_hints *hints, MPI_Info info);
 
 /* Prints the same as " key=value" words. */

@@ -123,7 +123,7 @@ void cache_report(const struct cache *cache, MPI_Info info);
 /* Drops what dead jobs left of a file that the program has deleted. */
 int cache_forget(const char *name, const struct core_hints *hints);
 
-/* Whether the two below have anything to do. It costs next to nothing. */
+/* Whether those below have anything to do. It costs next to nothing. */
 bool cache_watches_names(void);
 
 /*
@@ -134,5 +134,8 @@ void cache_before_removal(const char *name);
 
 /* Before it renames one: does that for `to`, and lets the file's markers be found from there. */
 void cache_before_rename(const char *from, const char *to);
+
+/* After it has renamed a file or a directory: gives the new names the versions of the old. */
+void cache_after_rename(const char *from, const char *to);
 
 #endif

@@ -33,14 +33,27 @@ static void before_removal(int directory, const char *name)
     errno = saved;
 }
 
-static void before_rename(int from_directory, const char *from, int to_directory, const char *to)
+static void tell_of_rename(void (*tell)(const char *from, const char *to), int from_directory,
+                           const char *from, int to_directory, const char *to)
 {
     char rooms[2][BACKEND_NAME_MAX];
     int saved = errno;
     if (cache_watches_names())
-        cache_before_rename(resolve(from_directory, from, rooms[0]),
-                            resolve(to_directory, to, rooms[1]));
+        tell(resolve(from_directory, from, rooms[0]), resolve(to_directory, to, rooms[1]));
     errno = saved;
+}
+
+static void before_rename(int from_directory, const char *from, int to_directory, const char *to)
+{
+    tell_of_rename(cache_before_rename, from_directory, from, to_directory, to);
+}
+
+static int after_rename(int result, int from_directory, const char *from, int to_directory,
+                        const char *to)
+{
+    if (result == 0)
+        tell_of_rename(cache_after_rename, from_directory, from, to_directory, to);
+    return result;
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
@@ -66,20 +79,22 @@ int remove(const char *name)
 int rename(const char *from, const char *to)
 {
     before_rename(AT_FDCWD, from, AT_FDCWD, to);
-    return NEXT(rename)(from, to);
+    return after_rename(NEXT(rename)(from, to), AT_FDCWD, from, AT_FDCWD, to);
 }
 
 int renameat(int from_directory, const char *from, int to_directory, const char *to)
 {
     before_rename(from_directory, from, to_directory, to);
-    return NEXT(renameat)(from_directory, from, to_directory, to);
+    int result = NEXT(renameat)(from_directory, from, to_directory, to);
+    return after_rename(result, from_directory, from, to_directory, to);
 }
 
 int renameat2(int from_directory, const char *from, int to_directory, const char *to,
               unsigned flags)
 {
     before_rename(from_directory, from, to_directory, to);
-    return NEXT(renameat2)(from_directory, from, to_directory, to, flags);
+    int result = NEXT(renameat2)(from_directory, from, to_directory, to, flags);
+    return after_rename(result, from_directory, from, to_directory, to);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

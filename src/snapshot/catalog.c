@@ -5,7 +5,6 @@
  * atomic everywhere, which renaming is not on OrangeFS. And since the mark stands apart from the
  * manifest, a manifest that a crash tore is never confused with one that was damaged later.
  */
-#include "snapshot/directory.h"
 #include "snapshot/internal.h"
 #include "store/media/map.h"
 

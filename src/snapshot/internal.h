@@ -5,6 +5,7 @@
 
 #include "backend/vfs.h"
 #include "core/error.h"
+#include "snapshot/directory.h"
 #include "snapshot/snapshot.h"
 #include "store/media/record.h"
 
@@ -125,6 +126,9 @@ struct snapshot_series {
     uint64_t total;
 };
 
+/* The name of a file's directory within a pmem_checkpoint_dir. */
+void snapshot_name_apart(const char *file, char entry[SNAPSHOT_ENTRY_SIZE]);
+
 /* Collectives over the handle's ranks. `error` is this rank's; the result is everybody's. */
 int snapshot_agree(const struct snapshot_series *series, int error);
 void snapshot_broadcast(const struct snapshot_series *series, void *data, size_t bytes);
@@ -220,6 +224,10 @@ int snapshot_check_table(const struct snapshot_series *series, const struct snap
 /* Collective. Writes each rank's extents, and enters the table in `head`. Rank 0 does not flush. */
 int snapshot_write_table(const struct snapshot_series *series,
                          const struct snapshot_extents *extents, struct snapshot_head *head);
+
+/* Copies the table of a version of `from` to another manifest. */
+int snapshot_copy_table(const struct snapshot_series *from, const struct snapshot_head *head,
+                        struct backend_file *manifest);
 
 /* Seals and writes the head, and flushes the manifest. Returns as the backend does. */
 int snapshot_write_head(struct backend_file *manifest, struct snapshot_head *head);

@@ -5,6 +5,7 @@ libinternal_la_SOURCES += \
 	src/snapshot/extents.c \
 	src/snapshot/internal.h \
 	src/snapshot/manifest.c \
+	src/snapshot/rename.c \
 	src/snapshot/restore.c \
 	src/snapshot/save.c \
 	src/snapshot/set/copier.c src/snapshot/set/copier.h \

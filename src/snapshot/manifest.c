@@ -212,6 +212,20 @@ int snapshot_write_table(const struct snapshot_series *series,
     return snapshot_agree(series, backend_check(result, "write", name));
 }
 
+int snapshot_copy_table(const struct snapshot_series *from, const struct snapshot_head *head,
+                        struct backend_file *manifest)
+{
+    int error = 0;
+    for (uint64_t at = table_offset(0), end = table_offset(head->extents); at < end && !error;
+         at += SNAPSHOT_BUFFER_SIZE) {
+        size_t bytes = CORE_MIN(end - at, SNAPSHOT_BUFFER_SIZE);
+        if (!(error = read_manifest(from, head->version, from->buffer, bytes, at, NULL)))
+            error = backend_check(backend_write(manifest, from->buffer, bytes, at),
+                                  "copy a manifest of", from->directory);
+    }
+    return error;
+}
+
 int snapshot_write_head(struct backend_file *manifest, struct snapshot_head *head)
 {
     store_record_seal(&head->record, MANIFEST_MAGIC, MANIFEST_FORMAT, sizeof *head);

@@ -37,8 +37,7 @@ static int find_version(const struct snapshot_series *series, int64_t *version)
     while (i < count && versions[i] != *version)
         i++;
     if (count == 0)
-        error = core_fail(MPI_ERR_NO_SUCH_FILE, "%s has no versions in %s", series->file,
-                          series->directory);
+        error = core_nonzero(snapshot_fail_empty(series));
     else if (i == count)
         error = core_fail(MPI_ERR_NO_SUCH_FILE,
                           "%s has no version %" PRId64 ": the oldest kept is %" PRId64

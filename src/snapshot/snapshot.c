@@ -2,7 +2,6 @@
  */
 #include "core/collective.h"
 #include "core/rpc.h"
-#include "snapshot/directory.h"
 #include "snapshot/internal.h"
 
 #include <errno.h>
@@ -87,19 +86,23 @@ void snapshot_end_progress(struct snapshot_series *series)
     report(series, series->total);
 }
 
+void snapshot_name_apart(const char *file, char entry[SNAPSHOT_ENTRY_SIZE])
+{
+    snprintf(entry, SNAPSHOT_ENTRY_SIZE, "%.200s.%016" PRIx64 ".versions", strrchr(file, '/') + 1,
+             core_hash_text(strchr(file, '/'), 0));
+}
+
 /*
  * One pmem_checkpoint_dir may serve all of a job's files, so each gets a directory of its own in
  * there, named after it and the hash of its path. Naming that very directory works too.
  */
-static int name_directory(struct snapshot_series *series, const char *given)
+int snapshot_locate(const char *file, const char *given, char directory[BACKEND_NAME_MAX])
 {
-    char *directory = series->directory;
     const size_t room = BACKEND_NAME_MAX - ENTRY_MAX;
-    const char *base = strrchr(series->file, '/') + 1;
+    const char *base = strrchr(file, '/') + 1;
     char own[SNAPSHOT_ENTRY_SIZE];
     snapshot_name_versions(base, own);
-    size_t length =
-        (size_t)snprintf(directory, room, "%.*s%s", (int)(base - series->file), series->file, own);
+    size_t length = (size_t)snprintf(directory, room, "%.*s%s", (int)(base - file), file, own);
     if (!given[0])
         return length < room ? 0 : -ENAMETOOLONG;
 
@@ -111,13 +114,19 @@ static int name_directory(struct snapshot_series *series, const char *given)
     if (length < room && backend_canonical(directory, usual) == 0 && strcmp(parent, usual) == 0)
         return 0;
 
-    const char *path = strchr(series->file, '/');
-    snprintf(own, sizeof own, "%.200s.%016" PRIx64 ".versions", base, core_hash_text(path, 0));
+    snapshot_name_apart(file, own);
     if (strcmp(strrchr(parent, '/') + 1, own) == 0)
         length = (size_t)snprintf(directory, room, "%s", parent);
     else
         length = (size_t)snprintf(directory, room, "%s/%s", parent, own);
     return length < room ? 0 : -ENAMETOOLONG;
+}
+
+bool snapshot_exists_in(const char *file, const char *given)
+{
+    char canonical[BACKEND_NAME_MAX], directory[BACKEND_NAME_MAX];
+    return !backend_canonical(file, canonical) && !snapshot_locate(canonical, given, directory) &&
+           !backend_stat(directory, &(struct backend_stat){0});
 }
 
 int snapshot_open(MPI_Comm comm, const char *file, const struct core_hints *hints,
@@ -137,7 +146,7 @@ int snapshot_open(MPI_Comm comm, const char *file, const struct core_hints *hint
                                      .changes = SNAPSHOT_NO_CHANGES};
     int result = backend_canonical(file, self->file);
     if (!result)
-        result = name_directory(self, hints->checkpoint_dir);
+        result = snapshot_locate(self->file, hints->checkpoint_dir, self->directory);
     if (result) {
         free(self);
         return backend_check(result, "keep versions of", file);

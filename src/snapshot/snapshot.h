@@ -10,6 +10,7 @@
 #ifndef SNAPSHOT_SNAPSHOT_H
 #define SNAPSHOT_SNAPSHOT_H
 
+#include "backend/vfs.h"
 #include "core/hints.h"
 
 #include <mpi.h>
@@ -36,6 +37,27 @@ void snapshot_watch(struct snapshot_series *series, snapshot_progress *progress,
 
 /* The directory that holds this file's versions, or will. Fit for MPI_File_get_info. */
 const char *snapshot_directory(const struct snapshot_series *series);
+
+/* The same for a canonical name, under this pmem_checkpoint_dir or "". Gives a negative errno. */
+int snapshot_locate(const char *file, const char *given, char directory[BACKEND_NAME_MAX]);
+
+/* Whether that directory is there, for any name. */
+bool snapshot_exists_in(const char *file, const char *given);
+
+/* ---- Renamed files ---- */
+
+/*
+ * Local. Gives the series those versions of `former` that were made of the file which it names now.
+ * They take its next numbers, share their data by links, and stay under the former name too.
+ */
+int snapshot_adopt(struct snapshot_series *series, const struct snapshot_series *former);
+
+/* Collective. Makes it the series of the file's new name, with the versions that it has so far. */
+int snapshot_follow(struct snapshot_series *series, const char *file,
+                    const struct core_hints *hints);
+
+/* Fails with MPI_ERR_NO_SUCH_FILE, and says where else the file's versions may lie. */
+int snapshot_fail_empty(const struct snapshot_series *series);
 
 /* ---- Making versions ---- */
 

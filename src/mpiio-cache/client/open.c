@@ -2,6 +2,7 @@
 #include "core/collective.h"
 #include "core/job.h"
 #include "mpiio-cache/client/attach.h"
+#include "mpiio-cache/client/names.h"
 #include "mpiio-cache/client/preopen.h"
 #include "mpiio-cache/recovery/sweep.h"
 #include "mpiio-cache/rpc/directory.h"
@@ -9,6 +10,7 @@
 #include "mpiio-cache/shard/read.h"
 #include "mpiio-cache/shard/table.h"
 #include "mpiio-cache/shard/versions.h"
+#include "snapshot/snapshot.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -138,6 +140,7 @@ static int open_versions(const struct cache_attaching *attaching, struct cache *
     struct cache_versions *versions = NULL;
     bool alone = cache->shard->policy.background;
     MPI_Comm comm = MPI_COMM_NULL;
+    cache_names_watch_versions(opening->hints);
     if (alone && (cache->context->rank > 0 || cache->shard->versions ||
                   (cache->joined && core_rpc_is_open())))
         return 0;
@@ -190,8 +193,7 @@ static void report_in_hints(const struct cache_attaching *attaching, const struc
         hints->drain = cache->background ? CORE_DRAIN_BACKGROUND : CORE_DRAIN_WAIT;
     }
     if (!*hints->checkpoint_dir)
-        snprintf(hints->checkpoint_dir, sizeof hints->checkpoint_dir, "%.4080s.versions",
-                 attaching->name);
+        snapshot_locate(attaching->opening->file, "", hints->checkpoint_dir);
     if (cache->context->rank == 0)
         core_hints_log(hints, attaching->name);
 }

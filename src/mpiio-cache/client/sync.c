@@ -73,7 +73,7 @@ static int make_version(struct cache *cache, const int64_t facts[FACTS], bool cl
 {
     struct cache_shard *shard = cache->shard;
     char name[BACKEND_NAME_MAX] = "";
-    if (is_first(cache) && !cache_shard_present_name(shard, name))
+    if (is_first(cache) && !cache_name_for_versions(shard, name))
         *name = '\0';
     int64_t changes = cache->counters[CACHE_BYTES_WRITTEN] + cache->resizes;
     bool unreported = cache->joined ? changes != cache->versioned
@@ -83,7 +83,7 @@ static int make_version(struct cache *cache, const int64_t facts[FACTS], bool cl
          (cache_is_bypassed(cache) || (*name && has_company(cache, name)))))
         cache_versions_changed(cache->versions);
     cache->versioned = changes;
-    return cache_versions_sync(shard, cache->versions, name, closing);
+    return cache_versions_sync(cache->versions, name, closing);
 }
 
 /* ---- Syncing and closing ---- */

@@ -2,7 +2,12 @@
 #include "mpiio-cache/mpiio/file.h"
 
 #include "core/error.h"
+#include "core/hints_table.h"
 #include "core/mpi_next.h"
+#include "snapshot/snapshot.h"
+
+/* In the hints of a file that is read at a version: its name. */
+#define VERSION_OF "mpipmem_version_of"
 
 struct core_handles cache_files;
 
@@ -132,6 +137,29 @@ int cache_file_set_info(struct cache_file *file, MPI_Info info)
     return cache_file_agree(file, cache_file_raised(code), NULL, 0);
 }
 
+static bool reads_version(const struct cache_file *file)
+{
+    return file->amode & MPI_MODE_RDONLY && file->hints.version != CORE_VERSION_AS_IS;
+}
+
+int cache_file_load_hints(struct cache_file *file, MPI_Comm comm, const char *name, MPI_Info info)
+{
+    struct core_hints *hints = &file->hints;
+    char value[MPI_MAX_INFO_VAL + 1];
+    int error = core_hints_load(comm, CORE_FILE, name, info, hints);
+    if (error)
+        return error;
+    /* A second handle on a version shows that version, as PnetCDF's independent one must. */
+    if (file->amode & MPI_MODE_RDONLY && core_info_get(info, VERSION_OF, value) &&
+        strcmp(value, file->name) == 0 && core_info_get(info, "pmem_version", value))
+        error = core_hint_parse(core_hint_find("pmem_version"), value, hints);
+    /* The first release took another file's directory for a choice. Versions there go on. */
+    if (core_info_get(info, "pmem_checkpoint_dir", value) && *value &&
+        strcmp(value, hints->checkpoint_dir) != 0 && snapshot_exists_in(file->name, value))
+        memcpy(hints->checkpoint_dir, value, sizeof value);
+    return error;
+}
+
 int cache_file_get_info(MPI_File handle, MPI_Info *info)
 {
     int code = MPI_NEXT(File_get_info)(handle, info);
@@ -142,6 +170,8 @@ int cache_file_get_info(MPI_File handle, MPI_Info *info)
     if (managed) {
         core_hints_report(&file->hints, *info);
         cache_report(file->cache, *info);
+        if (reads_version(file) && strlen(file->name) < MPI_MAX_INFO_VAL)
+            PMPI_Info_set(*info, VERSION_OF, file->name);
     }
     bool cached = managed && !cache_is_bypassed(file->cache);
     return PMPI_Info_set(*info, "pmem_cache", cached ? "enable" : "disable");

@@ -85,6 +85,9 @@ int cache_file_resize(struct cache_file *file, MPI_Offset size, bool only_grow);
 int cache_file_get_size(struct cache_file *file, MPI_Offset *size);
 int cache_file_set_atomicity(struct cache_file *file, int flag);
 int cache_file_give_int(int *result, int value);
+/* Collective, once the file has its name and mode. `info` may come from another's get_info. */
+int cache_file_load_hints(struct cache_file *file, MPI_Comm comm, const char *name, MPI_Info info);
+
 int cache_file_set_info(struct cache_file *file, MPI_Info info);
 
 /* Takes any handle, and returns the code for the program. */

@@ -194,7 +194,7 @@ static int open_file(struct cache_file *file, MPI_Comm comm, const char *name, M
 {
     enum cache_name_kind kind = cache_name_kind(name);
     bool fits = cache_name_resolve(name, file->name);
-    int error = core_hints_load(comm, CORE_FILE, name, info, &file->hints);
+    int error = cache_file_load_hints(file, comm, name, info);
     struct cache_opening opening = {comm,        &file->context,        file->name,
                                     file->amode, .hints = &file->hints, .tally = file->tally};
     file->stand_in = kind == CACHE_NAME_DIRECT;

@@ -1,12 +1,16 @@
 #include "mpiio-cache/rpc/coordinator.h"
 
 #include "core/job.h"
+#include "mpiio-cache/recovery/remains.h"
 #include "mpiio-cache/rpc/steps.h"
 #include "mpiio-cache/shard/drain.h"
 #include "mpiio-cache/shard/file.h"
 #include "mpiio-cache/shard/refresh.h"
 #include "mpiio-cache/shard/table.h"
 #include "mpiio-cache/shard/versions.h"
+
+#include <errno.h>
+#include <stdlib.h>
 
 int cache_ask_coordinator(struct cache_shard *shard, enum cache_operation operation, int64_t a,
                           int64_t b)
@@ -61,6 +65,29 @@ static int restamp(struct cache_shard *shard, const struct backend_stat *drained
     return cache_step(shard, CACHE_STEP_RESTAMP, stamp.ctime, stamp.size, NULL);
 }
 
+bool cache_name_for_versions(const struct cache_shard *shard, char name[BACKEND_NAME_MAX])
+{
+    const struct backend_id *id = &shard->control->identity.id;
+    struct backend_stat status;
+    int error = backend_name(shard->file, name);
+    if (!error || error == -ENOENT)
+        return !error;
+    /* The name by which it was opened may be gone, or another file's, while a link remains. */
+    snprintf(name, BACKEND_NAME_MAX, "%s", cache_shard_name(shard));
+    error = backend_peek(name, &status);
+    if (error ? error != -ENOENT : !backend_id_differs(id, &status.id))
+        return true;
+    char *other = cache_find_renamed(name, id);
+    bool found = other;
+    if (found)
+        snprintf(name, BACKEND_NAME_MAX, "%s", other);
+    /* Under a background drain, the link is the one that keeps a replaced file for a while. */
+    else if (!shard->policy.background)
+        core_warn_once("%s gets no more versions: it has no name left in its directory", name);
+    free(other);
+    return found;
+}
+
 static int make_version(struct cache_shard *shard, bool unreported, bool closing)
 {
     char name[BACKEND_NAME_MAX];
@@ -69,14 +96,14 @@ static int make_version(struct cache_shard *shard, bool unreported, bool closing
     if (unreported)
         cache_versions_changed(shard->versions);
     /* The program may rename the file at any moment. */
-    for (char tried[BACKEND_NAME_MAX] = "";; memcpy(tried, name, sizeof name)) {
-        if (!cache_shard_present_name(shard, name))
-            return 0;
-        bool again = strcmp(name, tried) == 0;
-        int error = cache_versions_sync(shard, shard->versions, name, closing);
-        if (!error || again)
+    int error = 0;
+    for (char tried[BACKEND_NAME_MAX] = ""; cache_name_for_versions(shard, name);
+         memcpy(tried, name, sizeof name)) {
+        if (strcmp(name, tried) == 0)
             return error;
+        error = cache_versions_sync(shard->versions, name, closing);
     }
+    return 0;
 }
 
 static int drain_commit(struct cache_shard *shard, uint32_t transaction)

@@ -16,6 +16,9 @@ int cache_coordinator_leave(struct cache_shard *shard, bool drained);
 /* Counts another open, unless the cache is ending. It does not wait. */
 bool cache_coordinator_join(struct cache_shard *shard);
 
+/* The name that leads to the file now, and so its versions'. False if none is known. */
+bool cache_name_for_versions(const struct cache_shard *shard, char name[BACKEND_NAME_MAX]);
+
 /* Sends the coordinator a request, from any shard of the cache. */
 int cache_ask_coordinator(struct cache_shard *shard, enum cache_operation operation, int64_t a,
                           int64_t b);

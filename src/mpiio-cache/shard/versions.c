@@ -70,28 +70,7 @@ void cache_versions_changed(struct cache_versions *versions)
     snapshot_changed(versions->series);
 }
 
-/* Versions go by name, so a renamed file begins a series of its own. */
-static int follow(struct cache_shard *shard, struct cache_versions *versions, const char *name)
-{
-    struct snapshot_series *series = NULL;
-    int error = snapshot_open(versions->comm, name, &versions->hints, &series);
-    if (versions->comm != MPI_COMM_NULL)
-        error = core_agree(versions->comm, error);
-    if (!error) {
-        snapshot_changed(series);
-        snprintf(versions->name, sizeof versions->name, "%s", name);
-        pthread_mutex_lock(&shard->mutex);
-        struct snapshot_series *former = versions->series;
-        versions->series = series;
-        series = former;
-        pthread_mutex_unlock(&shard->mutex);
-    }
-    snapshot_close(series);
-    return error;
-}
-
-int cache_versions_sync(struct cache_shard *shard, struct cache_versions *versions,
-                        char name[BACKEND_NAME_MAX], bool closing)
+int cache_versions_sync(struct cache_versions *versions, char name[BACKEND_NAME_MAX], bool closing)
 {
     int error = versions->comm == MPI_COMM_NULL
                     ? 0
@@ -101,7 +80,7 @@ int cache_versions_sync(struct cache_shard *shard, struct cache_versions *versio
     int64_t renamed = strcmp(name, versions->name) != 0;
     if (versions->comm != MPI_COMM_NULL)
         error = core_allreduce_max(versions->comm, &renamed, 1);
-    if (!error && renamed)
-        error = follow(shard, versions, name);
+    if (!error && renamed && !(error = snapshot_follow(versions->series, name, &versions->hints)))
+        snprintf(versions->name, sizeof versions->name, "%s", name);
     return error ? error : snapshot_sync(versions->series, closing);
 }

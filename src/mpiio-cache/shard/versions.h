@@ -29,7 +29,6 @@ void cache_versions_changed(struct cache_versions *versions);
  * Collective over their `comm`, once the real file is complete. Rank 0's `name` counts: it is the
  * file's now, or "" if it has been deleted.
  */
-int cache_versions_sync(struct cache_shard *shard, struct cache_versions *versions,
-                        char name[BACKEND_NAME_MAX], bool closing);
+int cache_versions_sync(struct cache_versions *versions, char name[BACKEND_NAME_MAX], bool closing);
 
 #endif
