@@ -103,11 +103,13 @@ tests_mpiio_libuserrep_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhe
 LINT_FLAGS += $(patsubst -I%,-isystem%,$(shell pkg-config --cflags-only-I hdf5-mpich 2>/dev/null))
 
 check_PROGRAMS += tests/cache/racer tests/cache/scribe tests/cache/script examples/records
-check_LTLIBRARIES += tests/cache/libcoarse.la tests/cache/liblosing.la
+check_LTLIBRARIES += tests/cache/libcoarse.la tests/cache/liblosing.la tests/cache/libunlocked.la
 tests_cache_libcoarse_la_SOURCES = tests/cache/coarse.c
 tests_cache_libcoarse_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
 tests_cache_liblosing_la_SOURCES = tests/cache/losing.c
 tests_cache_liblosing_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
+tests_cache_libunlocked_la_SOURCES = tests/cache/unlocked.c
+tests_cache_libunlocked_la_LDFLAGS = $(tests_libyield_la_LDFLAGS)
 
 check_PROGRAMS += examples/failsafe/failsafe
 FAILSAFE_APPS = examples/failsafe/apps.c examples/failsafe/apps.h examples/failsafe/blur.c \

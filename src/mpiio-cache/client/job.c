@@ -182,10 +182,19 @@ void cache_start(void)
 void cache_recover_at_start(void)
 {
     struct core_hints hints;
+    struct core_context *job = core_context_of_job();
+    int64_t next = -1;
     /* A wrong hint is for the open to report. */
-    if (core_is_first_of_host() && !core_hints_read(CORE_FILE, NULL, MPI_INFO_NULL, false, &hints))
-        cache_recover_directory(&hints, core_job.directory);
-    core_context_agree(core_context_of_job(), 0, NULL, 0);
+    if (core_is_first_of_host() &&
+        !core_hints_read(CORE_FILE, NULL, MPI_INFO_NULL, false, &hints) &&
+        cache_recover_directory(&hints, core_job.directory, true))
+        next = core_job.rank;
+    if (core_context_agree(job, 0, &next, 1) || next < 0)
+        return;
+    /* The store of a file's first shard may be lost, with nothing unsynced. */
+    if (next == core_job.rank)
+        cache_recover_directory(&hints, core_job.directory, false);
+    core_context_agree(job, 0, NULL, 0);
 }
 
 static int settle(struct cache_shard *shard, void *unused)

@@ -83,7 +83,9 @@ bool cache_store_has_open(const struct core_hints *hints, const char *file,
 static void look_at_markers(struct look *look, uint64_t own)
 {
     struct cache_markers markers = {0};
-    look->sights[DEAD] |= cache_markers_follow(look->file, own, &markers) != 0;
+    /* A sync, which has a cache of its own, has no time to search the directory. */
+    look->sights[DEAD] |=
+        cache_markers_follow(look->file, own ? NULL : look->status, own, &markers) != 0;
     for (size_t i = 0; i < markers.count; i++) {
         const struct cache_marker *marker = &markers.list[i];
         if (marker->id.kind >= CACHE_MARKER_SPILL)
@@ -100,6 +102,7 @@ static void look_at_markers(struct look *look, uint64_t own)
 int cache_await_drains(const char *file, uint64_t own)
 {
     struct backend_stat status, before = {0};
+    backend_revalidate_parent(file);
     for (int64_t since = core_now(), changed = since; cache_markers_exist(file);
          core_pause(since)) {
         struct look look = {file, backend_stat(file, &status) ? NULL : &status, {0}};

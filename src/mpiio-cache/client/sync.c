@@ -62,7 +62,7 @@ static int drain_together(struct cache *cache, int flags)
 static bool has_company(const struct cache *cache, const char *name)
 {
     struct cache_markers markers = {0};
-    cache_markers_follow(name, cache->shard->policy.cache, &markers);
+    cache_markers_follow(name, NULL, cache->shard->policy.cache, &markers);
     bool found = markers.count;
     cache_markers_free(&markers);
     return found;

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define SUFFIX ".mpipmem"
 enum { ENTRY_MAX = 64 };
 
 /* ---- Names ---- */
@@ -20,7 +21,7 @@ int cache_marker_directory(const char *file, char directory[BACKEND_NAME_MAX])
         snprintf(shortened, sizeof shortened, "%.180s-%016" PRIx64, base, core_hash_text(base, 0));
         base = shortened;
     }
-    int length = snprintf(directory, BACKEND_NAME_MAX, "%.*s.%s.mpipmem",
+    int length = snprintf(directory, BACKEND_NAME_MAX, "%.*s.%s" SUFFIX,
                           slash ? (int)(slash + 1 - file) : 0, file, base);
     return length < BACKEND_NAME_MAX ? 0 : -ENAMETOOLONG;
 }
@@ -72,18 +73,32 @@ int cache_marker_path(const char *file, struct cache_marker_id id, char path[BAC
 
 /* ---- Making and removing ---- */
 
+static unsigned directory_mode(unsigned mode)
+{
+    return mode | (mode & 0444) >> 2;
+}
+
 static int create_empty(const struct place *place, unsigned mode, struct backend_file **file)
 {
     int error = -ENOENT;
     store_persist_point();
     /* Whoever removes the last marker removes the directory, perhaps between these two steps. */
-    for (int tries = 0; error == -ENOENT && tries < 100; tries++) {
-        error = backend_mkdir(place->directory, mode | (mode & 0444) >> 2);
+    for (int tries = 0; (error == -ENOENT || error == -ESTALE) && tries < 100; tries++) {
+        error = backend_mkdir(place->directory, directory_mode(mode));
         if (error && error != -EEXIST)
             break;
         error = backend_open(place->path, BACKEND_WRITE | BACKEND_CREATE, mode, file);
     }
     return error;
+}
+
+/* Whoever may use the file may use its markers, whatever the umask of their writer. */
+static void open_up(const struct place *place, unsigned mode, const struct backend_stat *status)
+{
+    if ((status->mode & mode) == mode)
+        return;
+    backend_set_mode(place->path, mode);
+    backend_set_mode(place->directory, directory_mode(mode));
 }
 
 static int write_body(const struct cache_marking *marking)
@@ -113,21 +128,25 @@ int cache_marker_create(struct cache_marking *marking)
 {
     struct place place;
     struct backend_stat status;
+    unsigned mode = 0600 | (marking->mode & 0066);
     marking->lock = NULL;
     int error = locate(marking->file, marking->id, CACHE_FORMAT, &place);
     if (!error)
-        error = create_empty(&place, 0600 | (marking->mode & 0066), &marking->lock);
+        error = create_empty(&place, mode, &marking->lock);
     if (!error) {
         /* It is held before it is whole, so one that is whole and not held is dead. */
         backend_hold(marking->lock);
         error = write_body(marking);
     }
-    if (!error && marking->flush && !(error = flush(marking, &place)))
-        error = backend_fstat(marking->lock, &status);
-    if (error) {
+    if (!error && marking->flush)
+        error = flush(marking, &place);
+    if (error || (error = backend_fstat(marking->lock, &status))) {
         cache_marker_remove(marking->file, marking->id, &marking->lock);
         return error;
     }
+    /* A file that is yet to be created will itself be under the umask. */
+    if (marking->id.kind != CACHE_MARKER_CREATING)
+        open_up(&place, mode, &status);
     marking->date = marking->flush ? status.ctime_ns : 0;
     backend_keep_only_hold(&marking->lock);
     return 0;
@@ -270,7 +289,7 @@ static int read_entry(const char *entry, void *context)
         return add(reading, &marker);
     int error = backend_join(reading->directory, entry, path);
     if (error || (error = backend_open(path, BACKEND_READ, 0, &file)))
-        return error == -ENOENT ? 0 : error;
+        return error == -ENOENT || error == -ESTALE ? 0 : error;
 
     /* The body is written after the lock is taken, and the name goes before the lock does. */
     size_t first = reading->markers->count;
@@ -282,7 +301,7 @@ static int read_entry(const char *entry, void *context)
     for (size_t i = first; i < reading->markers->count; i++)
         reading->markers->list[i].holder = held < 0 ? CACHE_HOLDER_UNKNOWN : held;
     backend_close(file);
-    return error;
+    return error == -ESTALE ? 0 : error;
 }
 
 static int read_all(const char *file, uint64_t only, uint64_t except, struct cache_markers *markers)
@@ -292,7 +311,13 @@ static int read_all(const char *file, uint64_t only, uint64_t except, struct cac
         return 0;
     int error = backend_list(directory, read_entry,
                              &(struct reading){file, directory, markers, only, except});
-    return error == -ENOENT || error == -ENOTDIR ? 0 : backend_check(error, "read", directory);
+    if (error == -EACCES && !backend_peek(directory, &(struct backend_stat){0}))
+        core_warn_once("%s may lack another user's unsynced writes: there is no telling, as %s "
+                       "may not be read",
+                       file, directory);
+    return error == -ENOENT || error == -ENOTDIR || error == -ESTALE || error == -EACCES
+               ? 0
+               : backend_check(error, "read", directory);
 }
 
 int cache_markers_read(const char *file, struct cache_markers *markers)
@@ -309,10 +334,76 @@ int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *ma
     return read_all(name, cache, 0, markers);
 }
 
-int cache_markers_follow(const char *file, uint64_t own, struct cache_markers *markers)
+/* ---- Under other names ---- */
+
+/* Bounds on a search, which an open has to wait for. */
+enum { SEARCH_ENTRIES = 4096, SEARCH_DIRECTORIES = 64 };
+
+struct search {
+    const char *file;
+    const struct backend_id *id;
+    struct cache_markers *markers;
+    int entries, directories;
+    bool any_dead;
+};
+
+static int search_entry(const char *entry, void *context)
+{
+    struct search *search = context;
+    struct cache_markers found = {0};
+    char base[NAME_MAX + 1], other[BACKEND_NAME_MAX];
+    int length = (int)strlen(entry) - (int)strlen(SUFFIX), error = 0;
+    if (++search->entries > SEARCH_ENTRIES || search->directories == SEARCH_DIRECTORIES)
+        return -E2BIG;
+    if (*entry != '.' || length < 2 || strcmp(entry + length, SUFFIX) != 0)
+        return 0;
+    search->directories++;
+    snprintf(base, sizeof base, "%.*s", length - 1, entry + 1);
+    snprintf(other, sizeof other, "%s", search->file);
+    backend_sibling(other, base);
+    cache_markers_read(other, &found);
+    for (const struct cache_marker *at = found.list; at < found.list + found.count && !error;
+         at++) {
+        search->any_dead |= at->holder != CACHE_HOLDER_LIVE;
+        if (at->whole && backend_id_matches(&at->body.file, search->id))
+            error = cache_markers_add(other, at->id.cache, search->markers);
+    }
+    cache_markers_free(&found);
+    return error;
+}
+
+/*
+ * Another process may have renamed or linked the file, which moves its ctime and not its mtime.
+ * Its markers then lie beside another name, and no store may be left to tell which.
+ */
+static int search_directory(const char *file, const struct backend_stat *status,
+                            struct cache_markers *markers)
+{
+    static _Atomic uint64_t cleared; /* the last directory in which no dead job had left any */
+    struct search search = {file, &status->id, markers, .entries = 0};
+    struct backend_stat parent;
+    char directory[BACKEND_NAME_MAX];
+    snprintf(directory, sizeof directory, "%s", file);
+    backend_sibling(directory, ".");
+    uint64_t hash = core_hash_text(directory, 0);
+    /* A directory with two links has no others in it. */
+    if ((status->ctime_ns == status->mtime_ns && status->links < 2) || hash == cleared ||
+        backend_peek(directory, &parent) || parent.links == 2)
+        return 0;
+    int error = backend_list(directory, search_entry, &search);
+    if (!search.any_dead)
+        cleared = hash;
+    return CORE_MAX(error, 0);
+}
+
+int cache_markers_follow(const char *file, const struct backend_stat *status, uint64_t own,
+                         struct cache_markers *markers)
 {
     char former[BACKEND_NAME_MAX], sibling[BACKEND_NAME_MAX];
+    backend_revalidate_parent(file);
     int error = read_all(file, 0, own, markers);
+    if (!error && status)
+        error = search_directory(file, status, markers);
     for (size_t i = 0, count = markers->count; i < count && !error; i++) {
         const struct cache_marker *marker = &markers->list[i];
         uint64_t cache = marker->id.cache;
@@ -333,6 +424,13 @@ void cache_markers_free(struct cache_markers *markers)
         free(markers->list[i].beside);
     free(markers->list);
     memset(markers, 0, sizeof *markers);
+}
+
+bool cache_marker_is_near(const struct cache_marker *marker)
+{
+    size_t length = strlen(core_host_name());
+    return strncmp(marker->body.store, core_host_name(), length) == 0 &&
+           marker->body.store[length] == ':';
 }
 
 bool cache_markers_exist(const char *file)

@@ -82,10 +82,12 @@ struct cache_markers {
 int cache_markers_read(const char *file, struct cache_markers *markers);
 
 /*
- * The same, and those of its caches to which a marker of the kind CACHE_MARKER_MOVED leads. Those
- * of the cache `own`, unless that is 0, are passed over unread: it may have one for each store.
+ * The same, and those that the file has under other names: in its directory, or where a marker of
+ * the kind CACHE_MARKER_MOVED leads. Without `status`, the directory is not searched. Those of the
+ * cache `own`, unless that is 0, are passed over unread: it may have one for each store.
  */
-int cache_markers_follow(const char *file, uint64_t own, struct cache_markers *markers);
+int cache_markers_follow(const char *file, const struct backend_stat *status, uint64_t own,
+                         struct cache_markers *markers);
 
 /* Adds those of one cache that lie beside a name, unless they have been read. */
 int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *markers);
@@ -94,6 +96,10 @@ void cache_markers_free(struct cache_markers *markers);
 
 /* Removes one that was read. */
 int cache_marker_discard(const struct cache_marker *marker);
+
+/* Whether its writer was on this host. One on another may be alive, whatever its lock seems to say.
+ */
+bool cache_marker_is_near(const struct cache_marker *marker);
 
 /* Whether the file may have any. It is one system call. */
 bool cache_markers_exist(const char *file);

@@ -35,6 +35,11 @@ static int settle(const struct cache_inventory *inventory, struct cache_remains 
                  (struct cache_amendment){.decided = true, .committed = remains->scope.committed});
 }
 
+static bool is_denied(int error)
+{
+    return error == MPI_ERR_ACCESS || error == MPI_ERR_READ_ONLY;
+}
+
 /* ---- Applying ---- */
 
 static int truncate_file(const char *name, const struct cache_evidence *evidence)
@@ -99,12 +104,14 @@ int cache_remains_apply(const struct cache_inventory *inventory, struct cache_re
 {
     inventory->recovery->changed = true;
     int error = apply_in_order(inventory, remains);
-    return error ? core_fail(error, "%s; its unsynced data stays in the cache", core_message()) : 0;
+    if (!error)
+        return 0;
+    return core_fail(error, "%s; its unsynced data stays in the cache%s", core_message(),
+                     is_denied(error) ? ", for an open that may write the file" : "");
 }
 
 /* ---- Clearing away ---- */
 
-/* A reader who may not remove them is no worse off for that. */
 static int remove_markers(const struct cache_inventory *inventory,
                           const struct cache_remains *remains, enum cache_marker_kind last)
 {
@@ -118,7 +125,7 @@ static int remove_markers(const struct cache_inventory *inventory,
         if (!(error = cache_marker_discard(at)) && at->id.kind == CACHE_MARKER_DIRTY)
             cache_marker_flush_removal(at->beside);
     }
-    return error == MPI_ERR_ACCESS || error == MPI_ERR_READ_ONLY ? 0 : error;
+    return error;
 }
 
 static bool is_read(const struct cache_inventory *inventory, const struct cache_found *found)
@@ -157,10 +164,11 @@ int cache_remains_remove(const struct cache_inventory *inventory, struct cache_r
         error = ask(inventory, remains, head, is_unread);
     if (!error)
         error = remove_markers(inventory, remains, whole ? CACHE_MARKER_KEPT : CACHE_MARKER_SPILL);
-    return error
-               ? error
-               : ask(inventory, remains, (struct cache_agent_head){.operation = CACHE_AGENT_REMOVE},
-                     keeps_unread ? is_read : NULL);
+    /* Markers that a reader may not remove keep their sources, which say that nothing is lost. */
+    if (error)
+        return is_denied(error) ? 0 : error;
+    return ask(inventory, remains, (struct cache_agent_head){.operation = CACHE_AGENT_REMOVE},
+               keeps_unread ? is_read : NULL);
 }
 
 int cache_remains_set_aside(const struct cache_inventory *inventory, struct cache_remains *remains)
@@ -171,18 +179,17 @@ int cache_remains_set_aside(const struct cache_inventory *inventory, struct cach
         error =
             amend(inventory, remains,
                   (struct cache_amendment){CACHE_ASIDE, .orphaned = orphaned && !remains->missing});
-    return error ? error
-                 : remove_markers(inventory, remains,
-                                  remains->count ? CACHE_MARKER_MOVED : CACHE_MARKER_SPILL);
+    if (!error)
+        error = remove_markers(inventory, remains,
+                               remains->count ? CACHE_MARKER_MOVED : CACHE_MARKER_SPILL);
+    return is_denied(error) ? 0 : error;
 }
 
 void cache_file_disown(const char *name)
 {
     struct backend_file *file;
-    struct backend_stat status;
     if (!cache_open_to_write(name, 0, &file)) {
-        if (!backend_fstat(file, &status))
-            backend_truncate(file, status.size);
+        backend_touch(file);
         backend_close(file);
     }
 }

@@ -232,7 +232,8 @@ static int read_markers(struct cache_inventory *inventory)
 {
     const char *file = inventory->recovery->file;
     char sibling[BACKEND_NAME_MAX];
-    int error = cache_markers_follow(file, 0, &inventory->markers);
+    int error = cache_markers_follow(file, inventory->exists ? &inventory->file : NULL, 0,
+                                     &inventory->markers);
     for (size_t i = 0; i < inventory->count && !error; i++) {
         const struct cache_finding *finding = &inventory->found[i].finding;
         if (!finding->described || strcmp(finding->name, file) == 0)

@@ -54,26 +54,23 @@ static bool is_unprotected(const struct cache_remains *remains)
     return remains->sample && !remains->sample->levels;
 }
 
-/* Whether some store was out of reach when the rest was set aside. */
-static bool has_come_back(const struct cache_remains *remains)
+/* Whether setting them aside was cut short, or some store was out of reach then. */
+static bool is_partly_aside(const struct cache_remains *remains)
 {
     for (const struct cache_found *at = remains->found; at < remains->found + remains->count;
          at++) {
         if (at->finding.state == CACHE_ACTIVE)
             return true;
     }
-    return false;
+    return remains->marker;
 }
 
 /* Whether the open made the file, and has left it with nothing committed. */
 static bool is_stillborn(const struct cache_inventory *inventory,
                          const struct cache_remains *remains)
 {
-    size_t length = strlen(core_host_name());
-    const char *store = remains->marker ? remains->marker->body.store : "";
-    /* A job on another host may be alive, whatever its lock seems to say. */
     bool dead = remains->count || remains->missing ||
-                (strncmp(store, core_host_name(), length) == 0 && store[length] == ':');
+                (remains->marker && cache_marker_is_near(remains->marker));
     return remains->creating && dead && inventory->exists && !inventory->file.size &&
            (!remains->sample || !remains->scope.committed);
 }
@@ -173,7 +170,7 @@ static void announce(const struct cache_inventory *inventory, const struct cache
     core_warn("%s: recovered %" PRId64 " bytes that a crashed job had %s%s", file, bytes,
               cache_remains_has_flag(remains, CACHE_TRANSACTIONAL) ? "committed" : "written",
               touched
-                  ? "; the file has a later time stamp, but shows no other change to those bytes"
+                  ? "; the file has a later time stamp, but a sample of those bytes shows no change"
                   : "");
 }
 
@@ -235,7 +232,7 @@ static int resolve(struct pass *pass, struct cache_remains *remains)
     enum cache_consequence consequence = cache_consequence_of(remains->verdict, &reason);
     bool forced = recovery->aim == CACHE_FORCE;
     if (remains->aside && !forced && !remains->finished)
-        return has_come_back(remains) ? cache_remains_set_aside(inventory, remains) : 0;
+        return is_partly_aside(remains) ? cache_remains_set_aside(inventory, remains) : 0;
     if (consequence == CACHE_NOT_ITS_OWN && (!remains->finished || !remains->count))
         return leave_to_other_name(pass, remains);
     /* All that is known of it may be a live job's marker on a host whose locks do not reach here.
@@ -383,27 +380,47 @@ int cache_recover(struct cache_recovery *recovery)
 struct listing {
     const char *directory;
     struct cache_names *names;
+    bool first_shards; /* only files of which this host has that one, so that one host leads */
+    bool passed_over;  /* some other shard */
 };
 
-static bool is_of_directory(const struct cache_source *source, const char *directory)
+static const char *below(const char *name, const char *directory)
 {
     size_t length = strlen(directory);
+    return strncmp(name, directory, length) == 0 && name[length] == '/' ? name + length + 1 : NULL;
+}
+
+/* The name of the source's file if its job started in `directory`, perhaps under a former name. */
+static const char *name_for(const struct cache_source *source, const char *directory,
+                            char moved[BACKEND_NAME_MAX])
+{
     const char *name = source->finding.name;
-    if (source->directory)
-        return strcmp(source->directory, directory) == 0;
-    return strncmp(name, directory, length) == 0 && name[length] == '/';
+    if (!source->directory)
+        return below(name, directory) ? name : NULL;
+    if (strcmp(source->directory, directory) == 0)
+        return name;
+    struct backend_stat status;
+    const char *rest = below(name, source->directory);
+    return rest && !backend_join(directory, rest, moved) && !backend_peek(moved, &status) &&
+                   backend_id_matches(&status.id, &source->finding.file)
+               ? moved
+               : NULL;
 }
 
 static int list_source(struct cache_source *source, void *context)
 {
-    const struct listing *listing = context;
+    struct listing *listing = context;
     const struct cache_finding *finding = &source->finding;
+    char moved[BACKEND_NAME_MAX];
     if (finding->condition == CACHE_LIVE || !finding->described ||
         !(finding->flags & CACHE_WRITABLE) || finding->state == CACHE_ASIDE ||
-        finding->state == CACHE_RETAINED ||
-        (listing->directory && (finding->index || !is_of_directory(source, listing->directory))))
+        finding->state == CACHE_RETAINED)
         return 0;
-    return add_name(listing->names, finding->name);
+    const char *name =
+        listing->directory ? name_for(source, listing->directory, moved) : finding->name;
+    bool passed_over = name && listing->first_shards && finding->index;
+    listing->passed_over |= passed_over;
+    return name && !passed_over ? add_name(listing->names, name) : 0;
 }
 
 static int list_store(const struct store *store, void *listing)
@@ -415,16 +432,20 @@ int cache_dead_files(const struct core_hints *hints, const char *directory,
                      struct cache_names *names)
 {
     *names = (struct cache_names){0};
-    return store_each(hints->path, hints->flush, list_store, &(struct listing){directory, names});
+    return store_each(hints->path, hints->flush, list_store,
+                      &(struct listing){directory, names, .first_shards = directory});
 }
 
-void cache_recover_directory(const struct core_hints *hints, const char *directory)
+bool cache_recover_directory(const struct core_hints *hints, const char *directory,
+                             bool first_shards)
 {
-    struct cache_names names;
-    cache_dead_files(hints, directory, &names);
+    struct cache_names names = {0};
+    struct listing listing = {directory, &names, first_shards, false};
+    store_each(hints->path, hints->flush, list_store, &listing);
     for (size_t i = 0; i < names.count; i++)
         cache_recover(&(struct cache_recovery){names.list[i], hints, CACHE_RECOVER_IF_PLAIN,
                                                .announces = true, .keeps_frames = hints->cache,
                                                .near_first = true});
     cache_names_free(&names);
+    return listing.passed_over;
 }

@@ -57,7 +57,11 @@ int cache_dead_files(const struct core_hints *hints, const char *directory,
                      struct cache_names *names);
 void cache_names_free(struct cache_names *names);
 
-/* Recovers those, where that is plain. */
-void cache_recover_directory(const struct core_hints *hints, const char *directory);
+/*
+ * Recovers those, where that is plain. Without `first_shards`, this host leads for all that it has
+ * a share of. Returns whether it has passed over such a share.
+ */
+bool cache_recover_directory(const struct core_hints *hints, const char *directory,
+                             bool first_shards);
 
 #endif

@@ -37,7 +37,8 @@ static void count_loss(const struct cache_inventory *inventory, struct cache_rem
     else if (marker && *marker->body.store)
         snprintf(loss, sizeof remains->loss, "the store %s is lost or out of reach%s",
                  marker->body.store,
-                 marker->holder == CACHE_HOLDER_UNKNOWN && !remains->count
+                 !remains->count &&
+                         (marker->holder == CACHE_HOLDER_UNKNOWN || !cache_marker_is_near(marker))
                      ? ", or its job is still running"
                      : "");
     else
@@ -88,6 +89,8 @@ static void choose_source(const struct cache_inventory *inventory, struct cache_
     bool unknown = !remains->sample
                        ? !remains->marker && count
                        : remains->sample->flags & CACHE_UNMARKED && remains->sample->levels;
+    /* The markers went when it was set aside, and nothing was missing then. */
+    unknown |= remains->sample && remains->sample->orphaned;
     if (!marker && !held && !unknown)
         return;
     count_loss(inventory, remains, index, marker, count ? copies[count - 1].finding.problem : NULL);

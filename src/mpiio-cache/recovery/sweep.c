@@ -105,7 +105,7 @@ static void sweep_for(struct cache_pool *pool, int64_t age, int64_t limit)
     pool->control->foreign = limit == pool->control->share ? 0 : sweep.kept / CACHE_BLOCK;
     if (!age && sweep.kept > limit / 2)
         core_warn_once("the cache in %s is short of room, as other jobs hold %lld MiB there: see "
-                       "`mpipmem ls` and `mpipmem prune`",
+                       "`mpipmem ls`, and then `mpipmem prune` or `mpipmem rm FILE`",
                        pool->store->path, (long long)(sweep.kept / CORE_MIB));
 }
 
