@@ -48,9 +48,22 @@ static char *unquote(char *text)
     return text + 1;
 }
 
+/* Pasted text has no-break spaces. Those within quotes or within a word are meant. */
+static void make_spaces_plain(char *line)
+{
+    bool quoted = false;
+    for (char *c = line; *c; c++) {
+        quoted ^= *c == '"';
+        if (!quoted && strncmp(c, "\xc2\xa0", 2) == 0 &&
+            (c == line || strchr(" \t=,[", c[-1]) || strchr(" \t=,]#;\xc2", c[2])))
+            c[0] = c[1] = ' ';
+    }
+}
+
 static int read_line(char *line, const char *name, bool *applies, core_hints_setter *set,
                      void *context)
 {
+    make_spaces_plain(line);
     cut_comment(line);
     size_t length = strlen(line = core_trim(line));
     char *equals = strchr(line, '=');

@@ -101,6 +101,10 @@ static void the_file_wins_over_the_environment(void **state)
     assert_int_equal(read_hints("/some/other"), 0);
     assert_int_equal(hints.copies, 4);
 
+    write_text("hints", "[a\302\240]\n\302\240pmem_keep\302\240=\302\2407\302\240# pasted\n");
+    assert_int_equal(read_hints("a"), 0);
+    assert_int_equal(hints.keep, 7);
+
     write_text("hints", "\n[*]\npmem_keep 3\n");
     assert_int_equal(read_hints("a"), MPI_ERR_INFO_VALUE);
     assert_contains(core_message(), "hints:3:");
