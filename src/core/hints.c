@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/hints_file.h"
 #include "core/hints_table.h"
+#include "core/job.h"
 #include "core/mounts.h"
 #include "core/stores.h"
 
@@ -134,7 +135,7 @@ static int fill_defaults(struct core_hints *hints)
     char path[PATH_MAX];
     hints->namespace_given = hints->namespace_[0];
     if (!hints->namespace_given && hints->kind != CORE_FILE) {
-        const char *program = program_invocation_short_name;
+        const char *program = core_job_program();
         snprintf(hints->namespace_, sizeof hints->namespace_, "%.255s@%.3800s", program,
                  getcwd(path, sizeof path) ? path : "");
     }
