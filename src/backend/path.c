@@ -89,3 +89,32 @@ int backend_resolve(const char *path, bool follow_links, char resolved[BACKEND_N
     }
     return resolved[0] ? 0 : step_down(&walk, "", 0);
 }
+
+/* ---- Renamed files ---- */
+
+struct search {
+    const char *former;
+    const struct backend_id *id;
+    char name[BACKEND_NAME_MAX];
+};
+
+static int is_it(const char *entry, void *context)
+{
+    struct search *search = context;
+    struct backend_stat status;
+    snprintf(search->name, sizeof search->name, "%s", search->former);
+    backend_sibling(search->name, entry);
+    return !backend_peek(search->name, &status) && !backend_id_differs(&status.id, search->id) &&
+           !backend_stat(search->name, &status) && backend_id_matches(&status.id, search->id);
+}
+
+char *backend_find_renamed(const char *former, const struct backend_id *id)
+{
+    struct search search = {former, id, ""};
+    char directory[BACKEND_NAME_MAX];
+    snprintf(directory, sizeof directory, "%s", former);
+    backend_sibling(directory, ".");
+    return backend_id_matches(id, id) && backend_list(directory, is_it, &search) == 1
+               ? strdup(search.name)
+               : NULL;
+}

@@ -177,6 +177,9 @@ void backend_sibling(char name[BACKEND_NAME_MAX], const char *other);
 /* Whether two names are in one directory, going by their text. */
 bool backend_are_siblings(const char *a, const char *b);
 
+/* The name that the file `id` has now in the directory of `former`, to be freed; or NULL. */
+char *backend_find_renamed(const char *former, const struct backend_id *id);
+
 /* Whether the file lies on a disk of this host, or in its memory. */
 bool backend_is_local(const char *name);
 

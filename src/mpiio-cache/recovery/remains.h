@@ -53,9 +53,6 @@ int cache_remains_judge(const struct cache_inventory *inventory, struct cache_re
 enum cache_consequence { CACHE_APPLY, CACHE_ASK, CACHE_FILE_WINS, CACHE_NOT_ITS_OWN };
 enum cache_consequence cache_consequence_of(enum cache_verdict verdict, const char **reason);
 
-/* The name that the file `id` has now in the directory of `former`, to be freed; or NULL. */
-char *cache_find_renamed(const char *former, const struct backend_id *id);
-
 static inline bool cache_is_chosen(const struct cache_inventory *inventory,
                                    const struct cache_found *found)
 {

@@ -3,7 +3,6 @@
 #include "mpiio-cache/format/marker.h"
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/recovery/readers.h"
-#include "mpiio-cache/recovery/remains.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -41,7 +40,7 @@ static bool is_orphan(const struct cache_finding *finding, bool abandoned)
     failed = backend_stat(finding->name, &status);
     if (failed ? failed != -ENOENT : !backend_id_differs(&status.id, &finding->file))
         return false;
-    char *renamed = cache_find_renamed(finding->name, &finding->file);
+    char *renamed = backend_find_renamed(finding->name, &finding->file);
     free(renamed);
     return !renamed;
 }

@@ -14,33 +14,6 @@ struct facts {
 
 /* ---- Identity ---- */
 
-struct search {
-    const char *former;
-    const struct backend_id *id;
-    char name[BACKEND_NAME_MAX];
-};
-
-static int is_it(const char *entry, void *context)
-{
-    struct search *search = context;
-    struct backend_stat status;
-    snprintf(search->name, sizeof search->name, "%s", search->former);
-    backend_sibling(search->name, entry);
-    return !backend_peek(search->name, &status) && !backend_id_differs(&status.id, search->id) &&
-           !backend_stat(search->name, &status) && backend_id_matches(&status.id, search->id);
-}
-
-char *cache_find_renamed(const char *former, const struct backend_id *id)
-{
-    struct search search = {former, id, ""};
-    char directory[BACKEND_NAME_MAX];
-    snprintf(directory, sizeof directory, "%s", former);
-    backend_sibling(directory, ".");
-    return backend_id_matches(id, id) && backend_list(directory, is_it, &search) == 1
-               ? strdup(search.name)
-               : NULL;
-}
-
 /* Inode numbers may differ between a file system's clients, but the time of birth does not. */
 static bool is_another(const struct facts *facts)
 {
@@ -67,7 +40,7 @@ static bool is_renamed(const struct facts *facts)
 {
     return facts->id && is_another(facts) &&
            (facts->remains->other_name =
-                cache_find_renamed(facts->inventory->recovery->file, facts->id));
+                backend_find_renamed(facts->inventory->recovery->file, facts->id));
 }
 
 static bool is_deleted(const struct facts *facts)

@@ -1,7 +1,6 @@
 #include "mpiio-cache/rpc/coordinator.h"
 
 #include "core/job.h"
-#include "mpiio-cache/recovery/remains.h"
 #include "mpiio-cache/rpc/steps.h"
 #include "mpiio-cache/shard/drain.h"
 #include "mpiio-cache/shard/file.h"
@@ -77,7 +76,7 @@ bool cache_name_for_versions(const struct cache_shard *shard, char name[BACKEND_
     error = backend_peek(name, &status);
     if (error ? error != -ENOENT : !backend_id_differs(id, &status.id))
         return true;
-    char *other = cache_find_renamed(name, id);
+    char *other = backend_find_renamed(name, id);
     bool found = other;
     if (found)
         snprintf(name, BACKEND_NAME_MAX, "%s", other);
