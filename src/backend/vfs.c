@@ -384,8 +384,18 @@ int backend_mkdir(const char *name, unsigned mode)
     return error ? error : driver->mkdir(name, mode);
 }
 
+static int refuse_entry(const char *entry, void *context)
+{
+    (void)entry;
+    (void)context;
+    return -ENOTEMPTY;
+}
+
 int backend_rmdir(const char *name)
 {
+    /* OrangeFS removes the name first, and puts it back if the directory was not empty. */
+    if (!backend_is_local(name) && backend_list(name, refuse_entry, NULL) == -ENOTEMPTY)
+        return -ENOTEMPTY;
     const struct backend_driver *driver;
     int error = find_driver(&name, &driver);
     return error ? error : driver->rmdir(name);
