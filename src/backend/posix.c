@@ -103,6 +103,7 @@ static int stat_descriptor(int fd, long system, struct backend_stat *status)
         .group = inode.stx_gid,
         .links = inode.stx_nlink,
         .device = (uint64_t)inode.stx_dev_major << 32 | inode.stx_dev_minor,
+        .node = inode.stx_ino,
     };
     if (inode.stx_mask & STATX_BTIME)
         status->id.birth_ns = nanoseconds(inode.stx_btime);

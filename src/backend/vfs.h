@@ -50,6 +50,7 @@ struct backend_stat {
     uint32_t group;
     uint32_t links;  /* 0 if there is no telling */
     uint64_t device; /* it means nothing on another host */
+    uint64_t node;   /* nor does this: a mount's number for the file while it is open, or 0 */
     struct backend_id id;
 };
 

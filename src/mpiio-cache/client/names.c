@@ -96,6 +96,25 @@ static void keep(struct cache_pool *pool, const struct cache_sighting *pending, 
         cache_marker_remove(header.name, id, NULL);
 }
 
+static bool has_unmounted_pending(struct cache_pool *pool)
+{
+    struct cache_sighting *list;
+    size_t count;
+    bool any = false;
+    cache_shards_list(pool, NULL, &list, &count);
+    for (size_t i = 0; i < count; i++)
+        any |= list[i].pending && !list[i].identity.device;
+    free(list);
+    return any;
+}
+
+/* A "pvfs2:" file cannot be told from the one that the program names through a mount. */
+static void await_unmounted(struct cache_pool *pool, const char *file)
+{
+    for (int64_t since = core_now(); has_unmounted_pending(pool) && !backend_is_local(file);)
+        core_pause(since);
+}
+
 void cache_before_removal(const char *name)
 {
     char file[BACKEND_NAME_MAX];
@@ -104,6 +123,7 @@ void cache_before_removal(const char *name)
     for (struct cache_pool *pool = cache_pools(); pool; pool = pool->next) {
         if (!pool->control->pending || !identify(name, file, &status))
             continue;
+        await_unmounted(pool, file);
         struct cache_identity identity = cache_identity_of(file, &status);
         if (find(pool, &identity, true, &pending))
             keep(pool, &pending, file);
@@ -147,6 +167,7 @@ void cache_before_rename(const char *from, const char *to)
         return;
     struct cache_identity identity = cache_identity_of(file, &status);
     for (struct cache_pool *pool = cache_pools(); pool; pool = pool->next) {
+        await_unmounted(pool, file);
         if (find(pool, &identity, false, &cache))
             forward(pool, &cache, to, &status);
     }
