@@ -5,7 +5,8 @@
  *     MPIPMEM_FAILSAFE=checkpoint mpiexec -n 2 ./ring 100
  *     MPIPMEM_FAILSAFE=checkpoint mpiexec -n 3 ./ring 200
  *
- * The second run prints "steps 100 to 200", and the heat that one run of 200 steps leaves. */
+ * The second run prints "steps 100 to 200", and the heat that one run of 200 steps leaves. A run
+ * that stops early exits with 1, so that requeue.sbatch queues it again. */
 #include <inttypes.h>
 #include <mpipmem.h>
 #include <stdio.h>
@@ -61,5 +62,5 @@ int main(int argc, char **argv)
         printf("steps %" PRId64 " to %" PRId64 ": heat %.17g\n", first, step, u[1]);
     mpipmem_state_close(&state);
     MPI_Finalize();
-    return 0;
+    return step < steps;
 }
