@@ -24,7 +24,7 @@ MATRIX = r"printf '%%%%MatrixMarket matrix array real symmetric\n2 2\n2\n1\n2\n'
 
 # A block is known by its page, or the start of that, and a phrase in it.
 RUNS = {
-    ("README.md", "records.c"): Run(r"2000 of 2000 records.* 1 .* 128000 (.*converged){2}"),
+    ("README.md", "checkpoint.c"): Run("is torn.*resuming"),
     ("docs/algorithms.md", "./cg"): Run(
         r"kept \d+ of [1-9]", f"mpicc examples/algorithms/cg.c {RELINK} -lm -o cg"
     ),
@@ -46,10 +46,12 @@ RUNS = {
     ("docs/state.md", "app.f90"): Run(
         r"heat +\d\.\d{17}E", "cp examples/state_rod.f90 app.f90", "./a.out 9"
     ),
+    ("docs/tutorial.md", "tutorial.c"): Run("(steps 60 to 100.*){3}"),
     ("docs/versions.md", "./app"): Run("7777$", f"{APP} {RELINK}", "cat before.dat"),
 }
 CANNOT_RUN = {
     ("README.md", "scripts/demo"): "they install packages and start these tests; .ci/run runs them",
+    ("docs/tutorial.md", "scripts/demo"): "it installs packages; .ci/run runs it",
     ("docs/install.md", "autoreconf"): "a whole build; .ci/tarball does that",
     ("docs/clusters.md", "ndctl"): "it needs persistent memory, and formats it",
     ("docs/slurm.md", "sbatch"): "it needs Slurm; test_slurm.py runs the like",
@@ -64,6 +66,8 @@ def blocks():
         found = re.findall(
             r"^```(?:sh|bash|shell|console)\n(.*?)^```", path.read_text(), re.M | re.S
         )
+        if path.name == "tutorial.md":  # after the install, its steps share one shell
+            found[1:] = ["".join(found[1:])]
         for block in found:
             yield str(path.relative_to(SOURCE)), re.sub(r"(?m)^\$ ", "", block)
 
@@ -82,9 +86,9 @@ def test_every_block_is_run_or_excused():
 
 
 def as_run_here(block):
-    """Drops the command under another MPI's name, and requires one that `# dies` to fail."""
+    """Drops the command under another MPI's name, and requires failure of `# dies` or `# fails`."""
     block = re.sub(rf"(?m)^# {'MPICH' if is_open_mpi() else 'Open MPI'}.*\n.*\n", "", block)
-    return re.sub(r"(?m)^(.*?) *# dies .*", r"if \1; then exit 1; fi", block)
+    return re.sub(r"(?m)^(.*?) *# (dies|fails)\b.*", r"if \1; then exit 1; fi", block)
 
 
 @pytest.mark.parametrize(
@@ -104,15 +108,18 @@ def test_the_block_runs(cluster, prefix, block, run):
         pytest.importorskip("matplotlib")
     tools = {name: configured(name.upper()) for name in ("mpicc", "mpiexec")}
     tools |= {"mpifort": configured("MPIFC"), "python3": configured("PYTHON")}
-    # The one liberty: benchmarks take small sizes.
-    tools["mpipmem-bench"] = f"{prefix}/bin/mpipmem-bench --quick --repeats 1 --store {cluster.shm}"
     for name, command in tools.items():
         cluster.stand_in(name, f'exec {command} "$@"')
+    # The one liberty: benchmarks take small sizes, once. The last --repeats counts.
+    briefly = f"--quick --repeats 1 --store {cluster.shm}"
+    cluster.stand_in("mpipmem-bench", f'exec {prefix}/bin/mpipmem-bench "$@" {briefly}')
     for name in ("examples", "bench"):
         (cluster.dir / name).symlink_to(SOURCE / name)
+    promised = re.findall(r"# .*\bprints: (.*)", block)
     block = as_run_here(block).replace("/dev/shm/", f"{cluster.shm}/")
     script = "\n".join(["exec 2>&1", run.before, block, run.after])
     # The install was moved away from its programs' run path.
     env = {"LD_LIBRARY_PATH": str(prefix / "lib")}
     result = cluster.run(None, "bash", "-e", "-c", script, env=env)
     assert re.search(run.prints, result.stdout, re.DOTALL), result
+    assert re.search(".*".join(map(re.escape, promised)), result.stdout, re.DOTALL), result
