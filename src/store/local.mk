@@ -2,6 +2,7 @@ libinternal_la_SOURCES += \
 	src/store/media/bits.h \
 	src/store/media/file.c \
 	src/store/media/foreign.c src/store/media/foreign.h \
+	src/store/media/huge_pages.c src/store/media/huge_pages.h \
 	src/store/media/lock.c src/store/media/lock.h \
 	src/store/media/map.c src/store/media/map.h \
 	src/store/media/medium.c src/store/media/medium.h \

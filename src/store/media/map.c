@@ -1,6 +1,7 @@
 #include "store/media/map.h"
 
 #include "core/error.h"
+#include "store/media/huge_pages.h"
 #include "store/media/power_loss.h"
 
 #include <errno.h>
@@ -24,7 +25,7 @@ int store_map_resize(struct store_map *map, size_t size)
 {
     int flags = map->on_dax ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED;
     size = CORE_MAX(size, 1);
-    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, map->fd, (off_t)map->offset);
+    void *base = store_map_aligned(size, flags, map->fd, (off_t)map->offset);
     if (base == MAP_FAILED)
         return core_fail_errno(errno, "cannot map %zu bytes of %s", size, map->path);
     if (map->base)

@@ -132,7 +132,7 @@ static int map_slot(struct store_hosted *hosted, const struct message *message,
         return MPI_ERR_IO;
     if (store_shard_prefers_writes(hosted->shard))
         return store_shard_make_empty_slot(hosted->shard, message->slot, message->bytes, *map);
-    return store_shard_make_slot(hosted->shard, message->slot, message->bytes, *map);
+    return store_shard_make_slot(hosted->shard, message->slot, message->bytes, false, *map);
 }
 
 static int write_extents(struct store_hosted *hosted, const struct message *message,

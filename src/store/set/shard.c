@@ -1,6 +1,7 @@
 #include "store/set/shard.h"
 
 #include "core/error.h"
+#include "store/media/huge_pages.h"
 #include "store/media/power_loss.h"
 #include "store/media/record.h"
 #include "store/set/pages.h"
@@ -75,10 +76,12 @@ static int make_empty_file(const struct store *directory, const char *name, size
     return error ? error : store_map_create(directory, name, bytes, map);
 }
 
-static int make_file(const struct store *directory, const char *name, size_t bytes,
+static int make_file(const struct store *directory, const char *name, size_t bytes, bool huge_pages,
                      struct store_map *map)
 {
     int error = make_empty_file(directory, name, bytes, map);
+    if (!error && huge_pages && directory->medium == STORE_MEMORY && !store_power_loss_is_on())
+        store_map_use_huge_pages(map);
     if (!error && (error = store_map_allocate(map, 0, bytes))) {
         store_map_close(map);
         store_remove(directory, name);
@@ -190,7 +193,7 @@ static int make_room(struct store_shard *shard, int side, size_t bytes)
     if (!map->path && store_has(shard->directory, index_names[side]))
         error = map_file(shard, index_names[side], map);
     else if (!map->path)
-        error = make_file(shard->directory, index_names[side], room, map);
+        error = make_file(shard->directory, index_names[side], room, false, map);
     if (error || map->size >= bytes)
         return error;
     error = store_map_allocate(map, 0, room);
@@ -253,7 +256,7 @@ static int write_new(const struct store *dir, const char *name, const struct sto
     struct store_shard *shard = calloc(1, sizeof *shard);
     int error = shard ? store_open_child(dir, name, true, &shard->directory) : core_fail_memory();
     if (!error)
-        error = make_file(shard->directory, "head", sizeof(struct head), &shard->head);
+        error = make_file(shard->directory, "head", sizeof(struct head), false, &shard->head);
     if (!error) {
         struct head_record *fixed = &head_of(shard)->fixed;
         fixed->id = *id;
@@ -337,10 +340,10 @@ int store_shard_map(const struct store_shard *shard, const struct store_entry *e
 }
 
 int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
-                          struct store_map *map)
+                          bool huge_pages, struct store_map *map)
 {
     char name[NAME_SIZE];
-    int error = make_file(shard->directory, store_shard_name_slot(slot, name), bytes, map);
+    int error = make_file(shard->directory, store_shard_name_slot(slot, name), bytes, huge_pages, map);
     if (!error && shard->directory->medium == STORE_DISK)
         store_map_use_small_pages(map);
     else if (!error)

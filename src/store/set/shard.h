@@ -73,9 +73,9 @@ const char *store_shard_name_slot(uint32_t slot, char name[STORE_SHARD_NAME_SIZE
 int store_shard_map(const struct store_shard *shard, const struct store_entry *entry,
                     struct store_map *map);
 
-/* Makes and maps a zeroed slot, in place of any with that number. */
+/* Makes and maps a zeroed slot, in place of any with that number. `huge_pages` is a wish. */
 int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
-                          struct store_map *map);
+                          bool huge_pages, struct store_map *map);
 
 /* Whether new slots are best filled by store_map_write: on tmpfs, with nothing to flush. */
 bool store_shard_prefers_writes(const struct store_shard *shard);

@@ -97,7 +97,7 @@ static int make_slot(const struct store_set *set, const struct store_object *obj
     size_t bytes = object->entry.bytes;
     slot->empty = object->allocates_late;
     return slot->empty ? store_shard_make_empty_slot(set->shard, slot->number, bytes, &slot->map)
-                       : store_shard_make_slot(set->shard, slot->number, bytes, &slot->map);
+                       : store_shard_make_slot(set->shard, slot->number, bytes, set->topo.hints.huge_pages, &slot->map);
 }
 
 int store_object_own_slot(struct store_set *set, struct store_object *object, bool fresh,

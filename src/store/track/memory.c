@@ -1,4 +1,4 @@
-/* The pages under a tracker: allocating them, merging them, and whether anything pins them. */
+/* The pages under a tracker: allocating them, and whether anything pins them. */
 #include "store/track/tracker.h"
 #include "store/track/watch.h"
 
@@ -8,41 +8,22 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ADVICE_COLLAPSE = 25 }; /* MADV_COLLAPSE, Linux 6.1 */
-
-static size_t distance_to_multiple(uintptr_t value, size_t unit)
-{
-    return (unit - value % unit) % unit;
-}
-
 static size_t mapped_bytes(size_t bytes)
 {
-    return bytes == 0 ? store_page_bytes()
-                      : bytes + distance_to_multiple(bytes, store_page_bytes());
+    return bytes ? bytes : 1;
 }
 
 void *store_tracker_alloc(size_t bytes, bool huge_pages)
 {
-    size_t page = store_page_bytes();
-    size_t huge = page * store_huge_page_pages();
     if (bytes > SIZE_MAX / 2)
         return NULL;
     bytes = mapped_bytes(bytes);
-    size_t slack = huge_pages && bytes >= huge ? huge : 0;
-    char *memory =
-        mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *memory = store_map_aligned(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return NULL;
-    if (slack > 0) {
-        size_t skip = distance_to_multiple((uintptr_t)memory, huge);
-        if (skip > 0)
-            munmap(memory, skip);
-        memory += skip;
-        munmap(memory + bytes, slack - skip);
-    }
     (void)madvise(memory, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     /* Memory that is protected before its first touch never gets huge pages. */
-    for (size_t offset = 0; offset < bytes; offset += page)
+    for (size_t offset = 0, page = store_page_bytes(); offset < bytes; offset += page)
         ((volatile char *)memory)[offset] = 0;
     return memory;
 }
@@ -51,14 +32,6 @@ void store_tracker_free(void *memory, size_t bytes)
 {
     if (memory)
         munmap(memory, mapped_bytes(bytes));
-}
-
-size_t store_merge_pages(char *start, size_t bytes)
-{
-    size_t huge = store_page_bytes() * store_huge_page_pages();
-    size_t skip = distance_to_multiple((uintptr_t)start, huge);
-    size_t count = bytes > skip ? (bytes - skip) / huge : 0;
-    return count > 0 && madvise(start + skip, count * huge, ADVICE_COLLAPSE) == 0 ? count : 0;
 }
 
 static int status_file = -1; /* stays closed if the pins that it counts are not the only ones */

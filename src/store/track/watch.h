@@ -3,8 +3,7 @@
 #define STORE_TRACK_WATCH_H
 
 #include "store/media/bits.h"
-
-#include <unistd.h>
+#include "store/media/huge_pages.h"
 
 /* The constants of ACCK (Shi et al., NPC 2016). */
 enum {
@@ -42,19 +41,5 @@ bool store_uffd_works(void);
 /* Whether a device or another process can hold this process's pages and write them without a
  * fault. Ask after protecting pages: a later pin is itself a write fault. */
 bool store_memory_may_be_pinned(void);
-
-/* Merges the huge pages that lie wholly within a range, and returns how many it made. */
-size_t store_merge_pages(char *start, size_t bytes);
-
-static inline size_t store_page_bytes(void)
-{
-    return (size_t)sysconf(_SC_PAGESIZE);
-}
-
-/* A huge page spans what one page of 8-byte page table entries maps. */
-static inline size_t store_huge_page_pages(void)
-{
-    return store_page_bytes() / sizeof(uint64_t);
-}
 
 #endif

@@ -25,7 +25,9 @@ static void give_up_on_the_rest(struct rebuild *rebuild, const unsigned char nee
     for (int rank = 0; rank < rebuild->set->topo.stores.ranks; rank++)
         if (needs[rank] == STORE_PARITY_SHARD)
             rebuild->needs[rank] = STORE_PARITY_NOTHING;
-    for (struct store_parity_codeword word = {0}; store_parity_next_codeword(&rebuild->survey, &word) && word.report->stamp >= rebuild->survey.newest;)
+    for (struct store_parity_codeword word = {0};
+         store_parity_next_codeword(&rebuild->survey, &word) &&
+         word.report->stamp >= rebuild->survey.newest;)
         for (int i = 0; i < word.report->members; i++)
             if (word.report->is_owner[i])
                 rebuild->needs[word.report->ranks[i]] = needs[word.report->ranks[i]];
@@ -54,7 +56,8 @@ static int make_span(struct rebuild *rebuild, const struct store_entry *wanted, 
     const struct store_shard *shard = rebuild->set->shard;
     if (!entry->bytes || (!is_new && !store_shard_check_entry(shard, entry)))
         return 0;
-    return store_shard_make_slot(shard, entry->slot, entry->bytes, &span->map);
+    return store_shard_make_slot(shard, entry->slot, entry->bytes,
+                                 rebuild->set->topo.hints.huge_pages, &span->map);
 }
 
 /* Whether a member in need has the codeword's version, or gains it now. */
@@ -168,8 +171,9 @@ static int solve(struct rebuild *rebuild, struct store_parity_codeword word, int
     if (self < 0 || !targets)
         return error;
 
-    struct store_parity_exchange exchange = {
-        .in_place = store_can_send_from(topo->store), .take = take_page, .context = &exchange.spans};
+    struct store_parity_exchange exchange = {.in_place = store_can_send_from(topo->store),
+                                             .take = take_page,
+                                             .context = &exchange.spans};
     int failed = store_parity_connect(topo->comm, report->ranks, report->members, &exchange.comm);
     if (failed)
         return failed;
@@ -219,7 +223,8 @@ static int solve_all(struct rebuild *rebuild, const struct store_index_head *lat
     struct store_set *set = rebuild->set;
     bool in_need = rebuild->needs[set->topo.rank];
     int error = in_need ? start_index(rebuild, latest) : 0;
-    for (struct store_parity_codeword word = {0}; store_parity_next_codeword(&rebuild->survey, &word);)
+    for (struct store_parity_codeword word = {0};
+         store_parity_next_codeword(&rebuild->survey, &word);)
         error = solve(rebuild, word, error);
     if (!error && in_need)
         error = store_shard_publish(set->shard, &rebuild->index);
