@@ -104,12 +104,16 @@ int mpipmem_state_add(mpipmem_state *state, const char *key, void *data, size_t 
 static int add_tracked(mpipmem_state *state, const char *key, size_t bytes, void *dataptr)
 {
     struct store_track_options track = store_set_tracking(state->set);
-    void *memory = store_tracker_alloc(bytes, track.huge_pages);
+    void *memory = store_tracker_reserve(bytes, track.huge_pages);
     if (!memory)
         return core_fail(MPI_ERR_NO_MEM, "state \"%s\": no memory for the %zu bytes of \"%s\"",
                          state->name, bytes, key);
-    struct store_object_options options = {
-        .kind = STORE_OBJECT_TRACKED, .key = key, .bytes = bytes, .memory = memory, .track = track};
+    struct store_object_options options = {.kind = STORE_OBJECT_TRACKED,
+                                           .key = key,
+                                           .bytes = bytes,
+                                           .memory = memory,
+                                           .track = track,
+                                           .untouched = true};
     struct state_entry *entry;
     int error = state_add_object(state, &options, &entry);
     if (error) {

@@ -21,7 +21,8 @@ static struct store_set *open_set(int64_t keep, int64_t version)
 static struct store_object *add(struct store_set *set, enum store_object_kind kind, const char *key,
                                 void *memory)
 {
-    struct store_object_options options = {kind, key, BYTES, memory, store_set_tracking(set)};
+    struct store_object_options options = {kind, key, BYTES, memory,
+                                           .track = store_set_tracking(set)};
     struct store_object *object;
     assert_int_equal(store_set_add(set, &options, &object), 0);
     return object;

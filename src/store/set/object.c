@@ -143,6 +143,19 @@ static bool may_allocate_late(const struct store_set *set, const struct store_ob
     return bytes <= (uint64_t)store_medium_free(topo->store->fd) / (8 * ranks);
 }
 
+static int start_tracked(struct store_set *set, struct store_object *object,
+                         const struct store_object_options *options, struct store_slot *spare)
+{
+    /* A first commit that fills an empty slot has no use for faults on the program's first writes.
+     */
+    struct store_track_options track = options->track;
+    track.starts_open = object->current->empty;
+    if (options->untouched && !object->restored && !track.starts_open)
+        store_tracker_touch(object->memory, options->bytes);
+    int error = store_tracker_open(object->memory, options->bytes, &track, &object->tracker);
+    return error || object->allocates_late ? error : fill_slots(set, object, spare);
+}
+
 static int start_copied(struct store_set *set, struct store_object *object,
                         const struct store_object_options *options)
 {
@@ -162,10 +175,7 @@ static int start_copied(struct store_set *set, struct store_object *object,
         restore(set, object);
     else
         store_pages_add_all(&object->changed);
-    if (object->kind != STORE_OBJECT_TRACKED)
-        return 0;
-    error = store_tracker_open(object->memory, bytes, &options->track, &object->tracker);
-    return error || object->allocates_late ? error : fill_slots(set, object, spare);
+    return object->kind == STORE_OBJECT_TRACKED ? start_tracked(set, object, options, spare) : 0;
 }
 
 /* The program may write ghost cells into a pair's last version. That would spoil a checksum, and
@@ -174,8 +184,8 @@ static int start_copied(struct store_set *set, struct store_object *object,
 static int allocate_buffers(const struct store_set *set, struct store_object *object)
 {
     size_t bytes = object->entry.bytes;
-    char *front = store_tracker_alloc(bytes, set->topo.hints.huge_pages);
-    if (!front || !(object->back = store_tracker_alloc(bytes, set->topo.hints.huge_pages))) {
+    char *front = store_tracker_reserve(bytes, set->topo.hints.huge_pages);
+    if (!front || !(object->back = store_tracker_reserve(bytes, set->topo.hints.huge_pages))) {
         store_tracker_free(front, bytes);
         return core_fail(MPI_ERR_NO_MEM, "no memory for the two buffers of \"%s\", of %zu bytes",
                          object->entry.label, bytes);

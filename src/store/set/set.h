@@ -52,6 +52,7 @@ struct store_object_options {
     size_t bytes;    /* may be 0 */
     void *memory;    /* COPIED and TRACKED: stays valid until the object is removed */
     struct store_track_options track; /* TRACKED */
+    bool untouched;                   /* TRACKED: `memory` is fresh from store_tracker_reserve */
 };
 
 struct store_set;

@@ -13,7 +13,7 @@ static size_t mapped_bytes(size_t bytes)
     return bytes ? bytes : 1;
 }
 
-void *store_tracker_alloc(size_t bytes, bool huge_pages)
+void *store_tracker_reserve(size_t bytes, bool huge_pages)
 {
     if (bytes > SIZE_MAX / 2)
         return NULL;
@@ -22,9 +22,20 @@ void *store_tracker_alloc(size_t bytes, bool huge_pages)
     if (memory == MAP_FAILED)
         return NULL;
     (void)madvise(memory, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-    /* Memory that is protected before its first touch never gets huge pages. */
+    return memory;
+}
+
+void store_tracker_touch(void *memory, size_t bytes)
+{
     for (size_t offset = 0, page = store_page_bytes(); offset < bytes; offset += page)
         ((volatile char *)memory)[offset] = 0;
+}
+
+void *store_tracker_alloc(size_t bytes, bool huge_pages)
+{
+    void *memory = store_tracker_reserve(bytes, huge_pages);
+    if (memory)
+        store_tracker_touch(memory, bytes);
     return memory;
 }
 

@@ -101,7 +101,10 @@ static void start_watching(struct store_tracker *tracker, const struct store_wat
         watching = tracker;
     }
     pthread_mutex_unlock(&watching_lock);
-    if (tracker->watcher && (!watcher->protect(&tracker->watch, 0, tracker->watch.pages, true) ||
+    bool open = tracker->options.starts_open;
+    for (size_t index = 0; index < tracker->chunk_count; index++)
+        tracker->chunks[index].open = open;
+    if (tracker->watcher && (!watcher->protect(&tracker->watch, 0, tracker->watch.pages, !open) ||
                              unsafe_to_watch(tracker)))
         stop_watching(tracker);
 }

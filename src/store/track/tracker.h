@@ -17,6 +17,7 @@ struct store_track_options {
     enum core_track method;
     bool huge_pages;     /* merge chunks that stay hot into huge pages */
     bool foreign_stores; /* other processes store into the buffer unannounced: always compare */
+    bool starts_open;    /* the first collection will report everything: watch nothing till then */
 };
 
 struct store_track_counters {
@@ -67,6 +68,10 @@ struct store_track_counters store_tracker_counters(const struct store_tracker *t
 /* Zeroed, resident, private memory that is cheap to track: with `huge_pages`, a collection skips
  * 2 MiB of unwritten memory in one step. Returns NULL if there is none; 0 bytes is allowed. */
 void *store_tracker_alloc(size_t bytes, bool huge_pages);
+
+/* Its two steps. Memory that is watched before its first touch gets no huge pages. */
+void *store_tracker_reserve(size_t bytes, bool huge_pages);
+void store_tracker_touch(void *memory, size_t bytes);
 
 /* Frees it, given the same size. Close its tracker first. Accepts NULL. */
 void store_tracker_free(void *memory, size_t bytes);
