@@ -35,6 +35,7 @@ static int freeze(struct store_set *set)
     if (set->discarded)
         return core_fail(MPI_ERR_NO_SUCH_FILE, "it has been deleted");
     store_shard_unload(set->shard);
+    store_slots_remove_left(set);
     return store_objects_freeze(set);
 }
 
@@ -226,7 +227,8 @@ int store_set_commit(struct store_set *set, enum store_commit_scope scope)
     if (!error)
         error = send_objects(set);
     if (together && set->parity)
-        error = store_parity_encode(set, &commit.version, commit.version.stamp, 0, &commit.staged, error);
+        error = store_parity_encode(set, &commit.version, commit.version.stamp, 0, &commit.staged,
+                                    error);
     if (!error)
         error = apply_keep(set, &commit);
     error = publish(set, &commit, together, error);

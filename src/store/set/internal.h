@@ -58,6 +58,7 @@ enum store_slot_use {
     STORE_SLOT_LISTED = 4,  /* by the index, so it must not be written */
     STORE_SLOT_STAYS = 8,   /* listed once the commit under way is over */
     STORE_SLOT_PINNED = 16, /* read by a copy to level 3, and so as good as listed */
+    STORE_SLOT_LEFT = 32,   /* by a job that died, and kept until the first commit for a pair */
 };
 
 /* This rank's place among the stores of a set's communicator. */
@@ -94,6 +95,7 @@ struct store_set {
     size_t object_count;
     unsigned char *uses; /* enum store_slot_use, by number */
     size_t use_count;
+    bool has_left_slots;
 
     enum store_set_stage stage;
     int deferred_error; /* of a freeze or a flush */
@@ -170,6 +172,12 @@ int store_slots_cover(struct store_set *set, size_t number);
 
 /* The lowest number that has no use. */
 uint32_t store_slots_unused(const struct store_set *set);
+
+/* At an open: removes the unlisted slots, but for those that a pair may take over. */
+int store_slots_sweep(struct store_set *set);
+
+/* Removes the rest of those. */
+void store_slots_remove_left(struct store_set *set);
 
 /* Makes one slot of an object hold, durably, what another does. */
 int store_slot_copy(struct store_slot *to, const struct store_slot *from);

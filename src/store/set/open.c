@@ -211,7 +211,7 @@ static int load_index(struct store_set *set, struct store_index *index)
 static int stamp_shard(struct store_set *set, struct store_index *index)
 {
     int error = set->shard
-                    ? store_shard_sweep(set->shard)
+                    ? store_slots_sweep(set)
                     : store_shard_create(set->topo.dir.directory, &set->topo.id, &set->shard);
     index->head.opened = set->opened;
     index->head.generation = set->generation = set->next_stamp = set->opened;

@@ -343,7 +343,8 @@ int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t
                           bool huge_pages, struct store_map *map)
 {
     char name[NAME_SIZE];
-    int error = make_file(shard->directory, store_shard_name_slot(slot, name), bytes, huge_pages, map);
+    int error =
+        make_file(shard->directory, store_shard_name_slot(slot, name), bytes, huge_pages, map);
     if (!error && shard->directory->medium == STORE_DISK)
         store_map_use_small_pages(map);
     else if (!error)
@@ -372,26 +373,65 @@ int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot)
                : 0;
 }
 
-static int remove_unlisted(const struct store *directory, const char *name, void *listed)
+uint64_t store_shard_slot_bytes(const struct store_shard *shard, uint32_t slot)
 {
+    char name[NAME_SIZE];
+    struct stat status;
+    if (fstatat(shard->directory->fd, store_shard_name_slot(slot, name), &status,
+                AT_SYMLINK_NOFOLLOW))
+        return 0;
+    return S_ISREG(status.st_mode) && status.st_nlink == 1 ? (uint64_t)status.st_size : 0;
+}
+
+int store_shard_reuse_slot(const struct store_shard *shard, uint32_t slot, struct store_map *map)
+{
+    char name[NAME_SIZE];
+    int error = map_file(shard, store_shard_name_slot(slot, name), map);
+    if (error || (error = store_map_allocate(map, 0, map->size)))
+        return error;
+    if (shard->directory->medium == STORE_DAX)
+        store_map_populate(map, 0, map->size);
+    else
+        store_map_prefetch(map);
+    memset(map->base, 0, map->size);
+    return 0;
+}
+
+struct sweep {
+    bool listed[STORE_INDEX_MAX_SLOTS];
+    store_shard_keeper *keeps;
+    void *context;
+};
+
+static int remove_unlisted(const struct store *directory, const char *name, void *context)
+{
+    const struct sweep *sweep = context;
     int slot = number_in(name, "data.", "");
-    if (slot < 0 || (slot < STORE_INDEX_MAX_SLOTS && ((bool *)listed)[slot]))
+    if (slot < 0 || (slot < STORE_INDEX_MAX_SLOTS &&
+                     (sweep->listed[slot] || (sweep->keeps && sweep->keeps(sweep->context, slot)))))
         return 0;
     return store_remove(directory, name);
 }
 
-int store_shard_sweep(const struct store_shard *shard)
+int store_shard_sweep_but(const struct store_shard *shard, store_shard_keeper *keeps, void *context)
 {
     if (shard->broken) /* either index may be the one that counts */
         return 0;
-    bool *listed = calloc(STORE_INDEX_MAX_SLOTS, sizeof *listed);
-    if (!listed)
+    struct sweep *sweep = calloc(1, sizeof *sweep);
+    if (!sweep)
         return core_fail_memory();
+    sweep->keeps = keeps;
+    sweep->context = context;
     for (size_t i = 0; i < shard->index.head.entries; i++)
-        listed[shard->index.entries[i].slot] = true;
-    int error = store_list(shard->directory, remove_unlisted, listed);
-    free(listed);
+        sweep->listed[shard->index.entries[i].slot] = true;
+    int error = store_list(shard->directory, remove_unlisted, sweep);
+    free(sweep);
     return error;
+}
+
+int store_shard_sweep(const struct store_shard *shard)
+{
+    return store_shard_sweep_but(shard, NULL, NULL);
 }
 
 /* ---- Checking ---- */

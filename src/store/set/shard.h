@@ -89,6 +89,17 @@ int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot);
 /* Removes the slots that the index does not list. */
 int store_shard_sweep(const struct store_shard *shard);
 
+/* The same, but for those that `keeps` wants. */
+typedef bool store_shard_keeper(void *context, uint32_t slot);
+int store_shard_sweep_but(const struct store_shard *shard, store_shard_keeper *keeps,
+                          void *context);
+
+/* The length of a slot's file; 0 if there is none, or if it has another name too. */
+uint64_t store_shard_slot_bytes(const struct store_shard *shard, uint32_t slot);
+
+/* Maps an unlisted slot and zeroes it, with no flush. Leaves `map` for the caller to close. */
+int store_shard_reuse_slot(const struct store_shard *shard, uint32_t slot, struct store_map *map);
+
 /* Checks an entry's slot: its length, and its checksum if it has one. */
 int store_shard_check_entry(const struct store_shard *shard, const struct store_entry *entry);
 

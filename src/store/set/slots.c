@@ -44,6 +44,59 @@ void store_slots_mark(struct store_set *set, const struct store_index *index,
         set->uses[index->entries[i].slot] |= use | STORE_SLOT_EXISTS;
 }
 
+/* ---- What a dead job left ----
+ *
+ * Removing a pair's second buffer and making it again would take most of a restart. */
+
+static bool is_large_pair(const struct store_entry *entry)
+{
+    return entry->bytes >= CORE_MIB && !entry->flags && store_entry_is_object(entry);
+}
+
+static bool keep_for_pair(void *context, uint32_t number)
+{
+    struct store_set *set = context;
+    const struct store_index *index = &set->shard->index;
+    uint64_t bytes = store_shard_slot_bytes(set->shard, number);
+    size_t i = 0;
+    while (i < index->head.entries &&
+           !(is_large_pair(&index->entries[i]) && index->entries[i].bytes == bytes))
+        i++;
+    if (i == index->head.entries || store_slots_cover(set, number))
+        return false;
+    set->uses[number] = STORE_SLOT_EXISTS | STORE_SLOT_LEFT;
+    return set->has_left_slots = true;
+}
+
+int store_slots_sweep(struct store_set *set)
+{
+    /* On a disk, zeroing one would write it. Under `log`, pairs lie in memory. */
+    if (set->topo.store->medium == STORE_DISK || set->topo.hints.failsafe & CORE_LEVEL_LOG)
+        return store_shard_sweep(set->shard);
+    return store_shard_sweep_but(set->shard, keep_for_pair, set);
+}
+
+void store_slots_remove_left(struct store_set *set)
+{
+    if (!set->has_left_slots)
+        return;
+    set->has_left_slots = false;
+    for (size_t number = 0; number < set->use_count; number++)
+        set->uses[number] &= ~STORE_SLOT_LEFT;
+    store_slots_collect(set);
+}
+
+/* The number for a new slot of the object: that of a left one which fits, or an unused one. */
+static uint32_t choose_number(const struct store_set *set, const struct store_object *object)
+{
+    if (set->has_left_slots && object->kind == STORE_OBJECT_PAIR && object->restored)
+        for (uint32_t number = 0; number < set->use_count; number++)
+            if (set->uses[number] & STORE_SLOT_LEFT &&
+                store_shard_slot_bytes(set->shard, number) == object->entry.bytes)
+                return number;
+    return store_slots_unused(set);
+}
+
 /* ---- Slots ---- */
 
 static void free_slot(struct store_set *set, struct store_slot *slot)
@@ -91,19 +144,25 @@ static int map_kept(const struct store_set *set, const struct store_object *obje
     return error;
 }
 
-static int make_slot(const struct store_set *set, const struct store_object *object,
+static int make_slot(struct store_set *set, const struct store_object *object,
                      struct store_slot *slot)
 {
     size_t bytes = object->entry.bytes;
+    if (set->uses[slot->number] & STORE_SLOT_LEFT) {
+        set->uses[slot->number] &= ~STORE_SLOT_LEFT;
+        return store_shard_reuse_slot(set->shard, slot->number, &slot->map);
+    }
     slot->empty = object->allocates_late;
     return slot->empty ? store_shard_make_empty_slot(set->shard, slot->number, bytes, &slot->map)
-                       : store_shard_make_slot(set->shard, slot->number, bytes, set->topo.hints.huge_pages, &slot->map);
+                       : store_shard_make_slot(set->shard, slot->number, bytes,
+                                               set->topo.hints.huge_pages, &slot->map);
 }
 
 int store_object_own_slot(struct store_set *set, struct store_object *object, bool fresh,
                           struct store_slot **owned)
 {
-    size_t bytes = object->entry.bytes, number = fresh ? store_slots_unused(set) : object->entry.slot;
+    size_t bytes = object->entry.bytes,
+           number = fresh ? choose_number(set, object) : object->entry.slot;
     int error = store_slots_cover(set, number);
     struct store_slot *slot = error ? NULL : calloc(1, sizeof *slot);
     if (!slot)
