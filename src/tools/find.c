@@ -20,9 +20,9 @@ struct search {
     enum tool_exit status;
 };
 
-static void add(struct search *search, const char *name)
+static void add(struct search *search, int rank, const char *name)
 {
-    fprintf(search->found.out, "%d %s%c", core_job.rank, name, '\0');
+    fprintf(search->found.out, "%d %s%c", rank, name, '\0');
 }
 
 /* ---- In the stores ---- */
@@ -33,7 +33,7 @@ static int add_source(struct cache_source *source, void *context)
     const struct cache_finding *finding = &source->finding;
     if (finding->described && search->wanted(finding) &&
         strncmp(finding->name, search->path, strlen(search->path)) == 0)
-        add(search, finding->name);
+        add(search, core_job.rank, finding->name);
     /* Within a directory, the markers tell whether it is missed. */
     if (!finding->described && finding->condition >= CACHE_DAMAGED && !*search->path)
         search->status = tool_report(
@@ -69,7 +69,7 @@ static int search_entry(const char *entry, void *context)
     tool_progress_title(title);
     memcpy(path + length, entry, more + 1);
     if (cache_markers_exist(path)) {
-        add(search, path);
+        add(search, core_job.size, path); /* after every rank that has some of its data */
     } else if (!backend_stat(path, &found) && S_ISDIR(found.mode) && !is_link(path)) {
         memcpy(path + length + more, "/", 2);
         search_directory(search);
@@ -111,6 +111,7 @@ static int make_list(struct tool_files *files, size_t bytes)
     if (count > 0)
         qsort(files->list, count, sizeof *files->list, by_name_and_rank);
     for (size_t i = 0; i < count; i++) {
+        files->list[i].rank %= core_job.size;
         if (i == 0 || strcmp(files->list[i].name, files->list[files->count - 1].name) != 0)
             files->list[files->count++] = files->list[i];
     }

@@ -8,7 +8,7 @@
 struct tool_files {
     struct tool_file {
         const char *name; /* canonical */
-        int rank;         /* the lowest that knows of it */
+        int rank;         /* the lowest whose stores have some of it, or else 0 */
         bool done;        /* for the caller */
     } * list;
     size_t count;

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from cache.crashes import MIB, OPEN, assert_no_litter, crash, start_script
+from cache.hosts import separate_hosts
 from project.terminal import HASTE, on_a_terminal
 from state.script import OBJECTS, run
 
@@ -52,6 +53,14 @@ def test_recover_takes_names_and_directories(cluster, ranks):
     assert recover("--all") == ["b: recovered 9 bytes", "run2/e: recovered 9 bytes"]
     assert len(whole(cluster)) == 5
     assert_no_litter(cluster)
+
+
+def test_each_host_recovers_its_own_files(cluster):
+    """Without a manager no rank could do it for another, though rank 0 finds all the markers."""
+    with separate_hosts(cluster, 2):
+        crash(cluster, 2, "0/open,0,self,rw,a", "1/open,0,self,rw,b", "write,0,0,9,1")
+        cluster.run(2, "mpipmem", "recover", ".", threads="disable")
+    assert whole(cluster) == ["a", "b"]
 
 
 def test_a_directory_with_data_out_of_reach_fails_and_the_rest_is_recovered(cluster):
@@ -111,8 +120,8 @@ def test_rm_of_a_state_spares_a_directory_of_that_name_and_names_the_versions(cl
 
 def test_prune_names_what_goes_and_spares_what_may_be_wanted(cluster):
     crash_with(cluster, "kept", "deleted", "replaced", "moved/data")
-    (cluster.dir / "deleted").unlink()
     (cluster.dir / "new").write_text("new")
+    (cluster.dir / "deleted").unlink()
     (cluster.dir / "new").rename(cluster.dir / "replaced")
     (cluster.dir / "moved").rename(cluster.dir / "elsewhere")
     assert cluster.tool("prune", "--older-than", "1h").stdout == ""
