@@ -11,10 +11,13 @@
 
 /*
  * A call is a message on REQUESTS and one on RESPONSES. Data up to INLINE_MAX rides in them; more
- * takes a message of its own, on BULK_OUT or BULK_IN.
+ * takes a message of its own, on BULK_OUT or behind the response.
  * All carry the same tag, which is the call's own.
+ *
+ * With the job's context, MPI_Init takes four communicators, as in the first release. MPICH numbers
+ * the program's own after them, and a pragma loop's state knows its problem by such numbers too.
  */
-enum channel { REQUESTS, RESPONSES, BULK_OUT, BULK_IN, CHANNELS };
+enum channel { REQUESTS, RESPONSES, BULK_OUT, CHANNELS };
 enum { INLINE_MAX = 4096, TAGS = 32768, TESTS_TO_A_PAUSE = 4, FLOWING = 64 };
 
 struct header {
@@ -79,7 +82,7 @@ static void complete(MPI_Request *transfer)
 struct core_incoming {
     struct core_request request;
     int rank, tag;
-    size_t bulk_in;             /* the room that the caller has posted on BULK_IN */
+    size_t bulk_in;             /* the room that the caller has posted for bulk data */
     char *bulk;                 /* holds what did not travel inline, either way */
     core_handler *continuation; /* of a deferred request */
     struct core_work work;
@@ -146,7 +149,7 @@ static void respond(struct core_incoming *incoming, int error)
         bytes = snprintf(response->data, sizeof response->data, "%s", core_message()) + 1;
     reply(incoming, RESPONSES, response, offsetof(struct response, data) + bytes);
     if (incoming->bulk_in)
-        reply(incoming, BULK_IN, request->in, response->in_size);
+        reply(incoming, RESPONSES, request->in, response->in_size);
     return_buffer(incoming->bulk);
     free(incoming);
 }
@@ -333,10 +336,10 @@ static int post(struct core_call *call)
     int code = post_send(call, REQUESTS, message, message_size);
     if (!code && request->out_size > INLINE_MAX)
         code = post_send(call, BULK_OUT, request->out, request->out_size);
-    if (!code && request->in_size > INLINE_MAX)
-        code = post_receive(call, BULK_IN, request->in, request->in_size);
     if (!code)
         code = post_receive(call, RESPONSES, call->buffer, sizeof(struct response));
+    if (!code && request->in_size > INLINE_MAX)
+        code = post_receive(call, RESPONSES, request->in, request->in_size);
     return core_from_mpi(code);
 }
 
