@@ -71,11 +71,12 @@ static int handle(enum core_service service, struct core_request *request, int s
 /* ---- Serving ---- */
 
 /* Waits without serving. The peer has posted its side already, so this needs only its progress. */
-static void complete(MPI_Request *transfer)
+static int complete(int code, MPI_Request *transfer)
 {
     int done = 0;
-    while (PMPI_Test(transfer, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done)
+    while (!code && !(code = PMPI_Test(transfer, &done, MPI_STATUS_IGNORE)) && !done)
         sched_yield();
+    return core_from_mpi(code);
 }
 
 /* A request from another rank, from its arrival to its response. */
@@ -94,17 +95,19 @@ static void reply(const struct core_incoming *incoming, enum channel channel, co
                   size_t bytes)
 {
     MPI_Request transfer;
-    PMPI_Isend(data, (int)bytes, MPI_BYTE, incoming->rank, incoming->tag, rpc.channels[channel],
-               &transfer);
-    complete(&transfer);
+    int code = PMPI_Isend(data, (int)bytes, MPI_BYTE, incoming->rank, incoming->tag,
+                          rpc.channels[channel], &transfer);
+    if (complete(code, &transfer))
+        core_warn_once("cannot answer rank %d, which may now wait for good: %s", incoming->rank,
+                       core_message());
 }
 
-static void receive(const struct core_incoming *incoming, void *data, size_t bytes)
+static int receive(const struct core_incoming *incoming, void *data, size_t bytes)
 {
     MPI_Request transfer;
-    PMPI_Irecv(data, (int)bytes, MPI_BYTE, incoming->rank, incoming->tag, rpc.channels[BULK_OUT],
-               &transfer);
-    complete(&transfer);
+    int code = PMPI_Irecv(data, (int)bytes, MPI_BYTE, incoming->rank, incoming->tag,
+                          rpc.channels[BULK_OUT], &transfer);
+    return complete(code, &transfer);
 }
 
 /*
@@ -187,12 +190,14 @@ static void dispatch(struct core_incoming *incoming)
     size_t bulk_in = incoming->bulk_in = header->in_size - inlined(header->in_size);
     char *bulk = incoming->bulk =
         bulk_out + bulk_in ? take_buffer(aligned(bulk_out) + bulk_in) : NULL;
-    int error = bulk_out + bulk_in && !bulk ? core_fail_memory() : 0;
+    int error = 0;
     if (bulk_out) {
         /* With no memory this is cut short, which still lets the sender go. */
-        receive(incoming, bulk, bulk ? bulk_out : 0);
+        error = receive(incoming, bulk, bulk ? bulk_out : 0);
         request->out = bulk;
     }
+    if (bulk_out + bulk_in && !bulk)
+        error = core_fail_memory();
     if (bulk_in && bulk)
         request->in = bulk + aligned(bulk_out);
     if (!error)
