@@ -11,15 +11,20 @@
 
 #define ASIDE "they are set aside: `mpipmem recover --force` applies them, `mpipmem rm` drops them"
 
+struct names {
+    char **list;
+    size_t count;
+};
+
 /* One look at the file's remains, under the stores' locks. */
 struct pass {
     struct cache_inventory inventory;
     struct cache_remains *list;
     size_t count;
-    struct cache_names renamed; /* files that are to be recovered under their new names */
+    struct names renamed; /* files that are to be recovered under their new names */
 };
 
-static int add_name(struct cache_names *names, const char *name)
+static int add_name(struct names *names, const char *name)
 {
     for (size_t i = 0; i < names->count; i++) {
         if (strcmp(names->list[i], name) == 0)
@@ -34,12 +39,12 @@ static int add_name(struct cache_names *names, const char *name)
     return 0;
 }
 
-void cache_names_free(struct cache_names *names)
+static void free_names(struct names *names)
 {
     for (size_t i = 0; i < names->count; i++)
         free(names->list[i]);
     free((void *)names->list);
-    *names = (struct cache_names){0};
+    *names = (struct names){0};
 }
 
 /* ---- What the remains call for ---- */
@@ -330,7 +335,7 @@ static enum next plan_next(const struct pass *pass, bool near)
     return next;
 }
 
-static int recover_one(struct cache_recovery *recovery, struct cache_names *renamed)
+static int recover_one(struct cache_recovery *recovery, struct names *renamed)
 {
     uint64_t random = core_unique();
     bool near = recovery->near_first;
@@ -359,7 +364,7 @@ static int recover_one(struct cache_recovery *recovery, struct cache_names *rena
 
 int cache_recover(struct cache_recovery *recovery)
 {
-    struct cache_names renamed = {0};
+    struct names renamed = {0};
     char directory[BACKEND_NAME_MAX];
     int error = recover_one(recovery, &renamed);
     /* A kill or a power cut may have left the markers' directory empty. */
@@ -371,7 +376,7 @@ int cache_recover(struct cache_recovery *recovery)
                                        .announces = true, .near_first = recovery->near_first};
         recover_one(&other, &renamed);
     }
-    cache_names_free(&renamed);
+    free_names(&renamed);
     return error;
 }
 
@@ -379,7 +384,7 @@ int cache_recover(struct cache_recovery *recovery)
 
 struct listing {
     const char *directory;
-    struct cache_names *names;
+    struct names *names;
     bool first_shards; /* only files of which this host has that one, so that one host leads */
     bool passed_over;  /* some other shard */
 };
@@ -416,8 +421,7 @@ static int list_source(struct cache_source *source, void *context)
         !(finding->flags & CACHE_WRITABLE) || finding->state == CACHE_ASIDE ||
         finding->state == CACHE_RETAINED)
         return 0;
-    const char *name =
-        listing->directory ? name_for(source, listing->directory, moved) : finding->name;
+    const char *name = name_for(source, listing->directory, moved);
     bool passed_over = name && listing->first_shards && finding->index;
     listing->passed_over |= passed_over;
     return name && !passed_over ? add_name(listing->names, name) : 0;
@@ -428,24 +432,16 @@ static int list_store(const struct store *store, void *listing)
     return cache_scan(store, &(struct cache_scan){0}, list_source, listing);
 }
 
-int cache_dead_files(const struct core_hints *hints, const char *directory,
-                     struct cache_names *names)
-{
-    *names = (struct cache_names){0};
-    return store_each(hints->path, hints->flush, list_store,
-                      &(struct listing){directory, names, .first_shards = directory});
-}
-
 bool cache_recover_directory(const struct core_hints *hints, const char *directory,
                              bool first_shards)
 {
-    struct cache_names names = {0};
+    struct names names = {0};
     struct listing listing = {directory, &names, first_shards, false};
     store_each(hints->path, hints->flush, list_store, &listing);
     for (size_t i = 0; i < names.count; i++)
         cache_recover(&(struct cache_recovery){names.list[i], hints, CACHE_RECOVER_IF_PLAIN,
                                                .announces = true, .keeps_frames = hints->cache,
                                                .near_first = true});
-    cache_names_free(&names);
+    free_names(&names);
     return listing.passed_over;
 }

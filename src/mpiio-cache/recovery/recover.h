@@ -43,23 +43,10 @@ struct cache_recovery {
 
 int cache_recover(struct cache_recovery *recovery);
 
-/* The canonical names of the files of which dead jobs left something in this host's stores. */
-struct cache_names {
-    char **list;
-    size_t count;
-};
-
 /*
- * With a `directory`, only those of jobs that started there, and of those only the ones for which
- * this host is to lead. Frames alone do not count.
- */
-int cache_dead_files(const struct core_hints *hints, const char *directory,
-                     struct cache_names *names);
-void cache_names_free(struct cache_names *names);
-
-/*
- * Recovers those, where that is plain. Without `first_shards`, this host leads for all that it has
- * a share of. Returns whether it has passed over such a share.
+ * Recovers the files of dead jobs that started in `directory`, where that is plain. With
+ * `first_shards`, only those whose first shard this host has, so that one host leads. Returns
+ * whether it has passed over another shard.
  */
 bool cache_recover_directory(const struct core_hints *hints, const char *directory,
                              bool first_shards);
