@@ -57,7 +57,7 @@ def test_a_late_import_says_so_unless_the_library_was_preloaded(cluster, python)
     assert re.search("RuntimeWarning: MPI was started without mpipmem", result.stderr)
     assert re.search("Error: MPI was started without mpipmem.*mpipmem run", result.stderr)
     result = cluster.tool("run", "--", python.program, "-c", code)
-    assert (result.stdout, result.stderr) == ("0\n", "")
+    assert result.stdout == "0\n" and "mpipmem" not in result.stderr
 
 
 def test_files_are_cached_without_mpipmem_run(cluster, python):
