@@ -26,14 +26,15 @@ from harness import BUILD, configured
 SMALL_CACHES = ["128K", "512K", "1M"]
 
 
-def recover(cluster, chance, name="data"):
-    """By the tool or by the next job, and neither may have anything to warn of."""
+def recover(cluster, chance, name="data", uncommitted=None):
+    """By the tool or by the next job, which may tell only of removing the file `uncommitted`."""
     if chance.random() < 0.6:
         result = cluster.tool("recover", name)
     else:
         steps = (f"open,0,world,rw,{name}", "close,0")
         result = script(cluster, chance.choice([1, 1, 2, 3]), *steps)
-    assert not warnings(result), result
+    removal = f"/{uncommitted} is removed: a crashed job had created it, and committed nothing"
+    assert all(line.endswith(removal) for line in warnings(result)), result
 
 
 def kill_recoveries(cluster, chance, count):
@@ -183,7 +184,7 @@ def background_renames(cluster, chance):
         assert any(data == OLD or data and data == checkpoint(data[0]) for data in found), left
     else:
         cluster.lose(*lost)
-        recover(cluster, chance)
+        recover(cluster, chance, uncommitted="data.tmp" if "commit" in hints else None)
         assert_a_checkpoint(cluster.dir / "data", returned)
 
 
