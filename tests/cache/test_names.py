@@ -5,7 +5,7 @@ import os
 import sys
 
 import pytest
-from cache.crashes import MIB, OPEN, assert_no_litter, script
+from cache.crashes import MIB, OPEN, assert_no_litter, crash, script
 
 
 def versions(cluster, name):
@@ -74,3 +74,11 @@ def test_versions_of_long_names_and_of_hints_handed_on(cluster):
     # A version that was asked for is not asked for again by the next open.
     steps = ["open,0,world,rw,first,pmem_version=1", "write,0,0,9,7", "hand-on,0", "close,0"]
     script(cluster, None, *steps, "open,0,world,rw,first", "read,0,0,9,7", failsafe="checkpoint")
+
+
+def test_a_job_elsewhere_learns_of_a_crash_under_a_former_name(cluster):
+    crash(cluster, None, OPEN, "write,0,0,9,1")
+    with open((cluster.dir / "data").rename(cluster.dir / "new"), "ab") as file:
+        file.write(b"which hides the rename")
+    result = script(cluster, None, "?open,0,world,ro,new", path=cluster.shm / "elsewhere")
+    assert "out of reach" in result.stdout

@@ -337,7 +337,7 @@ int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *ma
 /* ---- Under other names ---- */
 
 /* Bounds on a search, which an open has to wait for. */
-enum { SEARCH_ENTRIES = 4096, SEARCH_DIRECTORIES = 64 };
+enum { SEARCH_ENTRIES = 4096, SEARCH_DIRECTORIES = 64, SMALL_DIRECTORY = 16384 };
 
 struct search {
     const char *file;
@@ -351,7 +351,7 @@ static int search_entry(const char *entry, void *context)
 {
     struct search *search = context;
     struct cache_markers found = {0};
-    char base[NAME_MAX + 1], other[BACKEND_NAME_MAX];
+    char base[NAME_MAX + 1], other[BACKEND_NAME_MAX], directory[BACKEND_NAME_MAX];
     int length = (int)strlen(entry) - (int)strlen(SUFFIX), error = 0;
     if (++search->entries > SEARCH_ENTRIES || search->directories == SEARCH_DIRECTORIES)
         return -E2BIG;
@@ -361,7 +361,9 @@ static int search_entry(const char *entry, void *context)
     snprintf(base, sizeof base, "%.*s", length - 1, entry + 1);
     snprintf(other, sizeof other, "%s", search->file);
     backend_sibling(other, base);
-    cache_markers_read(other, &found);
+    /* Those that cannot be read are most likely another file's, and not worth a word. */
+    if (!cache_marker_directory(other, directory))
+        backend_list(directory, read_entry, &(struct reading){other, directory, &found, 0, 0});
     for (const struct cache_marker *at = found.list; at < found.list + found.count && !error;
          at++) {
         search->any_dead |= at->holder != CACHE_HOLDER_LIVE;
@@ -373,8 +375,9 @@ static int search_entry(const char *entry, void *context)
 }
 
 /*
- * Another process may have renamed or linked the file, which moves its ctime and not its mtime.
- * Its markers then lie beside another name, and no store may be left to tell which.
+ * Another process may have renamed or linked the file. Its markers then lie beside another name,
+ * and no store may be left to tell which. A large directory is searched only on a sign of that: a
+ * rename moves the ctime and not the mtime.
  */
 static int search_directory(const char *file, const struct backend_stat *status,
                             struct cache_markers *markers)
@@ -386,9 +389,10 @@ static int search_directory(const char *file, const struct backend_stat *status,
     snprintf(directory, sizeof directory, "%s", file);
     backend_sibling(directory, ".");
     uint64_t hash = core_hash_text(directory, 0);
+    bool suspect = status->ctime_ns != status->mtime_ns || status->links > 1;
     /* A directory with two links has no others in it. */
-    if ((status->ctime_ns == status->mtime_ns && status->links < 2) || hash == cleared ||
-        backend_peek(directory, &parent) || parent.links == 2)
+    if (hash == cleared || backend_peek(directory, &parent) || parent.links == 2 ||
+        (!suspect && parent.size > SMALL_DIRECTORY))
         return 0;
     int error = backend_list(directory, search_entry, &search);
     if (!search.any_dead)
