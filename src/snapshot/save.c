@@ -105,6 +105,19 @@ static void plan_delta(struct save *save)
         head->floor = CORE_MIN(head->floor, save->changes->floor);
 }
 
+/*
+ * The name may have passed to another file while the claim was awaited. A version of this one would
+ * then stand as the newest, above those of its successor.
+ */
+static int check_name(const struct snapshot_series *series, const struct backend_stat *file)
+{
+    struct backend_stat named;
+    int result = backend_peek(series->file, &named);
+    if (!result && backend_id_differs(&named.id, &file->id))
+        result = -ENOENT;
+    return backend_check(result, "make a version of", series->file);
+}
+
 static int make_plan(struct save *save)
 {
     struct snapshot_series *series = save->series;
@@ -112,7 +125,7 @@ static int make_plan(struct save *save)
     int error = snapshot_claim(series, &save->claim);
     if (!error)
         error = backend_check(backend_fstat(save->file, &file), "stat", series->file);
-    if (error)
+    if (error || (error = check_name(series, &file)))
         return error;
     store_persist_point();
     struct snapshot_head *head = &save->plan.head;

@@ -7,6 +7,8 @@ import sys
 import pytest
 from cache.crashes import MIB, OPEN, assert_no_litter, crash, script
 
+from harness import FULL
+
 
 def versions(cluster, name):
     return [at["version"] for at in json.loads(cluster.tool("versions", name, "--json").stdout)]
@@ -49,6 +51,10 @@ def test_versions_follow_a_rename(cluster, hints):
     cluster.hint(failsafe="checkpoint", **hints)
     steps = []
     for byte in (1, 2):
+        # Only a full run lets the background drains of the two checkpoints race.
+        if steps and hints and not FULL:
+            script(cluster, None, *steps)
+            steps = []
         steps += ["open,0,world,rw,c.tmp", f"write,0,0,9,{byte}", "close,0", "rename,c.tmp,c"]
     steps += ["open,0,world,rw,a", "write,0,0,9,3", "sync,0", "rename,a,b", "write,0,0,5,4"]
     steps += ["close,0", "open,0,world,rw,d", "sh,ln d e; rm d", "write,0,0,9,5", "close,0"]
