@@ -105,7 +105,9 @@ class Slurm:
         try:
             wait_until(lambda: condition() or time.sleep(0.2), what)
         except AssertionError as timeout:
-            raise AssertionError(f"{timeout}; the job printed:\n{self.output()}") from None
+            logs = [line for job in self.cluster.jobs for line in job.stderr.splitlines()[-12:]]
+            queue = self.run("squeue", "-O", "State,Reason,RestartCnt,EligibleTime")
+            raise AssertionError("\n".join([str(timeout), queue, *logs, self.output()])) from None
 
     def submit(self, *arguments, options=()):
         script = SOURCE / "examples/requeue.sbatch"
@@ -130,7 +132,8 @@ class Slurm:
         """Waits for the requeue, and spares the job the two minutes that Slurm then waits."""
         self.wait_for_state("PENDING", restarts=count)
         assert self.cluster.stored() == []
-        self.run("scontrol", "update", f"JobId={self.job}", "StartTime=now", *changes)
+        # Not at once: a node may take a credential of the same second for the revoked one.
+        self.run("scontrol", "update", f"JobId={self.job}", "StartTime=now+2", *changes)
 
     def pids(self, variable):
         """The processes of this Slurm that have this in their environment."""
