@@ -78,11 +78,11 @@ def readdress_marker(path, data, delay):
     path.write_bytes(b"".join(map(sealed, [head, *entries])))
 
 
-def unpack(cluster, case, rebooted=False):
-    """Returns the path of the file. The stores are those of cluster.spread()."""
+def extract(cluster, fixture, case, note):
+    """Gives the cluster a case's directory and stores, and returns the text of its file `note`."""
     with (
         tempfile.TemporaryDirectory(dir=cluster.shm) as scratch,
-        tarfile.open(SOURCE / "tests/fixtures/cache-1-cases.tar.xz") as archive,
+        tarfile.open(SOURCE / "tests/fixtures" / fixture) as archive,
     ):
         for member in archive:
             if member.name.split("/")[0] == case:
@@ -92,8 +92,14 @@ def unpack(cluster, case, rebooted=False):
         for source, target in (("dir", cluster.dir), ("stores", cluster.spread().shm)):
             for path in (made / source).iterdir():
                 shutil.move(path, target)
-        data = cluster.dir / "data"
-        delay = data.stat().st_ctime_ns - int((made / "ctime").read_text())
+        return (made / note).read_text()
+
+
+def unpack(cluster, case, rebooted=False):
+    """Returns the path of the file. The stores are those of cluster.spread()."""
+    ctime = int(extract(cluster, "cache-1-cases.tar.xz", case, "ctime"))
+    data = cluster.dir / "data"
+    delay = data.stat().st_ctime_ns - ctime
 
     boot = b"another" if rebooted else Path("/proc/sys/kernel/random/boot_id").read_bytes()
     name = "file-" + "".join(f"{checksum(bytes(data), seed):016x}" for seed in (0, 1))

@@ -7,20 +7,12 @@ rewritten and resealed. Records stay as they were. docs/formats/cache.md has the
 """
 
 import json
-import os
 import re
-import shutil
 import socket
 import struct
-import tarfile
-import tempfile
 from pathlib import Path
 
-from cache.format1 import checksum, identity, sealed
-
-from harness import SOURCE
-
-ARCHIVE = SOURCE / "tests/fixtures/cache-2.tar.xz"
+from cache.format1 import checksum, extract, identity, sealed
 
 # By magic, where a record has the file's identity, and the path with which it ends.
 IDENTITY_AT = {b"MPMSHARD": 48, b"MPMDIRTY": 24}
@@ -56,17 +48,7 @@ def readdress(path, cluster, origin, boot):
 
 def unpack(cluster, case, rebooted=False):
     """Returns the path of the file. The stores are those of cluster.spread()."""
-    with tempfile.TemporaryDirectory(dir=cluster.shm) as scratch, tarfile.open(ARCHIVE) as archive:
-        for member in archive:
-            if member.name.split("/")[0] == case:
-                member.uid, member.gid = os.geteuid(), os.getegid()
-                archive.extract(member, scratch)
-        made = Path(scratch, case)
-        for source, target in (("dir", cluster.dir), ("stores", cluster.spread().shm)):
-            for path in (made / source).iterdir():
-                shutil.move(path, target)
-        origin = json.loads((made / "origin.json").read_text())
-
+    origin = json.loads(extract(cluster, "cache-2.tar.xz", case, "origin.json"))
     boot = b"another" if rebooted else Path("/proc/sys/kernel/random/boot_id").read_bytes()
     for path in [*cluster.shm.glob("*/*.pool"), *cluster.dir.glob(".*.mpipmem/*")]:
         if path.suffix not in (".spill", ".kept"):
