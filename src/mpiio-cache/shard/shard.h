@@ -44,7 +44,7 @@ struct cache_policy {
 /* How an open knows the file. */
 struct cache_identity {
     struct backend_id id;
-    uint64_t device, name_hash;
+    uint64_t device, node, name_hash;
 };
 
 struct cache_generation {

@@ -13,7 +13,8 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 struct cache_identity cache_identity_of(const char *name, const struct backend_stat *status)
 {
-    return (struct cache_identity){status->id, status->device, core_hash_text(name, 0)};
+    return (struct cache_identity){status->id, status->device, status->node,
+                                   core_hash_text(name, 0)};
 }
 
 /* On one host, and while a file is open, its inode number is its own. */
@@ -21,6 +22,8 @@ bool cache_identity_matches(const struct cache_identity *a, const struct cache_i
 {
     if (a->id.inode && b->id.inode)
         return a->device == b->device && !backend_id_differs(&a->id, &b->id);
+    if (a->node && b->node)
+        return a->device == b->device && a->node == b->node;
     return a->name_hash == b->name_hash;
 }
 
