@@ -76,10 +76,11 @@ int cache_shard_prepare(struct cache_shard *shard)
     control->committing = control->failed = false;
     if (shard->policy.background) {
         cache_shard_set_pending(shard, true);
-        /* The next checkpoint is likely to be as large, and should find its memory ready. */
+        /* The next checkpoint is likely to be as large, as are the neighbours' whose replicas are
+         * here. They should find their memory ready. */
         struct cache_pool_control *pool = shard->pool->control;
-        cache_raise(&pool->wanted,
-                    CORE_MIN(taken + taken / 16, shard->policy.limit / CACHE_BLOCK - pool->used));
+        int64_t next = taken + taken / 16, room = shard->policy.limit / CACHE_BLOCK - pool->used;
+        cache_raise(&pool->wanted, CORE_MIN(next, room) + next * shard->policy.copies);
     }
     /* With no transaction, recovery does not ask, and the replicas need not know. */
     return cache_is_transactional(shard) ? cache_shard_publish(shard, &header)
