@@ -49,8 +49,10 @@ struct cache_identity {
 
 struct cache_generation {
     _Atomic cache_ref layers, segments;
-    _Atomic int64_t dense; /* bytes in large or sequential writes */
-    _Atomic int64_t taken; /* segments */
+    _Atomic int64_t dense;   /* bytes in large or sequential writes */
+    _Atomic int64_t strided; /* bytes in large writes with gaps, which other ranks may fill */
+    _Atomic int64_t blocks;  /* that have a layer */
+    _Atomic int64_t taken;   /* segments */
     uint64_t last_order;   /* once it is frozen */
     uint32_t transaction;
     bool spilled;
@@ -167,7 +169,8 @@ struct cache_shard {
     uint32_t tail_epoch, sampled;
     int64_t next_offset, dense;
 
-    _Atomic int64_t next_fetch;
+    _Atomic int64_t next_fetch;   /* the block after the last that was fetched */
+    _Atomic int64_t next_miss;    /* the offset after the last read that found no frame */
     _Atomic int64_t next_attempt; /* of a drain in the background */
 
     atomic_bool drain_due, completion_due;

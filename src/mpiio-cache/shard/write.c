@@ -119,9 +119,13 @@ static void account(struct cache_shard *shard, const struct cache_batch *batch, 
     struct cache_control *control = shard->control;
     struct cache_generation *generation = cache_generation(control, control->current);
     const struct cache_record *last = &batch->records[batch->count - 1];
-    if (last->count == 1 && (last->total >= DENSE || batch->records->offset == shard->next_offset))
+    int64_t start = batch->records->offset, end = last->offset + cache_record_span(last);
+    bool gapless = end - start == last->total;
+    if (gapless && (last->total >= DENSE || start == shard->next_offset))
         shard->dense += last->total;
-    shard->next_offset = last->offset + last->length;
+    else if (last->total >= DENSE)
+        generation->strided += last->total;
+    shard->next_offset = end;
     if (!fresh)
         return;
     struct cache_segment *segment = cache_segment_at(shard->pool, fresh);
