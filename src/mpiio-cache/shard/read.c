@@ -9,8 +9,9 @@
 /*
  * The kernel caches a local file anyway, and fresh memory costs more than a read. So there a
  * stream keeps only so many frames: large reads then pass them by, and small ones reuse them.
+ * Scattered reads of a page or more get none.
  */
-enum { STREAM_FRAMES = 128, LARGE = CACHE_BLOCK / 4 };
+enum { STREAM_FRAMES = 128, LARGE = CACHE_BLOCK / 4, SCATTERED = 4096 };
 
 /* ---- Fetching ---- */
 
@@ -127,6 +128,17 @@ struct reading {
     int64_t until;
 };
 
+static bool deserves_frame(const struct reading *reading, int64_t offset)
+{
+    struct cache_shard *shard = reading->shard;
+    bool follows = atomic_exchange(&shard->next_miss, reading->until) == offset ||
+                   reading->number == shard->next_fetch;
+    int64_t bytes = reading->until - offset;
+    if (bytes >= LARGE)
+        return !has_enough_frames(shard);
+    return bytes < SCATTERED || follows || !shard->policy.streams;
+}
+
 static int show_file(const struct reading *reading, char *out)
 {
     struct cache_shard *shard = reading->shard;
@@ -138,7 +150,7 @@ static int show_file(const struct reading *reading, char *out)
         return 0;
     }
     int error = 0;
-    if (block && !block->frame && !(reading->until - offset >= LARGE && has_enough_frames(shard))) {
+    if (block && !block->frame && deserves_frame(reading, offset)) {
         bool sequential = number == shard->next_fetch;
         if (sequential && has_enough_frames(shard))
             drop_behind(shard, number);
