@@ -53,7 +53,7 @@ struct cache_generation {
     _Atomic int64_t strided; /* bytes in large writes with gaps, which other ranks may fill */
     _Atomic int64_t blocks;  /* that have a layer */
     _Atomic int64_t taken;   /* segments */
-    uint64_t last_order;   /* once it is frozen */
+    uint64_t last_order;     /* once it is frozen */
     uint32_t transaction;
     bool spilled;
 
