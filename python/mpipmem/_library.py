@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import importlib.util
 import os
 import shutil
@@ -96,7 +97,12 @@ def _require_one_mpi(loaded: ctypes.CDLL) -> None:
 
 def _watch_names(loaded: ctypes.CDLL) -> None:
     """A file that drains in the background may be renamed or deleted, if the cache hears first."""
-    tell = loaded.mpipmem_python_before_rename
+    before_rename = loaded.mpipmem_python_before_rename
+    before_rename.restype = ctypes.c_char_p
+
+    def tell(old: bytes, new: bytes | None) -> None:
+        if refusal := before_rename(old, new):
+            raise OSError(errno.EIO, os.fsdecode(refusal))
 
     def resolve(name: str | bytes, directory: int | None) -> bytes:
         start = "." if directory in (None, -1) else f"/proc/self/fd/{directory}"

@@ -128,12 +128,12 @@ bool cache_watches_names(void);
 
 /*
  * Before the program deletes or replaces a file: keeps it until what is being drained in the
- * background is in the file system, or else waits for that.
+ * background is in the file system, or else waits for that. If it fails, the file must stay.
  */
-void cache_before_removal(const char *name);
+int cache_before_removal(const char *name);
 
 /* Before it renames one: does that for `to`, and lets the file's markers be found from there. */
-void cache_before_rename(const char *from, const char *to);
+int cache_before_rename(const char *from, const char *to);
 
 /* After it has renamed a file or a directory: gives the new names the versions of the old. */
 void cache_after_rename(const char *from, const char *to);

@@ -24,77 +24,84 @@ static const char *resolve(int directory, const char *name, char room[BACKEND_NA
     return room;
 }
 
-static void before_removal(int directory, const char *name)
+/* What the C library's call would give: 0 with errno as it was, or -1. */
+static int result_of(int error, int saved)
+{
+    if (error)
+        core_warn_once("%s", core_message());
+    errno = error ? EIO : saved;
+    return error ? -1 : 0;
+}
+
+static int before_removal(int directory, const char *name)
 {
     char room[BACKEND_NAME_MAX];
     int saved = errno;
-    if (cache_watches_names())
-        cache_before_removal(resolve(directory, name, room));
-    errno = saved;
+    if (!cache_watches_names())
+        return 0;
+    return result_of(cache_before_removal(resolve(directory, name, room)), saved);
 }
 
-static void tell_of_rename(void (*tell)(const char *from, const char *to), int from_directory,
-                           const char *from, int to_directory, const char *to)
+static int before_rename(int from_directory, const char *from, int to_directory, const char *to)
+{
+    char rooms[2][BACKEND_NAME_MAX];
+    int saved = errno;
+    if (!cache_watches_names())
+        return 0;
+    return result_of(cache_before_rename(resolve(from_directory, from, rooms[0]),
+                                         resolve(to_directory, to, rooms[1])),
+                     saved);
+}
+
+static int after_rename(int from_directory, const char *from, int to_directory, const char *to)
 {
     char rooms[2][BACKEND_NAME_MAX];
     int saved = errno;
     if (cache_watches_names())
-        tell(resolve(from_directory, from, rooms[0]), resolve(to_directory, to, rooms[1]));
-    errno = saved;
-}
-
-static void before_rename(int from_directory, const char *from, int to_directory, const char *to)
-{
-    tell_of_rename(cache_before_rename, from_directory, from, to_directory, to);
-}
-
-static int after_rename(int result, int from_directory, const char *from, int to_directory,
-                        const char *to)
-{
-    if (result == 0)
-        tell_of_rename(cache_after_rename, from_directory, from, to_directory, to);
-    return result;
+        cache_after_rename(resolve(from_directory, from, rooms[0]),
+                           resolve(to_directory, to, rooms[1]));
+    return result_of(0, saved);
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 
 int unlink(const char *name)
 {
-    before_removal(AT_FDCWD, name);
-    return NEXT(unlink)(name);
+    return before_removal(AT_FDCWD, name) ? -1 : NEXT(unlink)(name);
 }
 
 int unlinkat(int directory, const char *name, int flags)
 {
-    before_removal(directory, name);
-    return NEXT(unlinkat)(directory, name, flags);
+    return before_removal(directory, name) ? -1 : NEXT(unlinkat)(directory, name, flags);
 }
 
 int remove(const char *name)
 {
-    before_removal(AT_FDCWD, name);
-    return NEXT(remove)(name);
+    return before_removal(AT_FDCWD, name) ? -1 : NEXT(remove)(name);
 }
 
 int rename(const char *from, const char *to)
 {
-    before_rename(AT_FDCWD, from, AT_FDCWD, to);
-    return after_rename(NEXT(rename)(from, to), AT_FDCWD, from, AT_FDCWD, to);
+    if (before_rename(AT_FDCWD, from, AT_FDCWD, to) || NEXT(rename)(from, to))
+        return -1;
+    return after_rename(AT_FDCWD, from, AT_FDCWD, to);
 }
 
 int renameat(int from_directory, const char *from, int to_directory, const char *to)
 {
-    before_rename(from_directory, from, to_directory, to);
-    int result = NEXT(renameat)(from_directory, from, to_directory, to);
-    return after_rename(result, from_directory, from, to_directory, to);
+    if (before_rename(from_directory, from, to_directory, to) ||
+        NEXT(renameat)(from_directory, from, to_directory, to))
+        return -1;
+    return after_rename(from_directory, from, to_directory, to);
 }
 
 int renameat2(int from_directory, const char *from, int to_directory, const char *to,
               unsigned flags)
 {
-    before_rename(from_directory, from, to_directory, to);
-    int result = NEXT(renameat2)(from_directory, from, to_directory, to, flags);
-    return after_rename(result, from_directory, from, to_directory, to);
+    if (before_rename(from_directory, from, to_directory, to) ||
+        NEXT(renameat2)(from_directory, from, to_directory, to, flags))
+        return -1;
+    return after_rename(from_directory, from, to_directory, to);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -62,12 +62,10 @@ void mpipmem_python_free_window_at_end(MPI_Win win)
     core_job_at_finish(free_windows);
 }
 
-void mpipmem_python_before_rename(const char *from, const char *to)
+const char *mpipmem_python_before_rename(const char *from, const char *to)
 {
     if (!cache_watches_names())
-        return;
-    if (to)
-        cache_before_rename(from, to);
-    else
-        cache_before_removal(from);
+        return NULL;
+    return (to ? cache_before_rename(from, to) : cache_before_removal(from)) ? core_message()
+                                                                             : NULL;
 }

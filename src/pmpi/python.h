@@ -20,7 +20,8 @@ void mpipmem_python_free(void *memory, size_t bytes);
 void mpipmem_python_free_window_at_end(MPI_Win win);
 
 /* A library that is loaded late does not come before the C library, so it is told what names.c
- * would have seen: that `from` is about to be renamed, or with `to` NULL deleted. */
-void mpipmem_python_before_rename(const char *from, const char *to);
+ * would have seen: that `from` is about to be renamed, or with `to` NULL deleted. It gives the
+ * reason if that must not happen, or else NULL. */
+const char *mpipmem_python_before_rename(const char *from, const char *to);
 
 #endif

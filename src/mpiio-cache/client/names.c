@@ -54,7 +54,7 @@ static bool identify(const char *name, char canonical[BACKEND_NAME_MAX],
            !backend_peek(canonical, status) && S_ISREG(status->mode);
 }
 
-/* The store's newest open cache: of the file, or else with a drain pending for any other. */
+/* The store's newest open cache: of the file, or else an undrained one of any other. */
 static bool find(struct cache_pool *pool, const struct cache_identity *file, bool of_another,
                  struct cache_sighting *found)
 {
@@ -63,7 +63,7 @@ static bool find(struct cache_pool *pool, const struct cache_identity *file, boo
     cache_shards_list(pool, of_another ? NULL : file, &list, &count);
     while (i < count &&
            (list[i].phase != CACHE_OPEN || !(list[i].policy.flags & CACHE_WRITABLE) ||
-            (of_another && (!list[i].pending || list[i].identity.device != file->device ||
+            (of_another && (!list[i].undrained || list[i].identity.device != file->device ||
                             cache_identity_matches(file, &list[i].identity)))))
         i++;
     if (i < count)
@@ -72,15 +72,16 @@ static bool find(struct cache_pool *pool, const struct cache_identity *file, boo
     return i < count;
 }
 
-static bool is_pending(struct cache_pool *pool, const struct cache_sighting *cache)
+static struct cache_sighting look_again(struct cache_pool *pool, const struct cache_sighting *cache)
 {
     struct cache_sighting now;
-    return find(pool, &cache->identity, false, &now) && now.policy.cache == cache->policy.cache &&
-           now.pending;
+    return find(pool, &cache->identity, false, &now) && now.policy.cache == cache->policy.cache
+               ? now
+               : (struct cache_sighting){0};
 }
 
 /* The link lies among the pending cache's markers, and its coordinator removes it with them. */
-static void keep(struct cache_pool *pool, const struct cache_sighting *pending, const char *file)
+static int keep(struct cache_pool *pool, const struct cache_sighting *pending, const char *file)
 {
     struct cache_header header;
     struct cache_marker_id id = {core_job.id, pending->policy.cache, (uint32_t)core_unique(),
@@ -90,10 +91,16 @@ static void keep(struct cache_pool *pool, const struct cache_sighting *pending, 
     /* The link outlasts the loss of every node before the name goes. */
     bool linked = !cache_marker_path(header.name, id, path) && !backend_link(file, path) &&
                   (backend_is_local(file) || !backend_flush_parent(path));
-    for (int64_t since = core_now(); !linked && is_pending(pool, pending);)
+    for (int64_t since = core_now(); !linked && look_again(pool, pending).pending;)
         core_pause(since);
-    if (!is_pending(pool, pending))
+    if (!look_again(pool, pending).undrained)
         cache_marker_remove(header.name, id, NULL);
+    else if (!linked)
+        return core_fail(MPI_ERR_IO,
+                         "%s stays, as it may be the last whole checkpoint: the drain of %s has "
+                         "failed. Remove it from another process, if need be",
+                         file, header.name);
+    return 0;
 }
 
 static bool has_unmounted_pending(struct cache_pool *pool)
@@ -115,19 +122,22 @@ static void await_unmounted(struct cache_pool *pool, const char *file)
         core_pause(since);
 }
 
-void cache_before_removal(const char *name)
+int cache_before_removal(const char *name)
 {
     char file[BACKEND_NAME_MAX];
     struct backend_stat status;
     struct cache_sighting pending;
-    for (struct cache_pool *pool = cache_pools(); pool; pool = pool->next) {
-        if (!pool->control->pending || !identify(name, file, &status))
+    int error = 0;
+    for (struct cache_pool *pool = cache_pools(); pool && !error; pool = pool->next) {
+        if (!(pool->control->pending || pool->control->has_failed) ||
+            !identify(name, file, &status))
             continue;
         await_unmounted(pool, file);
         struct cache_identity identity = cache_identity_of(file, &status);
         if (find(pool, &identity, true, &pending))
-            keep(pool, &pending, file);
+            error = keep(pool, &pending, file);
     }
+    return error;
 }
 
 static void forward(struct cache_pool *pool, const struct cache_sighting *cache, const char *to,
@@ -157,20 +167,21 @@ static void forward(struct cache_pool *pool, const struct cache_sighting *cache,
     pthread_mutex_unlock(&mutex);
 }
 
-void cache_before_rename(const char *from, const char *to)
+int cache_before_rename(const char *from, const char *to)
 {
     char file[BACKEND_NAME_MAX];
     struct backend_stat status;
     struct cache_sighting cache;
-    cache_before_removal(to);
-    if (!identify(from, file, &status))
-        return;
+    int error = cache_before_removal(to);
+    if (error || !identify(from, file, &status))
+        return error;
     struct cache_identity identity = cache_identity_of(file, &status);
     for (struct cache_pool *pool = cache_pools(); pool; pool = pool->next) {
         await_unmounted(pool, file);
         if (find(pool, &identity, false, &cache))
             forward(pool, &cache, to, &status);
     }
+    return 0;
 }
 
 void cache_names_watch_versions(const struct core_hints *hints)

@@ -34,9 +34,9 @@ static int raise_unopened(int error)
 /* Not collective. */
 static int remove_file(const char *name, bool direct, const struct core_hints *hints)
 {
-    if (direct && cache_watches_names())
-        cache_before_removal(name);
-    int error = direct ? backend_check(backend_remove(name), "delete", name) : 0;
+    int error = direct && cache_watches_names() ? cache_before_removal(name) : 0;
+    if (direct && !error)
+        error = backend_check(backend_remove(name), "delete", name);
     return error ? error : cache_forget(name, hints);
 }
 

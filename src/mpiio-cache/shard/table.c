@@ -47,6 +47,8 @@ static int list_locked(struct cache_pool *pool, const struct cache_identity *fil
             .phase = phase, .identity = control->identity, .ref = ref, .pending = control->pending};
         if (phase != CACHE_OPENING)
             grown[*count].policy = control->policy;
+        grown[*count].undrained =
+            grown[*count].policy.background && control->completed < control->prepared;
         ++*count;
     }
     return 0;

@@ -14,7 +14,8 @@ struct cache_sighting {
     struct cache_policy policy;
     struct cache_identity identity;
     cache_ref ref;
-    bool pending;
+    bool pending;   /* a commit is being drained in the background */
+    bool undrained; /* that, or its drain has failed */
 };
 
 /* Lists the store's shards of a file, or of all if that is NULL, newest first. Free the list. */
