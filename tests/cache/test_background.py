@@ -10,6 +10,7 @@ from cache.mounts import small_mount
 from harness import wait_until
 
 FETCHED = "info,0,mpipmem_store_bytes_fetched"
+FAILED = "sh,sleep 0.2"  # by then a drain to a full disk has failed, but nothing depends on that
 
 
 @pytest.fixture(autouse=True)
@@ -54,10 +55,10 @@ def test_renames_and_unlinks_while_the_drain_is_pending(cluster):
     assert (cluster.dir / "c5").read_bytes() == b"\5" * (2 * MIB)
 
 
-def stalled(cluster, *steps):
+def stalled(cluster, *steps, between=()):
     """Checkpoint 2 is closed and renamed over checkpoint 1, but the disk has no room for it."""
     (cluster.dir / "target/c").write_bytes(b"\1" * MIB)
-    steps = (*checkpoint("target/c.tmp", 2), "0/rename,target/c.tmp,target/c", *steps)
+    steps = (*checkpoint("target/c.tmp", 2), *between, "0/rename,target/c.tmp,target/c", *steps)
     job = start_script(cluster.spread(), 2, *steps)
     job.wait_for("paused")
     return job
@@ -71,14 +72,40 @@ def test_a_kill_after_the_rename_loses_nothing(cluster):
         assert os.listdir(cluster.dir / "target") == ["c"]
 
 
-def test_the_last_checkpoint_outlives_the_loss_of_every_store(cluster):
+def test_a_kill_after_two_renames_leaves_the_newer_checkpoint_and_nothing_else(cluster):
+    again = ("barrier", *checkpoint("target/c.tmp", 3), "0/rename,target/c.tmp,target/c")
+    with small_mount(cluster.dir / "target", "2m") as remount:
+        stalled(cluster, *again, "pause,never").kill()
+        remount("size=8m")
+        assert "does not get" not in cluster.tool("recover", "target/c").stderr
+        assert (cluster.dir / "target/c").read_bytes() == b"\3" * (2 * MIB)
+        assert os.listdir(cluster.dir / "target") == ["c"]
+        assert "c.tmp" not in cluster.tool("ls").stdout
+
+
+@pytest.mark.parametrize("between", [[], [FAILED]], ids=["pending", "failed"])
+def test_the_last_checkpoint_outlives_the_loss_of_every_store(cluster, between):
     with small_mount(cluster.dir / "target", "2m"):
-        stalled(cluster, "pause,never").kill()
+        stalled(cluster, "pause,never", between=between).kill()
         cluster.lose(0, 1)
         refusal = script(cluster, 1, "?open,0,world,ro,target/c").stdout
         assert "is missing" in refusal
         (kept,) = cluster.dir.glob("target/.*.mpipmem/*.kept")
         assert kept.read_bytes() == b"\1" * MIB
+
+
+def test_the_last_checkpoint_stays_if_the_drain_has_failed_and_no_link_can_be_made(cluster):
+    target = cluster.dir / "target"
+    with small_mount(target, "2m") as remount:
+        (target / "c").write_bytes(b"\1" * MIB)
+        steps = (*checkpoint("target/c.tmp", 2), FAILED, "pause,go", "0/unlink,target/c")
+        job = start_script(cluster, 2, *steps)
+        job.wait_for("paused")
+        inodes = os.statvfs(target)
+        remount(f"nr_inodes={inodes.f_files - inodes.f_ffree}")
+        (cluster.dir / "go").touch()
+        assert job.wait().returncode
+        assert (target / "c").read_bytes() == b"\1" * MIB
 
 
 def test_a_drain_that_fails_keeps_the_data_and_fails_finalize(cluster):

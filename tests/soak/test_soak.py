@@ -11,14 +11,10 @@ from harness import SOURCE, TIMEOUT, Cluster
 
 
 def test_a_round_of_each_kind(cluster):
-    """But for the renames, which now and then meet a fault that docs/contributing.md describes."""
-    rounds = ("--rounds", len(KINDS) - 1, "--kinds", "^(?!.*renames)")
-    command = (sys.executable, "-m", "soak", "--workers", 1, *rounds)
+    command = (sys.executable, "-m", "soak", "--workers", 1, "--rounds", len(KINDS))
     env = {"PYTHONPATH": str(SOURCE / "tests"), "LD_PRELOAD": ""}
     table = cluster.run(None, *command, env=env, timeout=3 * TIMEOUT).stdout
-    assert len(re.findall(r" (1 +0|0 +1) +0 +[\d.]+$", table, re.MULTILINE)) == len(KINDS) - 1, (
-        table
-    )
+    assert len(re.findall(r" (1 +0|0 +1) +0 +[\d.]+$", table, re.MULTILINE)) == len(KINDS), table
 
 
 def test_a_loss_is_noticed_and_named_by_its_seed(monkeypatch, capsys):

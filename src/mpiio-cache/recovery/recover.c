@@ -11,8 +11,13 @@
 
 #define ASIDE "they are set aside: `mpipmem recover --force` applies them, `mpipmem rm` drops them"
 
+struct name {
+    char *text;
+    uint64_t superseded; /* a cache that is to be dropped there; with 0, the file is recovered */
+};
+
 struct names {
-    char **list;
+    struct name *list;
     size_t count;
 };
 
@@ -21,29 +26,29 @@ struct pass {
     struct cache_inventory inventory;
     struct cache_remains *list;
     size_t count;
-    struct names renamed; /* files that are to be recovered under their new names */
+    struct names renamed; /* other names under which there is more to do */
 };
 
-static int add_name(struct names *names, const char *name)
+static int add_name(struct names *names, const char *name, uint64_t superseded)
 {
     for (size_t i = 0; i < names->count; i++) {
-        if (strcmp(names->list[i], name) == 0)
+        if (strcmp(names->list[i].text, name) == 0 && names->list[i].superseded == superseded)
             return 0;
     }
-    char **list = core_grow((void *)names->list, names->count, sizeof *list);
+    struct name *list = core_grow(names->list, names->count, sizeof *list);
     if (list)
         names->list = list;
-    if (!list || !(list[names->count] = strdup(name)))
+    if (!list || !(list[names->count].text = strdup(name)))
         return core_fail_memory();
-    names->count++;
+    list[names->count++].superseded = superseded;
     return 0;
 }
 
 static void free_names(struct names *names)
 {
     for (size_t i = 0; i < names->count; i++)
-        free(names->list[i]);
-    free((void *)names->list);
+        free(names->list[i].text);
+    free(names->list);
     *names = (struct names){0};
 }
 
@@ -78,6 +83,20 @@ static bool is_stillborn(const struct cache_inventory *inventory,
                 (remains->marker && cache_marker_is_near(remains->marker));
     return remains->creating && dead && inventory->exists && !inventory->file.size &&
            (!remains->sample || !remains->scope.committed);
+}
+
+/* Whether the job itself put another file in this one's place, and all of that one is at hand. */
+static bool is_superseded(const struct pass *pass, const struct cache_remains *remains)
+{
+    const char *reason;
+    if (remains->live || remains->verdict != CACHE_REPLACED || !remains->marker)
+        return false;
+    for (const struct cache_remains *at = pass->list; at < pass->list + pass->count; at++) {
+        if (at->job == remains->job && !at->live && !at->aside && !at->missing &&
+            !is_unprotected(at) && cache_consequence_of(at->verdict, &reason) == CACHE_APPLY)
+            return true;
+    }
+    return false;
 }
 
 /* Names the files that the program had replaced or deleted, and that are kept for it. */
@@ -142,7 +161,7 @@ static int leave_to_other_name(struct pass *pass, struct cache_remains *remains)
 {
     const struct cache_recovery *recovery = pass->inventory.recovery;
     if (remains->verdict == CACHE_RENAMED)
-        return add_name(&pass->renamed, remains->other_name);
+        return add_name(&pass->renamed, remains->other_name, 0);
     if (recovery->aim == CACHE_RECOVER_IF_PLAIN)
         return 0;
     if (remains->missing)
@@ -278,7 +297,7 @@ static int drop(struct pass *pass)
     int error = 0;
     for (struct cache_remains *at = pass->list; at < pass->list + pass->count && !error; at++) {
         if (at->live || (at->aside && recovery->aim != CACHE_DROP_ALL) ||
-            at->verdict == CACHE_RENAMED)
+            at->verdict == CACHE_RENAMED || (recovery->only && at->cache != recovery->only))
             continue;
         at->verdict = CACHE_REWRITTEN;
         recovery->dropped += at->bytes;
@@ -316,7 +335,12 @@ static int act(struct pass *pass)
     if (error || recovery->aim >= CACHE_PROBE)
         return error || recovery->aim == CACHE_PROBE ? error : drop(pass);
     for (struct cache_remains *at = pass->list; at < end && !error; at++)
-        error = at->live ? 0 : resolve(pass, at);
+        error = at->live || is_superseded(pass, at) ? 0 : resolve(pass, at);
+    /* These go last, with the older checkpoints that were kept for them. */
+    for (struct cache_remains *at = pass->list; at < end && !error; at++) {
+        if (is_superseded(pass, at) && !(error = cache_remains_remove(inventory, at, true, NULL)))
+            error = add_name(&pass->renamed, at->marker->body.name, at->cache);
+    }
     return error;
 }
 
@@ -372,8 +396,13 @@ int cache_recover(struct cache_recovery *recovery)
         backend_rmdir(directory);
     /* Its own open will deal with whatever is not plain. */
     for (size_t i = 0, count = renamed.count; i < count && !error; i++) {
-        struct cache_recovery other = {renamed.list[i], recovery->hints, CACHE_RECOVER_IF_PLAIN,
-                                       .announces = true, .near_first = recovery->near_first};
+        struct name name = renamed.list[i];
+        struct cache_recovery other = {name.text,
+                                       recovery->hints,
+                                       name.superseded ? CACHE_DROP : CACHE_RECOVER_IF_PLAIN,
+                                       .only = name.superseded,
+                                       .announces = true,
+                                       .near_first = recovery->near_first};
         recover_one(&other, &renamed);
     }
     free_names(&renamed);
@@ -424,7 +453,7 @@ static int list_source(struct cache_source *source, void *context)
     const char *name = name_for(source, listing->directory, moved);
     bool passed_over = name && listing->first_shards && finding->index;
     listing->passed_over |= passed_over;
-    return name && !passed_over ? add_name(listing->names, name) : 0;
+    return name && !passed_over ? add_name(listing->names, name, 0) : 0;
 }
 
 static int list_store(const struct store *store, void *listing)
@@ -439,7 +468,7 @@ bool cache_recover_directory(const struct core_hints *hints, const char *directo
     struct listing listing = {directory, &names, first_shards, false};
     store_each(hints->path, hints->flush, list_store, &listing);
     for (size_t i = 0; i < names.count; i++)
-        cache_recover(&(struct cache_recovery){names.list[i], hints, CACHE_RECOVER_IF_PLAIN,
+        cache_recover(&(struct cache_recovery){names.list[i].text, hints, CACHE_RECOVER_IF_PLAIN,
                                                .announces = true, .keeps_frames = hints->cache,
                                                .near_first = true});
     free_names(&names);

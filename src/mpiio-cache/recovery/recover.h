@@ -29,6 +29,7 @@ struct cache_recovery {
     bool announces;    /* print a line if the file is changed */
     bool keeps_frames; /* hand those in the job's own stores on to it */
     bool near_first;   /* ask other hosts only if this one lacks something that it knows of */
+    uint64_t only;     /* the one cache to drop, or 0 */
     const struct cache_other_path *others;
     size_t other_count;
 
