@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 /*
- * The kernel caches a local file anyway, and fresh memory costs more than a read. So there a
- * stream keeps only so many frames: large reads then pass them by, and small ones reuse them.
- * Scattered reads of a page or more get none.
+ * The kernel caches a local file anyway, and fresh memory costs more than a read. So there large
+ * reads get no frames, nor do scattered ones of a page or more. Small sequential ones reuse theirs,
+ * once there are so many.
  */
 enum { STREAM_FRAMES = 128, LARGE = CACHE_BLOCK / 4, SCATTERED = 4096 };
 
@@ -131,12 +131,12 @@ struct reading {
 static bool deserves_frame(const struct reading *reading, int64_t offset)
 {
     struct cache_shard *shard = reading->shard;
-    bool follows = atomic_exchange(&shard->next_miss, reading->until) == offset ||
-                   reading->number == shard->next_fetch;
-    int64_t bytes = reading->until - offset;
-    if (bytes >= LARGE)
-        return !has_enough_frames(shard);
-    return bytes < SCATTERED || follows || !shard->policy.streams;
+    if (!shard->policy.streams)
+        return true;
+    int64_t last = atomic_exchange(&shard->next_miss, reading->until);
+    bool follows = last == offset || reading->number == shard->next_fetch;
+    /* The tail of a read is not a small read. */
+    return last != reading->until && reading->until - offset < (follows ? LARGE : SCATTERED);
 }
 
 static int show_file(const struct reading *reading, char *out)
