@@ -136,7 +136,7 @@ const struct core_hint core_hint_table[] = {
      .accepted = "auto, uffd, compare, copy or mprotect", .fallback = "auto",
      .help = "how changed memory is found"},
     {HINT(huge_pages, CHOICE, SETS), SWITCH, .fallback = "enable",
-     .help = "whether tracked memory may use huge pages"},
+     .help = "whether tracked memory, and a set's data on tmpfs, may use huge pages"},
     {HINT(flush_threads, COUNT, CORE_STATE), .least = 1, .most = 64,
      .accepted = "a number from 1 to 64", .fallback = "1",
      .help = "the threads that share a commit's copying and flushing"},
