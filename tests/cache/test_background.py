@@ -128,3 +128,12 @@ def test_pmem_writeback_after_shows_a_growing_file(cluster):
     start_script(cluster, 1, OPEN, "write,0,0,9,1", "pause,never", writeback_after=1)
     data = cluster.dir / "data"
     wait_until(lambda: data.exists() and data.read_bytes() == b"\1" * 9, "the write-back")
+
+
+def test_a_death_before_a_rename_is_not_taken_for_a_live_job(cluster):
+    """It has left the marker of the rename empty."""
+    (cluster.dir / "data").write_bytes(b"old")
+    (cluster.dir / ".data.mpipmem").mkdir()
+    (cluster.dir / f".data.mpipmem/{1:016x}-{2:016x}-0.moved").touch()
+    assert cluster.tool("recover", "data").stderr == ""
+    assert (cluster.dir / "data").read_bytes() == b"old"

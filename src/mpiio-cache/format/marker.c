@@ -300,6 +300,9 @@ static int read_entry(const char *entry, void *context)
         held = 1;
     for (size_t i = first; i < reading->markers->count; i++)
         reading->markers->list[i].holder = held < 0 ? CACHE_HOLDER_UNKNOWN : held;
+    /* Its rename has not begun, so it says nothing of this file. Its writer may yet lock it. */
+    if (!error && marker.id.kind == CACHE_MARKER_MOVED && marker.is_new && held != 1)
+        free(reading->markers->list[--reading->markers->count].beside);
     backend_close(file);
     return error == -ESTALE ? 0 : error;
 }
