@@ -4,7 +4,7 @@
 #include "bench.h"
 #include "solver_problem.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <limits.h>
 #include <malloc.h>

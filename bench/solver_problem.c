@@ -2,7 +2,7 @@
 
 #include "bench.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <stdlib.h>
 

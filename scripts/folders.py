@@ -14,13 +14,14 @@ from pathlib import Path
 ORDER = {
     "src": "core < report < store backend < snapshot < mpiio-cache osc-pmem state ft < esr"
     " < petsc pmpi tools",
+    "src/core": "base < rpc < hints < .",
     "src/mpiio-cache": "format datatype < pool < log < shard < rpc recovery < client < mpiio",
     "src/store": "media < track < set",
     "src/tools/ipv": "runtime < compiler < driver",
 }
 
 MOST_FILES = 30
-LARGER_FOLDERS = {"src/core": 40, "src/mpiio-cache/shard": 31}
+LARGER_FOLDERS = {"src/mpiio-cache/shard": 31}
 
 SOURCES = {".c", ".h", ".cpp", ".calls"}
 INCLUDE = re.compile(r'^(?:#\s*)?include "([^"]+)"', re.MULTILINE)

@@ -56,7 +56,7 @@ def rename(parameter: str, name: str) -> str:
 
 
 def read_tables(tables: List[Path]) -> Tuple[List[str], Dict[str, Call]]:
-    includes, calls = ['"core/mpi_next.h"'], {}
+    includes, calls = ['"core/base/mpi_next.h"'], {}
     for table in tables:
         setting = {"when": "", "raise": ""}
         text = re.sub(r"\n[ \t]+", " ", re.sub(r"(?m)^#.*$", "", table.read_text()))

@@ -11,7 +11,7 @@
 #ifndef BACKEND_VFS_H
 #define BACKEND_VFS_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdbool.h>
 #include <stddef.h>

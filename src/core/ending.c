@@ -4,11 +4,11 @@
  */
 #include "core/ending.h"
 
-#include "core/error.h"
-#include "core/fan_out.h"
-#include "core/job.h"
-#include "core/signals.h"
-#include "core/workers.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/base/signals.h"
+#include "core/base/workers.h"
+#include "core/rpc/fan_out.h"
 
 #include <errno.h>
 #include <semaphore.h>

@@ -1,11 +1,11 @@
 #include "core/init.h"
 
-#include "core/collective.h"
-#include "core/context.h"
-#include "core/hints.h"
-#include "core/manager.h"
-#include "core/mpi_next.h"
-#include "core/stores.h"
+#include "core/base/mpi_next.h"
+#include "core/hints/hints.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/context.h"
+#include "core/rpc/manager.h"
+#include "core/rpc/stores.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,21 +1,21 @@
 libinternal_la_SOURCES += \
-	src/core/collective.c src/core/collective.h \
-	src/core/context.c src/core/context.h \
+	src/core/base/error.c src/core/base/error.h \
+	src/core/base/handles.c src/core/base/handles.h \
+	src/core/base/job.c src/core/base/job.h \
+	src/core/base/mounts.c src/core/base/mounts.h \
+	src/core/base/mpi_next.c src/core/base/mpi_next.h \
+	src/core/base/preload.c src/core/base/preload.h \
+	src/core/base/signals.c src/core/base/signals.h \
+	src/core/base/util.c src/core/base/util.h \
+	src/core/base/workers.c src/core/base/workers.h \
 	src/core/ending.c src/core/ending.h \
-	src/core/error.c src/core/error.h \
-	src/core/fan_out.c src/core/fan_out.h \
-	src/core/handles.c src/core/handles.h \
-	src/core/hints.c src/core/hints.h \
-	src/core/hints_file.c src/core/hints_file.h \
-	src/core/hints_table.c src/core/hints_table.h \
+	src/core/hints/file.c src/core/hints/file.h \
+	src/core/hints/hints.c src/core/hints/hints.h \
+	src/core/hints/table.c src/core/hints/table.h \
 	src/core/init.c src/core/init.h \
-	src/core/job.c src/core/job.h \
-	src/core/manager.c src/core/manager.h \
-	src/core/mounts.c src/core/mounts.h \
-	src/core/mpi_next.c src/core/mpi_next.h \
-	src/core/preload.c src/core/preload.h \
-	src/core/rpc.c src/core/rpc.h \
-	src/core/signals.c src/core/signals.h \
-	src/core/stores.c src/core/stores.h \
-	src/core/util.c src/core/util.h \
-	src/core/workers.c src/core/workers.h
+	src/core/rpc/collective.c src/core/rpc/collective.h \
+	src/core/rpc/context.c src/core/rpc/context.h \
+	src/core/rpc/fan_out.c src/core/rpc/fan_out.h \
+	src/core/rpc/manager.c src/core/rpc/manager.h \
+	src/core/rpc/rpc.c src/core/rpc/rpc.h \
+	src/core/rpc/stores.c src/core/rpc/stores.h

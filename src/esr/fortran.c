@@ -1,7 +1,7 @@
 /* What the solver's interfaces in include/mpipmem.F90 are bound to. */
 #include "state/fortran.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <mpipmem/pcg.h>
 #include <stdlib.h>

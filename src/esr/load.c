@@ -1,5 +1,5 @@
 /* The loader of the ready-made problems. */
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "esr/io/problem.h"
 #include "esr/solver.h"
 

@@ -1,8 +1,8 @@
 /* The public functions. */
 #include "esr/solver.h"
 
-#include "core/collective.h"
-#include "core/stores.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/stores.h"
 #include "esr/protect/open.h"
 #include "ft/finalize.h"
 

@@ -1,7 +1,7 @@
 #include "ft/mesh.h"
 
-#include "core/collective.h"
-#include "core/job.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
 #include "ft/notification.h"
 
 #include <errno.h>

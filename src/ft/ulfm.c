@@ -8,7 +8,7 @@
 
 #ifdef OMPI_HAVE_MPIX_COMM_ACK_FAILED
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <string.h>
 

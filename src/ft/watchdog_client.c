@@ -1,8 +1,8 @@
 /* Deaths as this rank's watchdog reports them (see notification.h). The links between watchdogs are
  * made once, by the first solve, and serve the whole process. */
-#include "core/collective.h"
+#include "core/base/job.h"
 #include "core/init.h"
-#include "core/job.h"
+#include "core/rpc/collective.h"
 #include "ft/detector.h"
 #include "ft/mesh.h"
 #include "ft/notification.h"

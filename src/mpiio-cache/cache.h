@@ -2,15 +2,15 @@
  * The cache's engine: a file as bytes, spread over stores and kept through crashes.
  * docs/cache.md explains it. Views, pointers and the rest of MPI-IO are built on this.
  *
- * Functions return 0 or an MPI error class (core/error.h). Collective ones fail on all ranks or on
- * none. Any thread may call any of them, within MPI's rules for collective calls.
+ * Functions return 0 or an MPI error class (core/base/error.h). Collective ones fail on all ranks
+ * or on none. Any thread may call any of them, within MPI's rules for collective calls.
  */
 #ifndef CACHE_CACHE_H
 #define CACHE_CACHE_H
 
 #include "backend/vfs.h"
-#include "core/context.h"
-#include "core/hints.h"
+#include "core/hints/hints.h"
+#include "core/rpc/context.h"
 #include "mpiio-cache/format/extent.h"
 #include "report/tally.h"
 

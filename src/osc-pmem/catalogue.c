@@ -1,8 +1,8 @@
 /* Listing and deleting windows that are not open. */
 #include "osc-pmem/catalogue.h"
 
-#include "core/collective.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/rpc/collective.h"
 #include "snapshot/set/set.h"
 #include "store/set/dir.h"
 #include "store/set/set.h"

@@ -1,7 +1,7 @@
 /* The research library's errors, root path and files. */
 #include "osc-pmem/compat.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdlib.h>
 #include <string.h>

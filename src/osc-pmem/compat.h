@@ -4,7 +4,7 @@
 
 #include <mpipmem_compat.h>
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 
 /* The arguments of mpipmem_compat_error. */
 enum osc_compat_error {

@@ -1,8 +1,8 @@
 /* The research library's lists of windows and checkpoints, and its deletions. All are local. */
 #include "osc-pmem/compat.h"
 
-#include "core/error.h"
-#include "core/job.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
 #include "osc-pmem/catalogue.h"
 #include "store/set/set.h"
 

@@ -5,9 +5,9 @@
  */
 #include "osc-pmem/compat.h"
 
-#include "core/collective.h"
-#include "core/error.h"
-#include "core/mpi_next.h"
+#include "core/base/error.h"
+#include "core/base/mpi_next.h"
+#include "core/rpc/collective.h"
 #include "store/media/foreign.h"
 #include "store/set/set.h"
 

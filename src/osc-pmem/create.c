@@ -1,10 +1,10 @@
 /* Creating and freeing a persistent window. */
 #include "osc-pmem/calls.h"
 
-#include "core/collective.h"
-#include "core/error.h"
-#include "core/mpi_next.h"
-#include "core/stores.h"
+#include "core/base/error.h"
+#include "core/base/mpi_next.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/stores.h"
 #include "osc-pmem/passive.h"
 
 #include <stdlib.h>

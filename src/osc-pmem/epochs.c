@@ -1,7 +1,7 @@
 /* The persists of <mpipmem/win.h>: each ends an epoch as MPI does, then makes a version. */
 #include <mpipmem/win.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "osc-pmem/passive.h"
 
 int mpipmem_win_put(const void *origin_addr, int origin_count, MPI_Datatype origin_datatype,

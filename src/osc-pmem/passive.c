@@ -4,9 +4,9 @@
  */
 #include "osc-pmem/passive.h"
 
-#include "core/error.h"
-#include "core/job.h"
-#include "core/manager.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/rpc/manager.h"
 
 static int find_window(const struct core_request *request, struct osc_window **window)
 {

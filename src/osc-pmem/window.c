@@ -1,9 +1,9 @@
 /* The table of persistent windows, and their regions. */
 #include "osc-pmem/calls.h"
 
-#include "core/error.h"
-#include "core/handles.h"
-#include "core/mpi_next.h"
+#include "core/base/error.h"
+#include "core/base/handles.h"
+#include "core/base/mpi_next.h"
 
 static struct core_handles by_handle, by_id;
 

@@ -1,10 +1,10 @@
 #include "pmpi/init.h"
 
+#include "core/base/job.h"
+#include "core/base/mpi_next.h"
+#include "core/base/util.h"
 #include "core/ending.h"
 #include "core/init.h"
-#include "core/job.h"
-#include "core/mpi_next.h"
-#include "core/util.h"
 #include "ft/finalize.h"
 #include "mpiio-cache/mpiio/file.h"
 #include "pmpi/one_mpi.h"

@@ -7,8 +7,8 @@
  * a running process, so before main() such a program is started again, with its profilers and then
  * the library preloaded.
  */
-#include "core/error.h"
-#include "core/preload.h"
+#include "core/base/error.h"
+#include "core/base/preload.h"
 #include "pmpi/init.h"
 #include "pmpi/one_mpi.h"
 

@@ -1,6 +1,6 @@
 #include "pmpi/one_mpi.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <dlfcn.h>
 #include <link.h>

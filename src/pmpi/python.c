@@ -1,8 +1,8 @@
 #include "pmpi/python.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
 #include "core/init.h"
-#include "core/job.h"
 #include "ft/finalize.h"
 #include "mpiio-cache/cache.h"
 #include "osc-pmem/calls.h"

@@ -1,6 +1,6 @@
 /* Finds the script that a Python interpreter runs, which stands for the program's name. */
-#include "core/job.h"
-#include "core/util.h"
+#include "core/base/job.h"
+#include "core/base/util.h"
 
 #include <errno.h>
 #include <fnmatch.h>

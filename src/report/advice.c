@@ -1,7 +1,7 @@
 /* The hints that a job's figures call for. docs/report.md lists these rules. */
 #include "report/summary.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

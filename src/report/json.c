@@ -1,8 +1,8 @@
 /* The report for a program. docs/report.md lists its keys. */
 #include "report/summary.h"
 
-#include "core/job.h"
-#include "core/util.h"
+#include "core/base/job.h"
+#include "core/base/util.h"
 
 #include <inttypes.h>
 

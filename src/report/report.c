@@ -1,8 +1,8 @@
 #include "report/report.h"
 
-#include "core/context.h"
+#include "core/base/job.h"
 #include "core/init.h"
-#include "core/job.h"
+#include "core/rpc/context.h"
 #include "report/summary.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "report/summary.h"
 
-#include "core/error.h"
-#include "core/job.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

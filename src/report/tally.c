@@ -1,7 +1,7 @@
 #include "report/tally.h"
 
-#include "core/hints.h"
-#include "core/util.h"
+#include "core/base/util.h"
+#include "core/hints/hints.h"
 
 #include <search.h>
 #include <stdatomic.h>

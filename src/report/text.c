@@ -1,9 +1,9 @@
 /* The report for a reader. */
 #include "report/summary.h"
 
-#include "core/hints.h"
-#include "core/job.h"
-#include "core/util.h"
+#include "core/base/job.h"
+#include "core/base/util.h"
+#include "core/hints/hints.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

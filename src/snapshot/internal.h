@@ -4,7 +4,7 @@
 #define SNAPSHOT_INTERNAL_H
 
 #include "backend/vfs.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "snapshot/directory.h"
 #include "snapshot/snapshot.h"
 #include "store/media/record.h"

@@ -1,7 +1,7 @@
 /* A file's series of versions: the handle, when a version is due, and what its ranks do together.
  */
-#include "core/collective.h"
-#include "core/rpc.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/rpc.h"
 #include "snapshot/internal.h"
 
 #include <errno.h>

@@ -5,13 +5,13 @@
  * A version is made from the backing file, so the cache must have written everything back first.
  * The collective calls take a communicator with one rank per store, on which they make only
  * collective calls, and share the copying among its ranks. They fail on all ranks or on none.
- * Every function that returns an int gives 0 or an MPI error class (core/error.h).
+ * Every function that returns an int gives 0 or an MPI error class (core/base/error.h).
  */
 #ifndef SNAPSHOT_SNAPSHOT_H
 #define SNAPSHOT_SNAPSHOT_H
 
 #include "backend/vfs.h"
-#include "core/hints.h"
+#include "core/hints/hints.h"
 
 #include <mpi.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* When to commit, and when to stop. */
 #include "state/state.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "state/time_limit.h"
 
 #include <math.h>

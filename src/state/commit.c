@@ -1,8 +1,8 @@
 /* Commits, whole or in two halves with a helper thread flushing between them. */
 #include "state/state.h"
 
-#include "core/collective.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/rpc/collective.h"
 
 /* A key that the program no longer adds was probably renamed, and its successor starts from zero.
  * Committing that would bury the last good version. */

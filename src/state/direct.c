@@ -1,7 +1,7 @@
 /* Direct memory: in the store, written by the program, and flushed only where it says. */
 #include "state/direct.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
 #include <string.h>
 

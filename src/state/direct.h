@@ -2,7 +2,7 @@
 #ifndef STATE_DIRECT_H
 #define STATE_DIRECT_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "state/state.h"
 #include "store/media/map.h"
 #include "store/media/power_loss.h"

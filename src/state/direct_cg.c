@@ -5,7 +5,7 @@
  * from. */
 #include "state/direct.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -7,7 +7,7 @@
  * a sum needs a tolerance for rounding, within which a lost line would go unnoticed. */
 #include "state/direct.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
  * one checksummed record, written to two places in turn: a crash can tear only the newer one. */
 #include "state/direct.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  * both `use mpi` and `use mpi_f08` hold them in one integer; strings and arrays by descriptor. */
 #include "state/fortran.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "state/state.h"
 
 #include <mpipmem.h>

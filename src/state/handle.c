@@ -1,7 +1,7 @@
 /* What every call does with a state's handle: checks, errors and finding a key. */
 #include "state/state.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 
 #include <string.h>
 

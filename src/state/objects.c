@@ -1,7 +1,7 @@
 /* A state's objects: copied, tracked, and versioned in place. */
 #include "state/state.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Keys that are blocks of global arrays, and their restart on another division. */
 #include "state/state.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "snapshot/set/inventory.h"
 #include "store/set/pages.h"
 

@@ -1,9 +1,9 @@
 /* Opening and closing a state. */
 #include "state/state.h"
 
-#include "core/collective.h"
-#include "core/error.h"
-#include "core/job.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

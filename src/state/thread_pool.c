@@ -1,6 +1,6 @@
 #include "state/thread_pool.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <pthread.h>
 #include <stdbool.h>

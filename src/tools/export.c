@@ -1,6 +1,6 @@
 /* `mpipmem export`: a state's arrays, whole, as files that numpy.load reads. */
-#include "core/collective.h"
-#include "core/job.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
 #include "snapshot/directory.h"
 #include "state/blocks.h"
 #include "tools/progress.h"

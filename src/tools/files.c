@@ -1,5 +1,5 @@
 /* What `mpipmem ls`, `verify`, `prune` and `rm` do for files' cached data. */
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/recovery/scan.h"
 #include "mpiio-cache/recovery/sweep.h"
 #include "tools/find.h"

@@ -1,6 +1,6 @@
 #include "tools/find.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/format/marker.h"
 #include "mpiio-cache/recovery/scan.h"
 #include "tools/progress.h"

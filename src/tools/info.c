@@ -1,7 +1,7 @@
 /* `mpipmem info`: the stores, what they hold and survive, and the hints. */
-#include "core/error.h"
-#include "core/hints_table.h"
-#include "core/stores.h"
+#include "core/base/error.h"
+#include "core/hints/table.h"
+#include "core/rpc/stores.h"
 #include "tools/walk.h"
 
 #include <fcntl.h>

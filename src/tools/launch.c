@@ -5,7 +5,7 @@
  */
 #include "tools/launch.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

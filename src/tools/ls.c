@@ -1,7 +1,7 @@
 /* `mpipmem ls`: what the stores of all hosts hold, as one table or one JSON array. */
 #include "tools/ls.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "tools/walk.h"
 
 #include <inttypes.h>

@@ -1,12 +1,12 @@
 /* The `mpipmem` command: its command line, and its place in an MPI job if it has one. */
 #include "config.h"
 
-#include "core/collective.h"
-#include "core/error.h"
-#include "core/hints_table.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/hints/table.h"
 #include "core/init.h"
-#include "core/job.h"
-#include "core/rpc.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/rpc.h"
 #include "mpiio-cache/recovery/agent.h"
 #include "store/media/power_loss.h"
 #include "tools/launch.h"

@@ -1,6 +1,6 @@
 /* `mpipmem recover` and `restore`: bringing files up to what was promised, or back to a version. */
 #include "mpiio-cache/recovery/recover.h"
-#include "core/job.h"
+#include "core/base/job.h"
 #include "tools/find.h"
 #include "tools/progress.h"
 #include "tools/walk.h"

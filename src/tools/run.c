@@ -1,6 +1,6 @@
 /* mpipmem run: starts a program with the library preloaded. */
-#include "core/error.h"
-#include "core/preload.h"
+#include "core/base/error.h"
+#include "core/base/preload.h"
 #include "tools/tool.h"
 
 #include <elf.h>

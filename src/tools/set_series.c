@@ -1,7 +1,7 @@
 #include "tools/set_series.h"
 
-#include "core/collective.h"
-#include "core/job.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
 #include "snapshot/set/owner.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* `mpipmem versions`, `verify`, `prune`, `rm` and `recover --all` for a set's snapshots. */
-#include "core/collective.h"
-#include "core/job.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
 #include "tools/progress.h"
 #include "tools/set_series.h"
 

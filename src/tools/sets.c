@@ -1,7 +1,7 @@
 /* What `mpipmem ls`, `verify`, `prune` and `rm` do for windows, states and solves. */
-#include "core/collective.h"
-#include "core/error.h"
-#include "core/job.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
 #include "store/set/dir.h"
 #include "store/set/parity/header.h"
 #include "tools/ls.h"

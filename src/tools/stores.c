@@ -1,6 +1,6 @@
 /* `mpipmem verify`, `prune` and `rm`, whose target may be of any kind, and in any store. */
-#include "core/error.h"
-#include "core/job.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
 #include "tools/walk.h"
 
 /* Collective: the command's status, given that its target must have been found somewhere. */

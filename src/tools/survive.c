@@ -3,7 +3,7 @@
  * The launcher would end the job when a rank dies, so it is told nothing. The watchdog tells the
  * other watchdogs instead (ft/notification.h), and stays until all ranks have ended. So it knows
  * whether anybody finished the job, and its exit status says so. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "ft/notification.h"
 #include "tools/tool.h"
 

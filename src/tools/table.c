@@ -1,5 +1,5 @@
 /* The list that `mpipmem versions` prints, as a table or as JSON. */
-#include "core/util.h"
+#include "core/base/util.h"
 #include "tools/tool.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef TOOLS_TOOL_H
 #define TOOLS_TOOL_H
 
-#include "core/util.h"
+#include "core/base/util.h"
 #include "mpiio-cache/recovery/recover.h"
 #include "snapshot/snapshot.h"
 #include "store/media/store.h"

@@ -1,5 +1,5 @@
 /* `mpipmem versions`, `restore`, and the part of `verify` and `prune` that is about a file. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "snapshot/snapshot.h"
 #include "tools/progress.h"
 #include "tools/tool.h"

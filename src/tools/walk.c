@@ -1,8 +1,8 @@
 #include "tools/walk.h"
 
-#include "core/collective.h"
-#include "core/job.h"
-#include "core/stores.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/stores.h"
 #include "tools/set_series.h"
 
 #include <stdlib.h>

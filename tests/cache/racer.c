@@ -14,7 +14,7 @@
  */
 #include "../check.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -12,7 +12,7 @@
  */
 #include "../check.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <fcntl.h>
 #include <string.h>

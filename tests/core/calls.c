@@ -1,12 +1,12 @@
 /* Requests between ranks: of every size, held, slow, failing, and to a rank that is outside MPI. */
 #include "../check.h"
 
-#include "core/collective.h"
-#include "core/context.h"
-#include "core/fan_out.h"
+#include "core/base/job.h"
 #include "core/init.h"
-#include "core/job.h"
-#include "core/rpc.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/context.h"
+#include "core/rpc/fan_out.h"
+#include "core/rpc/rpc.h"
 
 #include <stdatomic.h>
 #include <string.h>

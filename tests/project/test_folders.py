@@ -7,9 +7,9 @@ from harness import SOURCE
 
 def test_each_kind_of_disorder_is_named(cluster):
     files = {
-        "core/util.h": "",
+        "core/base/util.h": "",
         "core/up.c": '#include "store/set/set.h"',
-        "store/set/set.h": '#include "core/util.h"\n#include "store/media/map.h"',
+        "store/set/set.h": '#include "core/base/util.h"\n#include "store/media/map.h"',
         "store/media/map.h": '#include "store/set/set.h"',
         "backend/sideways.c": '#include "store/media/map.h"',
         "new/thing.c": "",

@@ -1,7 +1,7 @@
 /* The report's rules on time, which no real job could test without depending on its speed. */
 #include "unit.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 #include "report/summary.h"
 
 /* The advice on a job of 100 seconds that had only this tally. */

@@ -3,7 +3,7 @@
  * in the directory that the first argument names.
  */
 #include "backend/vfs.h"
-#include "core/util.h"
+#include "core/base/util.h"
 #include "unit.h"
 
 #include <errno.h>

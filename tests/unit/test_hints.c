@@ -1,8 +1,8 @@
 #include "unit.h"
 
-#include "core/error.h"
-#include "core/hints_table.h"
-#include "core/mounts.h"
+#include "core/base/error.h"
+#include "core/base/mounts.h"
+#include "core/hints/table.h"
 
 #include <sys/stat.h>
 

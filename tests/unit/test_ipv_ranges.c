@@ -1,7 +1,7 @@
 /* The byte sets of mpipmem-ipv's runtime, against a model with one bit for each byte. */
 #include "unit.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 #include "tools/ipv/runtime/ranges.h"
 
 static void fill(struct ipv_ranges *set, uint64_t bits)

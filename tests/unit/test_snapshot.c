@@ -1,5 +1,5 @@
 /* A file's versions, made and read by one process: against a model, and with random damage. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "snapshot/internal.h"
 #include "unit.h"
 

@@ -6,7 +6,7 @@
  * note what has become durable, and after the kill takes away some of what had not.
  */
 #include "backend/vfs.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "snapshot/snapshot.h"
 #include "unit.h"
 

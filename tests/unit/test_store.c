@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "store/media/lock.h"
 #include "store/media/map.h"
 #include "store/media/record.h"

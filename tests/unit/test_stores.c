@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "core/error.h"
-#include "core/stores.h"
+#include "core/base/error.h"
+#include "core/rpc/stores.h"
 #include "store/set/parity/groups.h"
 
 static void paths_expand(void **state)

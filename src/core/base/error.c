@@ -1,6 +1,6 @@
-#include "core/error.h"
+#include "core/base/error.h"
 
-#include "core/mpi_next.h"
+#include "core/base/mpi_next.h"
 
 #include <errno.h>
 #include <stdarg.h>

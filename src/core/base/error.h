@@ -9,7 +9,7 @@
 #ifndef CORE_ERROR_H
 #define CORE_ERROR_H
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <mpi.h>
 

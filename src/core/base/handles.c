@@ -1,6 +1,6 @@
-#include "core/handles.h"
+#include "core/base/handles.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdlib.h>
 

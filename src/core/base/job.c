@@ -1,6 +1,6 @@
-#include "core/job.h"
+#include "core/base/job.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "core/mounts.h"
+#include "core/base/mounts.h"
 
 #include <mntent.h>
 #include <pthread.h>

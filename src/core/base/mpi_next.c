@@ -1,4 +1,4 @@
-#include "core/mpi_next.h"
+#include "core/base/mpi_next.h"
 
 #include <dlfcn.h>
 

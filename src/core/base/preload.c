@@ -1,6 +1,6 @@
-#include "core/preload.h"
+#include "core/base/preload.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdlib.h>
 #include <string.h>

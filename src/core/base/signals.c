@@ -1,6 +1,6 @@
-#include "core/signals.h"
+#include "core/base/signals.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <dlfcn.h>
 #include <errno.h>

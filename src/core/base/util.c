@@ -1,6 +1,6 @@
 #include "config.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <ctype.h>
 #include <errno.h>

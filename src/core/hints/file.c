@@ -1,6 +1,6 @@
-#include "core/hints_file.h"
+#include "core/hints/file.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,12 +1,12 @@
-#include "core/hints.h"
+#include "core/hints/hints.h"
 
-#include "core/collective.h"
-#include "core/error.h"
-#include "core/hints_file.h"
-#include "core/hints_table.h"
-#include "core/job.h"
-#include "core/mounts.h"
-#include "core/stores.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/base/mounts.h"
+#include "core/hints/file.h"
+#include "core/hints/table.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/stores.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
-#include "core/hints_table.h"
+#include "core/hints/table.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef CORE_HINTS_TABLE_H
 #define CORE_HINTS_TABLE_H
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
-#include "core/rpc.h"
+#include "core/rpc/rpc.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #ifndef CORE_COLLECTIVE_H
 #define CORE_COLLECTIVE_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 /*
  * Collective: gives every rank the error, and the message, of the lowest rank that has one. It is

@@ -1,7 +1,7 @@
-#include "core/context.h"
+#include "core/rpc/context.h"
 
-#include "core/collective.h"
-#include "core/rpc.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/rpc.h"
 
 #include <string.h>
 

@@ -8,7 +8,7 @@
 #ifndef CORE_CONTEXT_H
 #define CORE_CONTEXT_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 struct core_context {
     MPI_Comm comm; /* it returns its errors */

@@ -1,7 +1,7 @@
-#include "core/fan_out.h"
+#include "core/rpc/fan_out.h"
 
-#include "core/error.h"
-#include "core/job.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
 
 #include <stdlib.h>
 

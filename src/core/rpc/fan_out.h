@@ -2,7 +2,7 @@
 #ifndef CORE_FAN_OUT_H
 #define CORE_FAN_OUT_H
 
-#include "core/rpc.h"
+#include "core/rpc/rpc.h"
 
 enum { CORE_FAN_OUT_HEAD = 128 };
 

@@ -1,7 +1,7 @@
-#include "core/manager.h"
+#include "core/rpc/manager.h"
 
-#include "core/collective.h"
-#include "core/workers.h"
+#include "core/base/workers.h"
+#include "core/rpc/collective.h"
 
 #include <sched.h>
 #include <stdatomic.h>

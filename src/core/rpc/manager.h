@@ -7,7 +7,7 @@
 #ifndef CORE_MANAGER_H
 #define CORE_MANAGER_H
 
-#include "core/rpc.h"
+#include "core/rpc/rpc.h"
 
 /*
  * Counts the reasons to expect requests, or RMA that needs MPI's progress, by +1 and -1. While

@@ -1,8 +1,8 @@
-#include "core/rpc.h"
+#include "core/rpc/rpc.h"
 
-#include "core/error.h"
-#include "core/job.h"
-#include "core/workers.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/base/workers.h"
 
 #include <sched.h>
 #include <stdatomic.h>

@@ -9,7 +9,7 @@
 #ifndef CORE_RPC_H
 #define CORE_RPC_H
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <mpi.h>
 #include <stdbool.h>

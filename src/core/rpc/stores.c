@@ -1,7 +1,7 @@
-#include "core/stores.h"
+#include "core/rpc/stores.h"
 
-#include "core/collective.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/rpc/collective.h"
 
 #include <errno.h>
 #include <fcntl.h>

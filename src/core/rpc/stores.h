@@ -2,7 +2,7 @@
 #ifndef CORE_STORES_H
 #define CORE_STORES_H
 
-#include "core/job.h"
+#include "core/base/job.h"
 
 #include <limits.h>
 #include <mpi.h>

@@ -3,7 +3,7 @@
 #ifndef ESR_BACKEND_SLOT_WINDOW_H
 #define ESR_BACKEND_SLOT_WINDOW_H
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 #include "esr/backend/header.h"
 
 struct esr_window {

@@ -2,7 +2,7 @@
 #ifndef ESR_BACKEND_STORAGE_H
 #define ESR_BACKEND_STORAGE_H
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 #include "esr/backend/header.h"
 
 struct esr_storage;

@@ -2,7 +2,7 @@
 #ifndef ESR_BASE_ESR_H
 #define ESR_BASE_ESR_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdbool.h>
 #include <stddef.h>

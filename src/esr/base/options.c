@@ -2,7 +2,7 @@
 
 #include "esr/base/options.h"
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "esr/comm/comm.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
 #include <sched.h>
 #include <stdlib.h>

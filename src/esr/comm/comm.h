@@ -7,7 +7,7 @@
 #ifndef ESR_COMM_COMM_H
 #define ESR_COMM_COMM_H
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "esr/base/esr.h"
 #include "ft/detector.h"
 

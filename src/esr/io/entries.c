@@ -1,6 +1,6 @@
 #include "esr/io/entries.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "esr/io/problem.h"
 
 #include <limits.h>

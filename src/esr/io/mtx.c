@@ -2,7 +2,7 @@
  * owners. If that is impossible or meets a fault, it reads the whole file and keeps its own rows,
  * which also finds the line to blame. Memory grows with the entries that are really there, never
  * with what the header claims. */
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "esr/io/entries.h"
 #include "esr/io/mtx_text.h"
 #include "esr/io/problem.h"

@@ -1,6 +1,6 @@
 #include "esr/protect/open.h"
 
-#include "core/stores.h"
+#include "core/rpc/stores.h"
 #include "esr/protect/redundancy.h"
 #include "esr/protect/tally.h"
 

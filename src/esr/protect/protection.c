@@ -2,7 +2,7 @@
 
 #include "esr/protect/protection.h"
 
-#include "core/stores.h"
+#include "core/rpc/stores.h"
 
 int esr_hints_of(const struct esr_protection *protection, int rank, struct core_hints *hints)
 {

@@ -3,7 +3,7 @@
  * its p where they would have got some entries or none, and keep the last few. */
 #include "esr/protect/redundancy.h"
 
-#include "core/stores.h"
+#include "core/rpc/stores.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
  */
 #include "mpiio-cache/client/attach.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/rpc/coordinator.h"
 #include "mpiio-cache/rpc/steps.h"

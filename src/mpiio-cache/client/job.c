@@ -1,8 +1,8 @@
 /* The cache's share in a job's life: its start, the thread that drains by the clock, and its end.
  */
-#include "core/job.h"
+#include "core/base/job.h"
+#include "core/base/workers.h"
 #include "core/ending.h"
-#include "core/workers.h"
 #include "mpiio-cache/client/handle.h"
 #include "mpiio-cache/client/names.h"
 #include "mpiio-cache/recovery/agent.h"

@@ -7,7 +7,7 @@
  */
 #include "mpiio-cache/client/names.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/cache.h"
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/shard/file.h"

@@ -1,6 +1,6 @@
 /* Opening a handle on a file's cache. */
-#include "core/collective.h"
-#include "core/job.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
 #include "mpiio-cache/client/attach.h"
 #include "mpiio-cache/client/names.h"
 #include "mpiio-cache/client/preopen.h"

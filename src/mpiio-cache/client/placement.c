@@ -1,8 +1,8 @@
 #include "mpiio-cache/client/placement.h"
 
-#include "core/collective.h"
-#include "core/mpi_next.h"
-#include "core/stores.h"
+#include "core/base/mpi_next.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/stores.h"
 #include "mpiio-cache/shard/table.h"
 
 #include <stdlib.h>

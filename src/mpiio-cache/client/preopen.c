@@ -1,10 +1,10 @@
 /* What comes before a file is opened: other jobs, recovery, and going back to a version. */
 #include "mpiio-cache/client/preopen.h"
 
-#include "core/collective.h"
-#include "core/job.h"
-#include "core/rpc.h"
-#include "core/stores.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/rpc.h"
+#include "core/rpc/stores.h"
 #include "mpiio-cache/format/marker.h"
 #include "mpiio-cache/recovery/recover.h"
 #include "mpiio-cache/recovery/scan.h"

@@ -5,7 +5,7 @@
  */
 #include "mpiio-cache/datatype/flat.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
 /* From an MPI datatype, of any constructor, to a layout. */
 #include "mpiio-cache/datatype/flat.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <float.h>
 #include <stdlib.h>

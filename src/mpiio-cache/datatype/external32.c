@@ -1,7 +1,7 @@
 /* The external32 representation of MPI's predefined types. */
 #include "mpiio-cache/datatype/flat.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <float.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The algebra of pieces: repeating, joining and walking them. */
 #include "mpiio-cache/datatype/flat.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "mpiio-cache/format/marker.h"
 
-#include "core/error.h"
-#include "core/job.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
 #include "mpiio-cache/format/v1.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef CACHE_FORMAT_WORD_H
 #define CACHE_FORMAT_WORD_H
 
-#include "core/util.h"
+#include "core/base/util.h"
 
 #include <stdatomic.h>
 

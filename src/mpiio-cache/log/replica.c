@@ -1,10 +1,10 @@
 #include "mpiio-cache/log/replica.h"
 
+#include "core/base/job.h"
 #include "core/ending.h"
-#include "core/fan_out.h"
-#include "core/job.h"
-#include "core/manager.h"
-#include "core/stores.h"
+#include "core/rpc/fan_out.h"
+#include "core/rpc/manager.h"
+#include "core/rpc/stores.h"
 #include "mpiio-cache/log/append.h"
 #include "mpiio-cache/log/header.h"
 

@@ -6,7 +6,7 @@
 #ifndef CACHE_LOG_REPLICA_H
 #define CACHE_LOG_REPLICA_H
 
-#include "core/rpc.h"
+#include "core/rpc/rpc.h"
 #include "mpiio-cache/format/record.h"
 
 /* The handler of CORE_SERVICE_REPLICA. */

@@ -1,9 +1,9 @@
 /* A file's errors, size, mode and hints. */
 #include "mpiio-cache/mpiio/file.h"
 
-#include "core/error.h"
-#include "core/hints_table.h"
-#include "core/mpi_next.h"
+#include "core/base/error.h"
+#include "core/base/mpi_next.h"
+#include "core/hints/table.h"
 #include "snapshot/snapshot.h"
 
 /* In the hints of a file that is read at a version: its name. */

@@ -13,8 +13,8 @@
 #define CACHE_MPIIO_FILE_H
 
 #include "backend/vfs.h"
-#include "core/context.h"
-#include "core/handles.h"
+#include "core/base/handles.h"
+#include "core/rpc/context.h"
 #include "mpiio-cache/mpiio/view.h"
 
 struct cache_file {

@@ -1,6 +1,6 @@
 /* Opening, closing and deleting files, and closing those that are left open at MPI_Finalize. */
-#include "core/job.h"
-#include "core/mpi_next.h"
+#include "core/base/job.h"
+#include "core/base/mpi_next.h"
 #include "mpiio-cache/mpiio/file.h"
 #include "mpiio-cache/mpiio/prefix.h"
 

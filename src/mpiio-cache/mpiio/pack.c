@@ -4,7 +4,7 @@
  * The file side turns a range of the view into batches of strided runs for the engine. Memory that
  * is one block goes to it directly; any other is gathered or scattered through a stage.
  */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "mpiio-cache/format/extent.h"
 #include "mpiio-cache/mpiio/view.h"
 

@@ -1,5 +1,5 @@
 /* A file's view, and its individual and shared pointers. */
-#include "core/mpi_next.h"
+#include "core/base/mpi_next.h"
 #include "mpiio-cache/mpiio/file.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "mpiio-cache/mpiio/prefix.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <errno.h>
 #include <string.h>

@@ -4,7 +4,7 @@
  * The engine lets any rank reach any byte, so a collective call exchanges no data, and a
  * nonblocking one can do all its work at once without waiting for another rank's call.
  */
-#include "core/mpi_next.h"
+#include "core/base/mpi_next.h"
 #include "mpiio-cache/mpiio/file.h"
 
 struct access {

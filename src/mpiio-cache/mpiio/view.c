@@ -1,7 +1,7 @@
 /* Checking and making file views. */
 #include "mpiio-cache/mpiio/view.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <string.h>
 #include <strings.h>

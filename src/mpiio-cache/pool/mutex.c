@@ -1,6 +1,6 @@
 /* The pool's locks, none of which dies with its holder. */
 #include "core/ending.h"
-#include "core/rpc.h"
+#include "core/rpc/rpc.h"
 #include "mpiio-cache/pool/pool.h"
 
 #include <errno.h>

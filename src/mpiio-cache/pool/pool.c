@@ -1,7 +1,7 @@
 /* Making, joining and mapping pools. */
 #include "mpiio-cache/pool/pool.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "mpiio-cache/recovery/agent.h"
 
-#include "core/job.h"
-#include "core/stores.h"
+#include "core/base/job.h"
+#include "core/rpc/stores.h"
 #include "mpiio-cache/recovery/readers.h"
 #include "mpiio-cache/recovery/replay.h"
 #include "mpiio-cache/shard/life.h"

@@ -5,7 +5,7 @@
 #ifndef CACHE_RECOVERY_AGENT_H
 #define CACHE_RECOVERY_AGENT_H
 
-#include "core/rpc.h"
+#include "core/rpc/rpc.h"
 #include "mpiio-cache/recovery/evidence.h"
 
 enum cache_agent_operation {

@@ -1,6 +1,6 @@
 #include "mpiio-cache/recovery/apply.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/recovery/replay.h"
 
 static int ask(const struct cache_inventory *inventory, const struct cache_remains *remains,

@@ -1,8 +1,8 @@
 #include "mpiio-cache/recovery/inventory.h"
 
-#include "core/fan_out.h"
-#include "core/job.h"
-#include "core/stores.h"
+#include "core/base/job.h"
+#include "core/rpc/fan_out.h"
+#include "core/rpc/stores.h"
 
 #include <errno.h>
 #include <stdlib.h>

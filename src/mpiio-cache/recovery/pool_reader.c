@@ -1,5 +1,5 @@
 /* Reading the shards and replicas in a pool of format 2. */
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/format/marker.h"
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/pool/space.h"

@@ -1,5 +1,5 @@
 /* Deciding what becomes of each dead cache of a file, and telling the user. */
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/recovery/apply.h"
 #include "mpiio-cache/recovery/scan.h"
 

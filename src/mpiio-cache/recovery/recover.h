@@ -2,7 +2,7 @@
 #ifndef CACHE_RECOVERY_RECOVER_H
 #define CACHE_RECOVERY_RECOVER_H
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 
 #include <stddef.h>
 

@@ -1,5 +1,5 @@
 /* Reading the parts and journals of format 1, as records. */
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/format/image.h"
 #include "mpiio-cache/format/v1.h"
 #include "mpiio-cache/recovery/readers.h"

@@ -1,6 +1,6 @@
 #include "mpiio-cache/rpc/call.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/shard/table.h"
 
 int cache_route(const struct cache_shard *shard, uint32_t index)

@@ -2,7 +2,7 @@
 #ifndef CACHE_RPC_CALL_H
 #define CACHE_RPC_CALL_H
 
-#include "core/fan_out.h"
+#include "core/rpc/fan_out.h"
 #include "mpiio-cache/shard/shard.h"
 
 enum { CACHE_CHILDREN = 4 }; /* of a shard, in their tree */

@@ -1,6 +1,6 @@
 #include "mpiio-cache/rpc/coordinator.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/rpc/steps.h"
 #include "mpiio-cache/shard/drain.h"
 #include "mpiio-cache/shard/file.h"

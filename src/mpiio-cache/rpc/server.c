@@ -1,6 +1,6 @@
 #include "mpiio-cache/rpc/server.h"
 
-#include "core/job.h"
+#include "core/base/job.h"
 #include "mpiio-cache/rpc/coordinator.h"
 #include "mpiio-cache/rpc/directory.h"
 #include "mpiio-cache/rpc/size.h"

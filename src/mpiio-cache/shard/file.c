@@ -1,7 +1,7 @@
 #include "mpiio-cache/shard/file.h"
 
+#include "core/base/job.h"
 #include "core/ending.h"
-#include "core/job.h"
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/shard/versions.h"
 

@@ -7,7 +7,7 @@
 #ifndef CACHE_SHARD_SHARD_H
 #define CACHE_SHARD_SHARD_H
 
-#include "core/workers.h"
+#include "core/base/workers.h"
 #include "mpiio-cache/log/append.h"
 #include "mpiio-cache/log/replica.h"
 

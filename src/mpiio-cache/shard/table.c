@@ -1,6 +1,6 @@
 #include "mpiio-cache/shard/table.h"
 
-#include "core/manager.h"
+#include "core/rpc/manager.h"
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/shard/file.h"
 #include "mpiio-cache/shard/frame.h"

@@ -1,6 +1,6 @@
 #include "mpiio-cache/shard/versions.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "snapshot/snapshot.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "snapshot/set/inventory.h"
 
-#include "core/collective.h"
-#include "core/stores.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/stores.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

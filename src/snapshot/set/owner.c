@@ -4,9 +4,9 @@
  */
 #include "snapshot/set/owner.h"
 
-#include "core/collective.h"
-#include "core/job.h"
-#include "core/stores.h"
+#include "core/base/job.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/stores.h"
 #include "store/set/contents.h"
 #include "store/set/dir.h"
 

@@ -5,7 +5,7 @@
  */
 #include "snapshot/set/restart.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "snapshot/set/inventory.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "snapshot/set/rounds.h"
 
-#include "core/fan_out.h"
+#include "core/rpc/fan_out.h"
 
 struct poll {
     const int *world;

@@ -1,7 +1,7 @@
 #include "snapshot/set/segment.h"
 
-#include "core/collective.h"
 #include "core/ending.h"
+#include "core/rpc/collective.h"
 #include "store/set/pages.h"
 
 #include <errno.h>

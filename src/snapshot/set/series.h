@@ -1,7 +1,7 @@
 /*
  * The directory that holds the snapshots of one window or state (docs/formats/set-versions.md).
  *
- * Nothing here needs MPI. Functions that return an int give an MPI error class (core/error.h).
+ * Nothing here needs MPI. Functions that return an int give an MPI error class (core/base/error.h).
  */
 #ifndef SNAPSHOT_SET_SERIES_H
 #define SNAPSHOT_SET_SERIES_H

@@ -1,10 +1,10 @@
 #include "snapshot/set/set.h"
 
-#include "core/collective.h"
 #include "core/ending.h"
 #include "core/init.h"
-#include "core/rpc.h"
-#include "core/stores.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/rpc.h"
+#include "core/rpc/stores.h"
 #include "snapshot/set/copier.h"
 #include "snapshot/set/inventory.h"
 #include "snapshot/set/owner.h"

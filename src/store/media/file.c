@@ -2,7 +2,7 @@
  */
 #include "store/media/store.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <errno.h>
 #include <fcntl.h>

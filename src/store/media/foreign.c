@@ -1,6 +1,6 @@
 #include "store/media/foreign.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "store/media/map.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "store/media/huge_pages.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 #include "store/media/map.h"
 
 #include <sys/mman.h>

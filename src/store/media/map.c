@@ -1,6 +1,6 @@
 #include "store/media/map.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "store/media/huge_pages.h"
 #include "store/media/power_loss.h"
 

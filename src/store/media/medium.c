@@ -1,6 +1,6 @@
 #include "store/media/medium.h"
 
-#include "core/util.h"
+#include "core/base/util.h"
 #include "store/media/power_loss.h"
 
 #include <fcntl.h>

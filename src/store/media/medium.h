@@ -2,7 +2,7 @@
 #ifndef STORE_MEDIA_MEDIUM_H
 #define STORE_MEDIA_MEDIUM_H
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 
 enum store_medium {
     STORE_MEMORY, /* tmpfs: outlasts processes, not the kernel */

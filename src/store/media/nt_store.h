@@ -8,7 +8,7 @@
 #ifndef STORE_MEDIA_NT_STORE_H
 #define STORE_MEDIA_NT_STORE_H
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 #include "store/media/power_loss.h"
 
 #ifdef __SSE2__

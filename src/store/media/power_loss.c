@@ -1,8 +1,8 @@
 #include "store/media/power_loss.h"
 
-#include "core/error.h"
-#include "core/hints_table.h"
-#include "core/job.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/hints/table.h"
 #include "store/media/power_loss_cache.h"
 
 #include <dirent.h>

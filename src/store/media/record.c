@@ -1,6 +1,6 @@
 #include "store/media/record.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <string.h>
 

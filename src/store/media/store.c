@@ -1,9 +1,9 @@
 #include "store/media/store.h"
 
-#include "core/error.h"
-#include "core/hints_table.h"
-#include "core/job.h"
-#include "core/stores.h"
+#include "core/base/error.h"
+#include "core/base/job.h"
+#include "core/hints/table.h"
+#include "core/rpc/stores.h"
 #include "store/media/power_loss.h"
 
 #include <dirent.h>

@@ -3,12 +3,12 @@
  *
  * Stores lie in places that all users can write to. So a directory is opened once, checked to be
  * the user's own, and from then on reached only by its descriptor; no symbolic link in it is
- * followed. Functions return 0 or an MPI error class (core/error.h), and need no MPI.
+ * followed. Functions return 0 or an MPI error class (core/base/error.h), and need no MPI.
  */
 #ifndef STORE_MEDIA_STORE_H
 #define STORE_MEDIA_STORE_H
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 #include "report/tally.h"
 #include "store/media/medium.h"
 

@@ -5,7 +5,7 @@
  */
 #include "store/set/internal.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "store/set/parity/parity.h"
 
 #include <stdlib.h>

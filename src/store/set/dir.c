@@ -1,6 +1,6 @@
 #include "store/set/dir.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

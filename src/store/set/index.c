@@ -1,6 +1,6 @@
 #include "store/set/index.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 #ifndef STORE_SET_INTERNAL_H
 #define STORE_SET_INTERNAL_H
 
-#include "core/error.h"
-#include "core/stores.h"
+#include "core/base/error.h"
+#include "core/rpc/stores.h"
 #include "store/set/dir.h"
 #include "store/set/pages.h"
 #include "store/set/set.h"

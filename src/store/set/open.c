@@ -1,8 +1,8 @@
 /* Opening a set at a version that all ranks agree on, and closing it. */
 #include "store/set/internal.h"
 
-#include "core/collective.h"
-#include "core/manager.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/manager.h"
 #include "store/set/parity/parity.h"
 
 #include <inttypes.h>

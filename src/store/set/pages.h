@@ -2,7 +2,7 @@
 #ifndef STORE_SET_PAGES_H
 #define STORE_SET_PAGES_H
 
-#include "core/util.h"
+#include "core/base/util.h"
 #include "store/media/bits.h"
 #include "store/media/map.h"
 

@@ -5,8 +5,8 @@
  */
 #include "store/set/internal.h"
 
-#include "core/fan_out.h"
-#include "core/manager.h"
+#include "core/rpc/fan_out.h"
+#include "core/rpc/manager.h"
 
 #include <stdlib.h>
 #include <string.h>

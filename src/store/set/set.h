@@ -4,7 +4,7 @@
  * and each rank holds its own shard of it: objects, added by key. A commit never writes where a
  * kept version lies, so one whole version always exists. docs/formats/sets.md has the format.
  *
- * Functions that can fail return an MPI error class (core/error.h). Collective ones
+ * Functions that can fail return an MPI error class (core/base/error.h). Collective ones
  * fail on all ranks or on none. On a communicator of one rank nothing talks to another process or
  * needs the manager thread. A set has one caller at a time, on any thread. */
 #ifndef STORE_SET_SET_H
@@ -15,7 +15,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 #include "report/tally.h"
 #include "store/track/tracker.h"
 

@@ -1,7 +1,7 @@
 /* The stores of a set's communicator, and its lock on each. */
 #include "store/set/internal.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,7 @@
  * tracker does with the buffer's ragged ends, and with everything when watching fails. */
 #include "store/track/tracker.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "store/track/watch.h"
 
 #include <pthread.h>

@@ -5,7 +5,7 @@
 #ifndef STORE_TRACK_TRACKER_H
 #define STORE_TRACK_TRACKER_H
 
-#include "core/hints.h"
+#include "core/hints/hints.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,7 +1,7 @@
 /* Parity for the version that an open takes: the kept one if it still serves, or else a new one. */
 #include "store/set/parity/layers.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
 static bool fits_layer(const struct store_parity *parity, const struct store_parity_layer *layer)
 {
@@ -15,7 +15,8 @@ static bool fits_layer(const struct store_parity *parity, const struct store_par
 }
 
 /* Takes up a kept slot as the layer's last parity, if it is sound and of the same members. */
-static bool adopt(struct store_set *set, struct store_parity_layer *layer, const struct store_entry *entry)
+static bool adopt(struct store_set *set, struct store_parity_layer *layer,
+                  const struct store_entry *entry)
 {
     struct store_object *parity = &layer->parity;
     store_parity_forget_header(layer);
@@ -63,8 +64,8 @@ int store_parity_cover(struct store_set *set)
     /* The old parity stays until all ranks have the new, or a crash would leave neither whole. */
     struct store_index index = {0};
     error = store_index_copy(&index, &set->shard->index, 0);
-    error = store_parity_encode(set, store_index_find(&set->shard->index, set->version), set->opened,
-                   STORE_ENTRY_UNCONFIRMED, &index, error);
+    error = store_parity_encode(set, store_index_find(&set->shard->index, set->version),
+                                set->opened, STORE_ENTRY_UNCONFIRMED, &index, error);
     index.head.generation = ++set->generation;
     if (!error)
         error = store_shard_publish(set->shard, &index);

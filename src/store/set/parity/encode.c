@@ -4,8 +4,8 @@
  */
 #include "store/set/parity/layers.h"
 
-#include "core/collective.h"
-#include "core/rpc.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/rpc.h"
 #include "store/set/stable_copy.h"
 
 #include <stdlib.h>
@@ -138,7 +138,8 @@ static int choose_slot(struct encoding *encoding)
     struct store_set *set = encoding->set;
     struct store_object *parity = &encoding->layer->parity;
     struct store_entry entry = store_parity_header_entry(encoding->header, set->parity->self);
-    int error = entry.bytes == parity->entry.bytes ? 0 : store_parity_reset_object(set, parity, &entry);
+    int error =
+        entry.bytes == parity->entry.bytes ? 0 : store_parity_reset_object(set, parity, &entry);
     encoding->slot = parity->current;
     if (error || (parity->current && !(set->uses[parity->current->number] & STORE_SLOT_LISTED)))
         return error;
@@ -284,7 +285,7 @@ static int encode_layer(struct store_set *set, struct store_parity_layer *layer,
 }
 
 int store_parity_encode(struct store_set *set, const struct store_version *version, int64_t stamp,
-                  uint32_t flags, struct store_index *index, int error)
+                        uint32_t flags, struct store_index *index, int error)
 {
     struct store_parity *parity = set->parity;
     for (int i = 0; i < parity->layer_count; i++) {

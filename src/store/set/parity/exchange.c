@@ -1,7 +1,7 @@
 #include "store/set/parity/exchange.h"
 
-#include "core/error.h"
-#include "core/rpc.h"
+#include "core/base/error.h"
+#include "core/rpc/rpc.h"
 #include "store/set/pages.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "store/set/parity/extract.h"
 
-#include "core/collective.h"
-#include "core/rpc.h"
+#include "core/rpc/collective.h"
+#include "core/rpc/rpc.h"
 #include "store/set/pages.h"
 #include "store/set/parity/spans.h"
 

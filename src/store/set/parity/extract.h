@@ -12,7 +12,7 @@
 
 /* What is left of a set. */
 struct store_parity_remains {
-    MPI_Comm comm; /* as for core/collective.h */
+    MPI_Comm comm; /* as for core/rpc/collective.h */
     int self;      /* this process in it */
     int ranks;     /* of the set */
     struct store_parity_place {

@@ -2,7 +2,7 @@
 
 #include "store/set/parity/galois.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "store/media/map.h"
 
 #ifdef HAVE_ISAL

@@ -1,6 +1,6 @@
 #include "store/set/parity/groups.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stdlib.h>
 

@@ -6,7 +6,7 @@
 #ifndef STORE_SET_PARITY_GROUPS_H
 #define STORE_SET_PARITY_GROUPS_H
 
-#include "core/stores.h"
+#include "core/rpc/stores.h"
 #include "store/set/parity/galois.h"
 
 struct store_parity_group {

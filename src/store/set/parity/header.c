@@ -1,6 +1,6 @@
 #include "store/set/parity/header.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "store/set/pages.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "store/set/parity/layers.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "store/set/parity/groups.h"
 
 #include <stdlib.h>
@@ -51,8 +51,8 @@ int store_parity_open(struct store_set *set)
         return error;
     struct store_parity *parity = set->parity;
     /* All ranks take their layers in ascending order, so none waits for one that waits for it. */
-    for (struct store_parity_layer *layer = parity->layers; layer < parity->layers + parity->layer_count;
-         layer++) {
+    for (struct store_parity_layer *layer = parity->layers;
+         layer < parity->layers + parity->layer_count; layer++) {
         int failed =
             store_parity_connect(set->topo.comm, layer->ranks, parity->members, &layer->comm);
         error = error ? error : failed;
@@ -75,7 +75,7 @@ void store_parity_forget_header(struct store_parity_layer *layer)
 }
 
 int store_parity_reset_object(struct store_set *set, struct store_object *parity,
-                        const struct store_entry *entry)
+                              const struct store_entry *entry)
 {
     store_object_unclaim(set, parity);
     parity->entry = *entry;

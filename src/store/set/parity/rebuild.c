@@ -1,7 +1,7 @@
 /* Rebuilding the shards of an open set from parity, each by its own rank. */
 #include "store/set/parity/parity.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 #include "store/set/parity/exchange.h"
 #include "store/set/parity/survey.h"
 

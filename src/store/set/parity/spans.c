@@ -1,6 +1,6 @@
 #include "store/set/parity/spans.h"
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "store/set/pages.h"
 
 #include <stdlib.h>
@@ -49,8 +49,7 @@ void store_parity_spans_free(struct store_parity_spans *spans)
     *spans = (struct store_parity_spans){0};
 }
 
-struct store_parity_span *store_parity_span_of(const struct store_parity_spans *spans,
-                                               size_t page)
+struct store_parity_span *store_parity_span_of(const struct store_parity_spans *spans, size_t page)
 {
     size_t low = 0, high = spans->count;
     while (high - low > 1) {

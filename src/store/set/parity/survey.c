@@ -1,6 +1,6 @@
 #include "store/set/parity/survey.h"
 
-#include "core/collective.h"
+#include "core/rpc/collective.h"
 
 #include <stdlib.h>
 
