@@ -214,9 +214,7 @@ static struct cache_layer *current_layer(struct cache_shard *shard, struct cache
     cache_ref node = take_node(shard->pool);
     struct cache_layer *layer = cache_at(shard->pool, node);
     *layer = (struct cache_layer){.block = number, .serial = serial};
-    struct cache_generation *generation = cache_generation(shard->control, serial);
-    cache_chain_push(&generation->layers, node, &layer->next);
-    generation->blocks++;
+    cache_chain_push(&cache_generation(shard->control, serial)->layers, node, &layer->next);
     *link = node;
     if (!block->oldest)
         block->oldest = serial;

@@ -33,8 +33,7 @@ void cache_shard_drain_early(struct cache_shard *shard)
     for (int64_t since = core_now(); core_now() >= shard->next_attempt; core_pause(since)) {
         if (cache_shard_drain(shard, CACHE_DRAIN_IF_IDLE))
             shard->next_attempt = core_now() + CORE_SECOND;
-        if (control->current != serial ||
-            cache_generation_ripe(cache_generation(control, serial)) < BACKLOG)
+        if (control->current != serial || cache_generation(control, serial)->dense < BACKLOG)
             break;
     }
 }
@@ -51,8 +50,8 @@ static void drain_on_worker(void *argument)
 void cache_shard_drain_behind(struct cache_shard *shard)
 {
     const struct cache_policy *policy = &shard->policy;
-    int64_t ripe = cache_generation_ripe(cache_generation(shard->control, shard->control->current));
-    if (ripe < (policy->streams ? BACKLOG : FLUSH_WORTH) || !policy->timed || policy->background ||
+    int64_t dense = cache_generation(shard->control, shard->control->current)->dense;
+    if (dense < (policy->streams ? BACKLOG : FLUSH_WORTH) || !policy->timed || policy->background ||
         shard->drain_due || core_now() < shard->next_attempt ||
         atomic_exchange(&shard->drain_due, true))
         return;

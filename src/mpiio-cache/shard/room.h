@@ -17,21 +17,11 @@ int cache_shard_write_anyhow(struct cache_shard *shard, struct cache_batch *batc
 /* Drains a stream's writes while they are still in the CPU's cache, if there are enough of them. */
 void cache_shard_drain_early(struct cache_shard *shard);
 
-/*
- * The bytes that would gain nothing by waiting. Strided writes count once they add up to all but a
- * few of their blocks: before that, a drain would write the file in shreds.
- */
-static inline int64_t cache_generation_ripe(const struct cache_generation *generation)
-{
-    int64_t dense = generation->dense, all = dense + generation->strided;
-    return all >= (generation->blocks - 4) * CACHE_BLOCK ? all : dense;
-}
-
 static inline bool cache_shard_has_stream(const struct cache_shard *shard)
 {
     struct cache_control *control = shard->control;
     return shard->policy.streams && shard->policy.timed &&
-           cache_generation_ripe(cache_generation(control, control->current)) >= 2 * CORE_MIB;
+           cache_generation(control, control->current)->dense >= 2 * CORE_MIB;
 }
 
 /* The same on a worker, for a stream that nobody here is writing, or whose drain takes long. */

@@ -49,11 +49,9 @@ struct cache_identity {
 
 struct cache_generation {
     _Atomic cache_ref layers, segments;
-    _Atomic int64_t dense;   /* bytes in large or sequential writes */
-    _Atomic int64_t strided; /* bytes in large writes with gaps, which other ranks may fill */
-    _Atomic int64_t blocks;  /* that have a layer */
-    _Atomic int64_t taken;   /* segments */
-    uint64_t last_order;     /* once it is frozen */
+    _Atomic int64_t dense; /* bytes in large or sequential writes without gaps */
+    _Atomic int64_t taken; /* segments */
+    uint64_t last_order;   /* once it is frozen */
     uint32_t transaction;
     bool spilled;
 

@@ -120,11 +120,10 @@ static void account(struct cache_shard *shard, const struct cache_batch *batch, 
     struct cache_generation *generation = cache_generation(control, control->current);
     const struct cache_record *last = &batch->records[batch->count - 1];
     int64_t start = batch->records->offset, end = last->offset + cache_record_span(last);
+    /* Until other ranks have filled its gaps, a drain would write the file in shreds. */
     bool gapless = end - start == last->total;
     if (gapless && (last->total >= DENSE || start == shard->next_offset))
         shard->dense += last->total;
-    else if (last->total >= DENSE)
-        generation->strided += last->total;
     shard->next_offset = end;
     if (!fresh)
         return;
