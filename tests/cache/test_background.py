@@ -94,6 +94,14 @@ def test_the_last_checkpoint_outlives_the_loss_of_every_store(cluster, between):
         assert kept.read_bytes() == b"\1" * MIB
 
 
+def test_a_replaced_file_is_kept_for_each_drain_that_is_not_over(cluster):
+    with small_mount(cluster.dir / "target", "2m"):
+        stalled(cluster, "pause,never", between=checkpoint("target/other", 3)).kill()
+        for name in ("c.tmp", "other"):
+            (kept,) = cluster.dir.glob(f"target/.{name}.mpipmem/*.kept")
+            assert kept.read_bytes() == b"\1" * MIB
+
+
 def test_the_last_checkpoint_stays_if_the_drain_has_failed_and_no_link_can_be_made(cluster):
     target = cluster.dir / "target"
     with small_mount(target, "2m") as remount:

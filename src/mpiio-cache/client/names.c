@@ -54,17 +54,19 @@ static bool identify(const char *name, char canonical[BACKEND_NAME_MAX],
            !backend_peek(canonical, status) && S_ISREG(status->mode);
 }
 
-/* The store's newest open cache: of the file, or else an undrained one of any other. */
-static bool find(struct cache_pool *pool, const struct cache_identity *file, bool of_another,
+static bool is_written(const struct cache_sighting *cache)
+{
+    return cache->phase == CACHE_OPEN && cache->policy.flags & CACHE_WRITABLE;
+}
+
+/* The store's newest cache through which the file is written. */
+static bool find(struct cache_pool *pool, const struct cache_identity *file,
                  struct cache_sighting *found)
 {
     struct cache_sighting *list;
     size_t count, i = 0;
-    cache_shards_list(pool, of_another ? NULL : file, &list, &count);
-    while (i < count &&
-           (list[i].phase != CACHE_OPEN || !(list[i].policy.flags & CACHE_WRITABLE) ||
-            (of_another && (!list[i].undrained || list[i].identity.device != file->device ||
-                            cache_identity_matches(file, &list[i].identity)))))
+    cache_shards_list(pool, file, &list, &count);
+    while (i < count && !is_written(&list[i]))
         i++;
     if (i < count)
         *found = list[i];
@@ -75,7 +77,7 @@ static bool find(struct cache_pool *pool, const struct cache_identity *file, boo
 static struct cache_sighting look_again(struct cache_pool *pool, const struct cache_sighting *cache)
 {
     struct cache_sighting now;
-    return find(pool, &cache->identity, false, &now) && now.policy.cache == cache->policy.cache
+    return find(pool, &cache->identity, &now) && now.policy.cache == cache->policy.cache
                ? now
                : (struct cache_sighting){0};
 }
@@ -122,20 +124,34 @@ static void await_unmounted(struct cache_pool *pool, const char *file)
         core_pause(since);
 }
 
+/* Any of the undrained files may be the one that takes its place, so each keeps it. */
+static int keep_for_each(struct cache_pool *pool, const char *file,
+                         const struct cache_identity *identity)
+{
+    struct cache_sighting *list;
+    size_t count;
+    int error = cache_shards_list(pool, NULL, &list, &count);
+    for (size_t i = 0; i < count && !error; i++) {
+        if (is_written(&list[i]) && list[i].undrained &&
+            list[i].identity.device == identity->device &&
+            !cache_identity_matches(identity, &list[i].identity))
+            error = keep(pool, &list[i], file);
+    }
+    free(list);
+    return error;
+}
+
 int cache_before_removal(const char *name)
 {
     char file[BACKEND_NAME_MAX];
     struct backend_stat status;
-    struct cache_sighting pending;
     int error = 0;
     for (struct cache_pool *pool = cache_pools(); pool && !error; pool = pool->next) {
-        if (!(pool->control->pending || pool->control->has_failed) ||
-            !identify(name, file, &status))
+        if (!pool->control->has_deferred || !identify(name, file, &status))
             continue;
         await_unmounted(pool, file);
         struct cache_identity identity = cache_identity_of(file, &status);
-        if (find(pool, &identity, true, &pending))
-            error = keep(pool, &pending, file);
+        error = keep_for_each(pool, file, &identity);
     }
     return error;
 }
@@ -178,7 +194,7 @@ int cache_before_rename(const char *from, const char *to)
     struct cache_identity identity = cache_identity_of(file, &status);
     for (struct cache_pool *pool = cache_pools(); pool; pool = pool->next) {
         await_unmounted(pool, file);
-        if (find(pool, &identity, false, &cache))
+        if (find(pool, &identity, &cache))
             forward(pool, &cache, to, &status);
     }
     return 0;
@@ -257,7 +273,7 @@ void cache_names_tend(void)
     for (struct forwarding *forwarding = forwardings, *next; forwarding; forwarding = next) {
         struct cache_sighting cache;
         next = forwarding->next;
-        if (find(forwarding->pool, &forwarding->identity, false, &cache)) {
+        if (find(forwarding->pool, &forwarding->identity, &cache)) {
             forwarding->next = kept;
             kept = forwarding;
             continue;

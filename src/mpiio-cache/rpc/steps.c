@@ -60,7 +60,6 @@ static int fail(struct cache_shard *shard, const struct cache_head *head, const 
     cache_shard_keep_failure(shard, (int)head->a);
     shard->control->failed = true;
     shard->control->failures += head->b;
-    shard->pool->control->has_failed = true;
     cache_shard_set_pending(shard, false);
     return 0;
 }

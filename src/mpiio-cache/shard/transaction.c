@@ -75,6 +75,7 @@ int cache_shard_prepare(struct cache_shard *shard)
     header.prepared = ++control->prepared;
     control->committing = control->failed = false;
     if (shard->policy.background) {
+        shard->pool->control->has_deferred = true;
         cache_shard_set_pending(shard, true);
         /* The next checkpoint is likely to be as large, as are the neighbours' whose replicas are
          * here. They should find their memory ready. */
