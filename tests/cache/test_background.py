@@ -94,6 +94,20 @@ def test_the_last_checkpoint_outlives_the_loss_of_every_store(cluster, between):
         assert kept.read_bytes() == b"\1" * MIB
 
 
+def test_a_power_cut_that_empties_the_markers_is_noticed(cluster):
+    with small_mount(cluster.dir / "target", "2m"):
+        stalled(cluster, "pause,never").kill()
+        cluster.lose(0, 1)
+        for marker in cluster.dir.glob("target/.c.tmp.mpipmem/*"):
+            if marker.suffix != ".kept":
+                marker.write_bytes(b"")
+                os.utime(marker, (1, 1))
+        assert "is missing" in script(cluster, 1, "?open,0,world,ro,target/c").stdout
+        script(cluster, 1, "open,0,world,rw,target/c.tmp", "close,0")
+        (kept,) = cluster.dir.glob("target/.*.mpipmem/*.kept")
+        assert kept.read_bytes() == b"\1" * MIB
+
+
 def test_a_replaced_file_is_kept_for_each_drain_that_is_not_over(cluster):
     with small_mount(cluster.dir / "target", "2m"):
         stalled(cluster, "pause,never", between=checkpoint("target/other", 3)).kill()

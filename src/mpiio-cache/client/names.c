@@ -171,7 +171,8 @@ static void forward(struct cache_pool *pool, const struct cache_sighting *cache,
         .identity = status->id,
         .mode = status->mode,
         .store = pool->store->path,
-        .flush = cache->policy.careful};
+        /* After a power cut, nothing else would lead to the kept file. */
+        .flush = cache->policy.careful || cache->policy.background};
     if (!forwarding || cache_marker_create(&marking)) {
         free(forwarding);
         return;

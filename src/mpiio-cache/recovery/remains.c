@@ -15,6 +15,22 @@ static const struct cache_marker *dirty_marker(const struct cache_inventory *inv
     return NULL;
 }
 
+/*
+ * On a local disk markers are not flushed, so a power cut may leave only their names. Those of a
+ * drain in the background still tell that the file is not what the program had closed.
+ */
+static bool was_draining(const struct cache_inventory *inventory, uint64_t cache, uint32_t index)
+{
+    const struct cache_markers *markers = &inventory->markers;
+    bool draining = false, dirty = false;
+    for (const struct cache_marker *at = markers->list; at < markers->list + markers->count; at++) {
+        draining |= at->id.cache == cache && at->id.kind == CACHE_MARKER_DRAINING;
+        dirty |=
+            at->id.cache == cache && at->id.kind == CACHE_MARKER_DIRTY && at->id.index == index;
+    }
+    return draining && dirty;
+}
+
 /* What is wrong with a pool of the cache's job that cannot be read, or NULL. */
 static const char *pool_problem(const struct cache_inventory *inventory, uint64_t job)
 {
@@ -91,6 +107,7 @@ static void choose_source(const struct cache_inventory *inventory, struct cache_
                        : remains->sample->flags & CACHE_UNMARKED && remains->sample->levels;
     /* The markers went when it was set aside, and nothing was missing then. */
     unknown |= remains->sample && remains->sample->orphaned;
+    unknown |= !remains->count && was_draining(inventory, remains->cache, index);
     if (!marker && !held && !unknown)
         return;
     count_loss(inventory, remains, index, marker, count ? copies[count - 1].finding.problem : NULL);
