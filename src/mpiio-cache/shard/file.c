@@ -159,8 +159,11 @@ static int mark(struct cache_shard *shard, struct cache_header *header)
     backend_close(swap_lock(shard, marking.lock));
     if (marking.date)
         control->skew = marking.date - core_date();
-    if (!failed)
-        return 0;
+    /* Other shards may have theirs, so this one would seem clean if lost, and tear a commit. */
+    bool tears = (failed == -ENOSPC || failed == -EDQUOT) && cache_is_transactional(shard) &&
+                 shard->policy.shards > 1 && !shard->policy.copies;
+    if (!failed || tears)
+        return backend_check(failed, "create a marker beside", name);
     core_warn_once("cannot create a marker beside %s (%s): after a crash, only a job that reaches "
                    "this one's stores will know of unsynced data",
                    name, backend_strerror(failed));
