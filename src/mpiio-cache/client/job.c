@@ -128,7 +128,7 @@ static int abort_transaction(struct cache_shard *shard)
     char name[BACKEND_NAME_MAX];
     /* A commit that begins now sees this, or else this sees the commit. */
     control->aborted = true;
-    if (!await_commits(shard))
+    if (!await_commits(shard) || control->in_doubt)
         return core_fail(MPI_ERR_IO, "a commit of %s is not drained", cache_shard_name(shard));
     int error = cache_shard_discard(shard);
     if (!error && shard->hosted && control->root.creating && !control->prepared) {

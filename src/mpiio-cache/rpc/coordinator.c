@@ -212,9 +212,10 @@ static int prepare(struct cache_shard *shard, bool closing)
     if (shard->policy.background && !root->draining)
         root->draining = !cache_shard_hold_marker(shard, CACHE_MARKER_DRAINING, &shard->draining);
     int error = cache_is_transactional(shard) ? cache_step(shard, CACHE_STEP_BEGIN, 0, 0, NULL) : 0;
+    bool begun = !error;
     if (error || (error = cache_step(shard, CACHE_STEP_PREPARE, 0, 0, NULL))) {
         /* Some shards may have ended the transaction, and others not. */
-        CORE_KEEPING_MESSAGE(cache_step(shard, CACHE_STEP_ABORT, root->committed, 0, NULL));
+        CORE_KEEPING_MESSAGE(cache_step(shard, CACHE_STEP_ABORT, root->committed, begun, NULL));
         return error;
     }
     root->closes = (root->closes & ~bit_of(transaction)) | (closing ? bit_of(transaction) : 0);
@@ -273,6 +274,9 @@ int cache_coordinator_commit(struct cache_shard *shard, bool closing, bool waits
         return error;
     error = prepare(shard, closing);
     cache_mutex_unlock(&control->root.commit);
+    /* Some shards now take an earlier commit, whose drain had failed, for pending again. */
+    if (error && !waits && control->completed < control->root.committed)
+        CORE_KEEPING_MESSAGE(settle_behind(shard));
     if (error)
         return error;
     return waits ? settle(shard, false) : settle_behind(shard);

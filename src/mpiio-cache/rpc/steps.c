@@ -95,6 +95,7 @@ static int take_transaction_step(struct cache_shard *shard, const struct cache_h
             error = cache_shard_refusal(shard);
         return error ? error : cache_shard_prepare(shard);
     case CACHE_STEP_ABORT:
+        control->in_doubt = control->in_doubt || head->b;
         return abort_after(shard, head->a);
     case CACHE_STEP_TRUNCATED:
         return cache_shard_set_truncated(shard, head->a, head->b);

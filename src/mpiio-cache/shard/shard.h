@@ -106,6 +106,7 @@ struct cache_control {
     struct cache_sizing sizing;
     _Atomic uint32_t failures; /* of drains in the background */
     atomic_bool aborted;       /* the transaction has been dropped */
+    atomic_bool in_doubt;      /* other shards may have prepared it, so only recovery may drop it */
 
     _Alignas(64) _Atomic uint64_t order;
 

@@ -84,8 +84,14 @@ int cache_shard_prepare(struct cache_shard *shard)
         cache_raise(&pool->wanted, CORE_MIN(next, room) + next * shard->policy.copies);
     }
     /* With no transaction, recovery does not ask, and the replicas need not know. */
-    return cache_is_transactional(shard) ? cache_shard_publish(shard, &header)
-                                         : cache_shard_save(shard, NULL);
+    if (!cache_is_transactional(shard))
+        return cache_shard_save(shard, NULL);
+    if ((error = cache_shard_save(shard, &header)) || !shard->policy.copies)
+        return error;
+    /* Even while the job ends: a replica that lags would undo a commit that is half drained (I9).
+     */
+    struct cache_replicas replicas = cache_replicas_of(shard, shard->policy.index);
+    return cache_replicas_update(&replicas, &header);
 }
 
 /* ---- Spilling ---- */
