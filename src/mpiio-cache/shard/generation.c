@@ -242,7 +242,9 @@ int cache_generation_write(struct cache_shard *shard, struct cache_written *writ
     int failed = write_share(shard, first, rest, written);
     while (!failed && take_share(shard, written))
         continue;
-    control->cursor = 0;
+    /* A share is left over only if the pool could not be mapped. */
+    if (atomic_exchange(&control->cursor, 0) && !failed)
+        failed = -ENOMEM;
     int error = rest ? await_helpers(shard->pool) : 0;
     failed = failed ? failed : control->helper_error;
     return error ? error : cache_shard_check(shard, failed, "write");
