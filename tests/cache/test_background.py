@@ -110,7 +110,11 @@ def test_a_power_cut_that_empties_the_markers_is_noticed(cluster):
 
 def test_a_replaced_file_is_kept_for_each_drain_that_is_not_over(cluster):
     with small_mount(cluster.dir / "target", "2m"):
-        stalled(cluster, "pause,never", between=checkpoint("target/other", 3)).kill()
+        (cluster.dir / "target/c").write_bytes(b"\1" * MIB)
+        steps = ["open,0,world,rw,target/c.tmp", "open,1,world,rw,target/other"]
+        steps += [f"write,{handle},0,{MIB * 3 // 2},2" for handle in (0, 1)]
+        steps += ["close,0", "close,1", "rename,target/c.tmp,target/c"]
+        crash(cluster, 1, *steps, writeback="sync")
         for name in ("c.tmp", "other"):
             (kept,) = cluster.dir.glob(f"target/.{name}.mpipmem/*.kept")
             assert kept.read_bytes() == b"\1" * MIB

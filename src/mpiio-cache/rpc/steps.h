@@ -16,8 +16,8 @@ enum cache_step {
     CACHE_STEP_RESIZE,
     CACHE_STEP_BEGIN,
     CACHE_STEP_PREPARE,
-    CACHE_STEP_ABORT,           /* all that comes after the transaction a */
-    CACHE_STEP_TRUNCATED,       /* to b */
+    CACHE_STEP_ABORT,     /* all after the transaction a; with b, some may have prepared more */
+    CACHE_STEP_TRUNCATED, /* to b */
     CACHE_STEP_DRAIN_COMMITTED, /* b has the flags; the result tells of unreported changes */
     CACHE_STEP_RESTAMP,         /* to the ctime a and the size b */
     CACHE_STEP_COMPLETE,

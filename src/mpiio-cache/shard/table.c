@@ -43,12 +43,15 @@ static int list_locked(struct cache_pool *pool, const struct cache_identity *fil
         if (!grown)
             return core_fail_memory();
         *list = grown;
-        grown[*count] = (struct cache_sighting){
-            .phase = phase, .identity = control->identity, .ref = ref, .pending = control->pending};
+        struct cache_sighting *sighting = &grown[*count];
+        *sighting =
+            (struct cache_sighting){.phase = phase, .identity = control->identity, .ref = ref};
         if (phase != CACHE_OPENING)
-            grown[*count].policy = control->policy;
-        grown[*count].undrained =
-            grown[*count].policy.background && control->completed < control->prepared;
+            sighting->policy = control->policy;
+        sighting->undrained = sighting->policy.background && control->completed < control->prepared;
+        /* The flag lapses for a moment between two commits. */
+        sighting->pending =
+            control->pending || (sighting->undrained && !control->failed && !control->aborted);
         ++*count;
     }
     return 0;
