@@ -6,6 +6,7 @@
  *   open,H,world|self,rw|ro|wo|scratch,FILE[,KEY=VALUE]...
  *   close,H   sync,H   resize,H,SIZE   delete,FILE   write,H,OFFSET,LENGTH,BYTE
  *   read,H,OFFSET,LENGTH,BYTE   size,H,SIZE    these two check
+ *   view,H,LENGTH,STRIDE    runs of bytes with gaps
  *   info,H,KEY       prints "KEY=VALUE"
  *   hand-on,H        the next open starts from this handle's hints
  *   rename,OLD,NEW   unlink,FILE   lock,FILE    by POSIX
@@ -79,6 +80,18 @@ static int transfer(bool writing)
         CHECK(got == length && data[0] == byte && memcmp(data, data + 1, length - 1) == 0);
     }
     free(data);
+    return code;
+}
+
+static int set_view(void)
+{
+    MPI_Datatype run, type;
+    MPI_Type_contiguous((int)number(2), MPI_BYTE, &run);
+    MPI_Type_create_resized(run, 0, number(3), &type);
+    MPI_Type_commit(&type);
+    int code = MPI_File_set_view(*handle(), 0, MPI_BYTE, type, "native", MPI_INFO_NULL);
+    MPI_Type_free(&type);
+    MPI_Type_free(&run);
     return code;
 }
 
@@ -180,6 +193,8 @@ static int take_step(void)
         return MPI_File_close(handle());
     if (is("sync"))
         return MPI_File_sync(*handle());
+    if (is("view"))
+        return set_view();
     if (is("resize"))
         return MPI_File_set_size(*handle(), number(2));
     if (is("delete"))

@@ -59,6 +59,20 @@ def test_new_ranges_are_not_fetched(cluster, start):
     assert [count < 16384 for count in counters(result, "store_bytes_fetched")] == [True, True]
 
 
+def test_writes_with_gaps_are_not_drained_in_shreds(cluster):
+    """Other ranks are likely to fill the gaps before the close."""
+    writes = [f"write,0,{i * 100_500},100500,1" for i in range(100)]
+    result = script(cluster, 1, OPEN, "view,0,1000,2000", *writes, info("store_bytes_written_back"))
+    assert counters(result, "store_bytes_written_back") == [0]
+
+
+def test_large_reads_fetch_no_byte_twice(cluster):
+    (cluster.dir / "data").write_bytes(b"\1" * 400 * 47008)
+    reads = [f"read,0,{i * 47008},47008,1" for i in range(0, 400, 2)]
+    result = script(cluster, 1, OPEN, *reads, info("store_bytes_fetched"))
+    assert counters(result, "store_bytes_fetched") == [200 * 47008]
+
+
 def test_a_file_that_is_deleted_on_close_is_never_drained(cluster):
     steps = ("open,0,world,scratch,data", f"write,0,{5 * MIB}r,{5 * MIB},1", "pause,go", "close,0")
     job = start_script(cluster.spread(), 2, *steps, failsafe="all")

@@ -67,6 +67,15 @@ def test_no_room_for_a_marker(cluster):
         assert (cluster.dir / "target/data").read_bytes().count(1) == 18
 
 
+def test_no_room_for_a_marker_fails_a_transaction_that_a_lost_store_would_tear(cluster):
+    with small_mount(cluster.dir / "target", "1m,nr_inodes=2"):
+        (cluster.dir / "target/data").write_bytes(b"old")
+        steps = ("open,0,world,rw,target/data", "0/write,0,0,9,1")
+        result = script(cluster.spread(), 2, *steps, commit="sync", check=False)
+        assert "cannot create a marker" in result.stdout
+        assert (cluster.dir / "target/data").read_bytes() == b"old"
+
+
 def test_a_write_past_the_size_limit_fails_alone(cluster):
     steps = (OPEN, f"?write,0,{1 << 40},9,1", "write,0,0,9,2", "close,0", READ, "size,0,9")
     limited = ("sh", "-c", 'trap "" XFSZ; ulimit -f 100000000; exec "$@"', "sh", SCRIPT)
