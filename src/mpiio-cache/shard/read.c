@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 /*
- * The kernel caches a local file anyway, and fresh memory costs more than a read. So there large
- * reads get no frames, nor do scattered ones of a page or more. Small sequential ones reuse theirs,
- * once there are so many.
+ * The kernel caches a local file anyway, and fresh memory costs more than a read. So there a file
+ * keeps only so many frames. If they cannot hold it, large reads get none, nor do scattered ones of
+ * a page or more, and small sequential ones reuse theirs.
  */
 enum { STREAM_FRAMES = 128, LARGE = CACHE_BLOCK / 4, SCATTERED = 4096 };
 
@@ -131,7 +131,7 @@ struct reading {
 static bool deserves_frame(const struct reading *reading, int64_t offset)
 {
     struct cache_shard *shard = reading->shard;
-    if (!shard->policy.streams)
+    if (!shard->policy.streams || shard->control->size <= STREAM_FRAMES * CACHE_BLOCK)
         return true;
     int64_t last = atomic_exchange(&shard->next_miss, reading->until);
     bool follows = last == offset || reading->number == shard->next_fetch;
