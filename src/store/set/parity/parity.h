@@ -35,7 +35,8 @@ void store_parity_confirm(const struct store_set *set, struct store_index *index
 /* ---- encode.c ---- */
 
 /* Collective over the groups, even with an `error`. Computes the parity of the objects as they are
- * now, and lists it in `index` for `version`, under `stamp` and with these enum store_entry_flags. */
+ * now, and lists it in `index` for `version`, under `stamp` and with these enum store_entry_flags.
+ */
 int store_parity_encode(struct store_set *set, const struct store_version *version, int64_t stamp,
                         uint32_t flags, struct store_index *index, int error);
 

@@ -35,6 +35,7 @@ void store_parity_spans_free(struct store_parity_spans *spans);
 struct store_parity_span *store_parity_span_of(const struct store_parity_spans *spans, size_t page);
 
 /* Gives what a page of some span contributes: where it lies, or else in `room`. */
-const char *store_parity_spans_read(const struct store_parity_spans *spans, size_t page, char *room);
+const char *store_parity_spans_read(const struct store_parity_spans *spans, size_t page,
+                                    char *room);
 
 #endif
