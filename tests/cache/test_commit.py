@@ -79,7 +79,8 @@ def test_kills_at_random_moments(cluster, setting):
         job = start_script(cluster, 2, *rounds(80, 2, options["commit"]), "pause,never", **options)
         job.wait_for("paused .\n" * chance.randrange(1, 4))
         time.sleep(chance.random() / 50)
-        result = job.kill()
+        # The launcher lives on, to pass on all that the ranks have printed.
+        result = job.kill([0, 1])
         if "failsafe" in options:
             cluster.lose(chance.randrange(2))
         assert_whole(cluster, result)
