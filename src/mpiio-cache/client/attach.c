@@ -150,7 +150,7 @@ static int join(struct attempt *attempt, bool *joined)
     if (cache->context->rank > 0)
         return attach_live(attempt, id, &cache->shard);
     /* A new open sees what others have synced since the cache was made. */
-    if (cache->shard->control->pending)
+    if (cache_is_pending(cache->shard->control))
         return 0;
     return cache_step(cache->shard, CACHE_STEP_REFRESH, false, 0, NULL);
 }

@@ -39,8 +39,7 @@ struct cache_pool_control {
     atomic_bool swept;
     atomic_bool has_dormant;  /* some shard may only be keeping its frames */
     _Atomic int64_t pressed;  /* when a writer last lacked room that other files take */
-    atomic_int pending;       /* shards whose commits are being drained in the background */
-    atomic_bool has_deferred; /* there has been one at some time */
+    atomic_bool has_deferred; /* some commit has been left to a drain in the background */
     _Atomic int64_t frames;   /* that could be evicted */
     int64_t share;            /* the default of pmem_cache_size */
     _Atomic int64_t foreign;  /* segments that other jobs' pools use */

@@ -60,7 +60,6 @@ static int fail(struct cache_shard *shard, const struct cache_head *head, const 
     cache_shard_keep_failure(shard, (int)head->a);
     shard->control->failed = true;
     shard->control->failures += head->b;
-    cache_shard_set_pending(shard, false);
     return 0;
 }
 
@@ -72,8 +71,7 @@ static int abort_after(struct cache_shard *shard, int64_t committed)
     /* A transaction that every header may hold stays until recovery has decided on it. */
     if (!cache_is_transactional(shard) && control->prepared > committed)
         control->prepared = (uint32_t)committed;
-    if (control->completed >= committed)
-        cache_shard_set_pending(shard, false);
+    control->last = (uint32_t)committed;
     control->committing = false;
     return 0;
 }
@@ -109,10 +107,6 @@ static int take_transaction_step(struct cache_shard *shard, const struct cache_h
     case CACHE_STEP_COMPLETE:
         control->completed = head->a;
         control->failed = false;
-        cache_shard_set_pending(shard, false);
-        /* Another commit may be preparing at this moment. */
-        if (shard->policy.background && control->prepared > control->completed && !control->aborted)
-            cache_shard_set_pending(shard, true);
         return 0;
     default:
         return fail(shard, head, request->out);

@@ -7,7 +7,6 @@
 #include "mpiio-cache/shard/generation.h"
 #include "mpiio-cache/shard/refresh.h"
 #include "mpiio-cache/shard/table.h"
-#include "mpiio-cache/shard/transaction.h"
 
 #include <stdlib.h>
 
@@ -46,6 +45,7 @@ static void reset(struct cache_control *control, const struct cache_policy *poli
     control->unflushed = policy->flags & CACHE_WRITABLE;
     control->sizing.epoch = 1;
     control->oldest = 1;
+    control->last = UINT32_MAX;
     control->root.opens = 1;
     cache_generation_start(control, 1, 1);
 }
@@ -117,7 +117,6 @@ int cache_shard_end(struct cache_shard *shard)
     int error = cache_shard_discard(shard);
     if (error || (error = set_state(shard, retained ? CACHE_RETAINED : CACHE_FINISHED, true)))
         return error;
-    cache_shard_set_pending(shard, false);
     control->phase = retained ? CACHE_RETAINING : CACHE_ENDED;
     cache_shard_dismiss(shard);
     return 0;

@@ -113,7 +113,8 @@ static int write_anyhow(struct cache_shard *shard, struct cache_batch *batch, co
     struct cache_pool_control *pool = shard->pool->control;
     int error = CACHE_FULL;
     /* A drain in the background is about to make room. */
-    for (int64_t since = core_now(); error == CACHE_FULL && pool->pending; core_pause(since))
+    for (int64_t since = core_now(); error == CACHE_FULL && cache_shards_are_pending(shard->pool);
+         core_pause(since))
         error = cache_shard_write(shard, batch, data, false);
     if (error == CACHE_FULL) {
         relieve_heaviest(shard);

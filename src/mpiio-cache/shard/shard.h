@@ -126,7 +126,8 @@ struct cache_control {
     bool stamp_is_sure; /* any later change would alter it */
 
     _Atomic uint32_t prepared, completed; /* transactions */
-    atomic_bool committing, pending, failed;
+    _Atomic uint32_t last;                /* that will ever be drained, once one is aborted */
+    atomic_bool committing, failed;
     atomic_bool loss_is_known; /* of the store */
     _Atomic uint32_t drain_failures;
     int error; /* of the last drain that failed */
@@ -204,6 +205,13 @@ static inline struct cache_generation *cache_generation(struct cache_control *co
 static inline bool cache_is_transactional(const struct cache_shard *shard)
 {
     return shard->policy.flags & CACHE_TRANSACTIONAL;
+}
+
+/* Whether a commit is being drained in the background, so that waiting for it has an end. */
+static inline bool cache_is_pending(const struct cache_control *control)
+{
+    return control->phase == CACHE_OPEN && control->policy.background && !control->failed &&
+           control->completed < control->prepared && control->completed < control->last;
 }
 
 /* A process that has only read the file leaves it to the host, whose descriptor can write. */

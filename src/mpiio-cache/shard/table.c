@@ -49,9 +49,7 @@ static int list_locked(struct cache_pool *pool, const struct cache_identity *fil
         if (phase != CACHE_OPENING)
             sighting->policy = control->policy;
         sighting->undrained = sighting->policy.background && control->completed < control->prepared;
-        /* The flag lapses for a moment between two commits. */
-        sighting->pending =
-            control->pending || (sighting->undrained && !control->failed && !control->aborted);
+        sighting->pending = cache_is_pending(control);
         ++*count;
     }
     return 0;
@@ -68,6 +66,17 @@ int cache_shards_list(struct cache_pool *pool, const struct cache_identity *file
     error = list_locked(pool, file, list, count);
     cache_mutex_unlock(&pool->control->mutex);
     return error;
+}
+
+bool cache_shards_are_pending(struct cache_pool *pool)
+{
+    if (!pool->control->has_deferred || cache_mutex_lock(pool, &pool->control->mutex))
+        return false;
+    cache_ref ref = pool->control->shards;
+    while (ref && !cache_is_pending(cache_control_at(pool, ref)))
+        ref = cache_control_at(pool, ref)->next;
+    cache_mutex_unlock(&pool->control->mutex);
+    return ref;
 }
 
 /* A dormant shard whose frames have all been evicted is of no more use. */

@@ -31,6 +31,9 @@ int cache_shard_reserve(struct cache_pool *pool, const struct cache_identity *fi
                         cache_ref *reserved, struct cache_sighting **list, size_t *count);
 void cache_shard_unreserve(struct cache_pool *pool, cache_ref reserved);
 
+/* Whether any of the store's shards is pending. */
+bool cache_shards_are_pending(struct cache_pool *pool);
+
 /* Frees a shard that nobody has attached, with its frames. */
 void cache_shard_free(struct cache_pool *pool, cache_ref ref);
 

@@ -53,12 +53,6 @@ int cache_shard_set_truncated(struct cache_shard *shard, uint32_t transaction, i
 
 /* ---- Committing ---- */
 
-void cache_shard_set_pending(struct cache_shard *shard, bool pending)
-{
-    if (atomic_exchange(&shard->control->pending, pending) != pending)
-        shard->pool->control->pending += pending ? 1 : -1;
-}
-
 int cache_shard_prepare(struct cache_shard *shard)
 {
     struct cache_control *control = shard->control;
@@ -76,7 +70,6 @@ int cache_shard_prepare(struct cache_shard *shard)
     control->committing = control->failed = false;
     if (shard->policy.background) {
         shard->pool->control->has_deferred = true;
-        cache_shard_set_pending(shard, true);
         /* The next checkpoint is likely to be as large, as are the neighbours' whose replicas are
          * here. They should find their memory ready. */
         struct cache_pool_control *pool = shard->pool->control;

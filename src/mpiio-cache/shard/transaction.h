@@ -16,7 +16,4 @@ int cache_shard_prepare(struct cache_shard *shard);
 /* The file has had the changes of size of the transactions up to this one (I10). */
 int cache_shard_set_truncated(struct cache_shard *shard, uint32_t transaction, int64_t cut);
 
-/* Says whether commits are being drained in the background. It does not wait. */
-void cache_shard_set_pending(struct cache_shard *shard, bool pending);
-
 #endif
