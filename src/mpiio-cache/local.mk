@@ -11,6 +11,7 @@ libinternal_la_SOURCES += \
 	src/mpiio-cache/client/placement.c src/mpiio-cache/client/placement.h \
 	src/mpiio-cache/client/preopen.c src/mpiio-cache/client/preopen.h \
 	src/mpiio-cache/client/read.c \
+	src/mpiio-cache/client/repositories.c src/mpiio-cache/client/repositories.h \
 	src/mpiio-cache/client/sync.c \
 	src/mpiio-cache/client/write.c
 libinternal_la_SOURCES += \

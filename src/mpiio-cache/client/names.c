@@ -3,7 +3,6 @@
  *
  * It writes c.tmp, closes it, renames it over c and deletes older checkpoints, all in the belief
  * that c is in the file system. While that is not so yet, what it destroys is kept by a link.
- * And it expects the versions of c.tmp to be those of c.
  */
 #include "mpiio-cache/client/names.h"
 
@@ -12,7 +11,6 @@
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/shard/file.h"
 #include "mpiio-cache/shard/table.h"
-#include "snapshot/snapshot.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -28,16 +26,6 @@ struct forwarding {
 };
 
 static _Atomic(struct forwarding *) forwardings;
-
-/* A pmem_checkpoint_dir that this process has used, with the greatest pmem_keep that came with it.
- */
-struct repository {
-    struct repository *next;
-    _Atomic int64_t keep;
-    char directory[PATH_MAX];
-};
-
-static _Atomic(struct repository *) repositories;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 bool cache_watches_names(void)
@@ -105,37 +93,34 @@ static int keep(struct cache_pool *pool, const struct cache_sighting *pending, c
     return 0;
 }
 
-static bool has_unmounted_pending(struct cache_pool *pool)
-{
-    struct cache_sighting *list;
-    size_t count;
-    bool any = false;
-    cache_shards_list(pool, NULL, &list, &count);
-    for (size_t i = 0; i < count; i++)
-        any |= list[i].pending && !list[i].identity.device;
-    free(list);
-    return any;
-}
-
 /* A "pvfs2:" file cannot be told from the one that the program names through a mount. */
-static void await_unmounted(struct cache_pool *pool, const char *file)
+static void await_unmounted(struct cache_pool *pool, const struct cache_sighting *cache,
+                            const char *file)
 {
-    for (int64_t since = core_now(); has_unmounted_pending(pool) && !backend_is_local(file);)
+    if (cache->identity.device || backend_is_local(file))
+        return;
+    for (int64_t since = core_now(); look_again(pool, cache).pending;)
         core_pause(since);
 }
 
-/* Any of the undrained files may be the one that takes its place, so each keeps it. */
-static int keep_for_each(struct cache_pool *pool, const char *file,
-                         const struct cache_identity *identity)
+/* Any of the undrained files may be the one that takes a removed file's place, so each keeps it. */
+static int heed_drains(struct cache_pool *pool, const char *name, bool removing)
 {
+    char file[BACKEND_NAME_MAX];
+    struct backend_stat status;
     struct cache_sighting *list;
     size_t count;
+    if (!pool->control->has_deferred)
+        return 0;
     int error = cache_shards_list(pool, NULL, &list, &count);
-    for (size_t i = 0; i < count && !error; i++) {
-        if (is_written(&list[i]) && list[i].undrained &&
-            list[i].identity.device == identity->device &&
-            !cache_identity_matches(identity, &list[i].identity))
-            error = keep(pool, &list[i], file);
+    for (const struct cache_sighting *cache = list; count-- && !error; cache++) {
+        if (!is_written(cache) || !cache->undrained || !identify(name, file, &status))
+            continue;
+        await_unmounted(pool, cache, file);
+        struct cache_identity identity = cache_identity_of(file, &status);
+        if (removing && cache->identity.device == identity.device &&
+            !cache_identity_matches(&identity, &cache->identity))
+            error = keep(pool, cache, file);
     }
     free(list);
     return error;
@@ -143,16 +128,9 @@ static int keep_for_each(struct cache_pool *pool, const char *file,
 
 int cache_before_removal(const char *name)
 {
-    char file[BACKEND_NAME_MAX];
-    struct backend_stat status;
     int error = 0;
-    for (struct cache_pool *pool = cache_pools(); pool && !error; pool = pool->next) {
-        if (!pool->control->has_deferred || !identify(name, file, &status))
-            continue;
-        await_unmounted(pool, file);
-        struct cache_identity identity = cache_identity_of(file, &status);
-        error = keep_for_each(pool, file, &identity);
-    }
+    for (struct cache_pool *pool = cache_pools(); pool && !error; pool = pool->next)
+        error = heed_drains(pool, name, true);
     return error;
 }
 
@@ -194,75 +172,11 @@ int cache_before_rename(const char *from, const char *to)
         return error;
     struct cache_identity identity = cache_identity_of(file, &status);
     for (struct cache_pool *pool = cache_pools(); pool; pool = pool->next) {
-        await_unmounted(pool, file);
+        heed_drains(pool, from, false);
         if (find(pool, &identity, &cache))
             forward(pool, &cache, to, &status);
     }
     return 0;
-}
-
-void cache_names_watch_versions(const struct core_hints *hints)
-{
-    char directory[BACKEND_NAME_MAX] = "";
-    if (*hints->checkpoint_dir && backend_canonical(hints->checkpoint_dir, directory))
-        return;
-    pthread_mutex_lock(&mutex);
-    struct repository *repository = repositories;
-    while (repository && strcmp(repository->directory, directory) != 0)
-        repository = repository->next;
-    if (!repository && (repository = calloc(1, sizeof *repository))) {
-        memcpy(repository->directory, directory, sizeof repository->directory);
-        repository->next = repositories;
-        repositories = repository;
-    }
-    if (repository)
-        cache_raise(&repository->keep, hints->keep);
-    pthread_mutex_unlock(&mutex);
-}
-
-struct move {
-    const struct core_hints *hints;
-    const char *from, *to;
-};
-
-static void move_versions(const struct move *move);
-
-static int move_entry(const char *entry, void *context)
-{
-    const struct move *move = context;
-    char from[BACKEND_NAME_MAX], to[BACKEND_NAME_MAX];
-    if (!backend_join(move->from, entry, from) && !backend_join(move->to, entry, to))
-        move_versions(&(struct move){move->hints, from, to});
-    return 0;
-}
-
-static void move_versions(const struct move *move)
-{
-    struct snapshot_series *former = NULL, *series = NULL;
-    struct stat link;
-    if (lstat(move->to, &link))
-        return;
-    /* Versions that lie beside their files have moved with the directory. */
-    if (S_ISDIR(link.st_mode) && *move->hints->checkpoint_dir)
-        backend_list(move->to, move_entry, (void *)move);
-    if (!S_ISREG(link.st_mode) || !snapshot_exists_in(move->from, move->hints->checkpoint_dir))
-        return;
-    if (snapshot_open(MPI_COMM_NULL, move->from, move->hints, &former) ||
-        snapshot_open(MPI_COMM_NULL, move->to, move->hints, &series) ||
-        snapshot_adopt(series, former))
-        core_warn_once("the versions of %s stay under its former name %s: %s", move->to, move->from,
-                       core_message());
-    snapshot_close(series);
-    snapshot_close(former);
-}
-
-void cache_after_rename(const char *from, const char *to)
-{
-    for (const struct repository *at = repositories; at; at = at->next) {
-        struct core_hints hints = {.keep = at->keep};
-        memcpy(hints.checkpoint_dir, at->directory, sizeof hints.checkpoint_dir);
-        move_versions(&(struct move){&hints, from, to});
-    }
 }
 
 void cache_names_tend(void)

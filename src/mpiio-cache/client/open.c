@@ -2,8 +2,8 @@
 #include "core/base/job.h"
 #include "core/rpc/collective.h"
 #include "mpiio-cache/client/attach.h"
-#include "mpiio-cache/client/names.h"
 #include "mpiio-cache/client/preopen.h"
+#include "mpiio-cache/client/repositories.h"
 #include "mpiio-cache/recovery/sweep.h"
 #include "mpiio-cache/rpc/directory.h"
 #include "mpiio-cache/shard/file.h"
@@ -140,7 +140,7 @@ static int open_versions(const struct cache_attaching *attaching, struct cache *
     struct cache_versions *versions = NULL;
     bool alone = cache->shard->policy.background;
     MPI_Comm comm = MPI_COMM_NULL;
-    cache_names_watch_versions(opening->hints);
+    cache_repositories_add(opening->hints);
     if (alone && (cache->context->rank > 0 || cache->shard->versions ||
                   (cache->joined && core_rpc_is_open())))
         return 0;
