@@ -147,7 +147,8 @@ void snapshot_end_progress(struct snapshot_series *series);
 int snapshot_damaged(const char *name, const char *problem);
 
 /* Collective. Makes a version of the file (save.c). `changes` may be added to. */
-int snapshot_save(struct snapshot_series *series, struct snapshot_changes *changes);
+int snapshot_save(struct snapshot_series *series, const struct backend_id *id,
+                  struct snapshot_changes *changes);
 
 /* ---- The directory of versions (catalog.c) ---- */
 

@@ -321,13 +321,24 @@ static int finish(struct save *save)
     return snapshot_commit(series, head);
 }
 
-int snapshot_save(struct snapshot_series *series, struct snapshot_changes *changes)
+/* The name may have passed to a new file that is still being written, as c.tmp does. */
+static int open_file(struct save *save, const struct backend_id *id)
+{
+    const char *name = save->series->file;
+    struct backend_stat file;
+    int result = backend_open(name, BACKEND_READ, 0, &save->file);
+    if (!result && !(result = backend_fstat(save->file, &file)) && backend_id_differs(&file.id, id))
+        result = -ENOENT;
+    return backend_check(result, "make a version of", name);
+}
+
+int snapshot_save(struct snapshot_series *series, const struct backend_id *id,
+                  struct snapshot_changes *changes)
 {
     struct save save = {.series = series, .changes = changes};
     struct snapshot_head *head = &save.plan.head;
     save.data.address = SNAPSHOT_BY_POSITION;
-    int result = backend_open(series->file, BACKEND_READ, 0, &save.file);
-    int error = backend_check(result, "make a version of", series->file);
+    int error = open_file(&save, id);
     if (!error && series->rank == 0)
         error = make_plan(&save);
     error = snapshot_agree(series, error);

@@ -242,12 +242,12 @@ static struct snapshot_changes take_changes(struct snapshot_series *series)
     return changes;
 }
 
-int snapshot_sync(struct snapshot_series *series, bool closing)
+int snapshot_sync(struct snapshot_series *series, const struct backend_id *id, bool closing)
 {
     if (!version_is_due(series, closing))
         return 0;
     struct snapshot_changes changes = take_changes(series);
-    int error = snapshot_save(series, &changes);
+    int error = snapshot_save(series, id, &changes);
     free(changes.ranges);
     if (error) {
         snapshot_changed(series);

@@ -80,9 +80,9 @@ void snapshot_changed(struct snapshot_series *series);
  * Collective. Call it at every sync and at the close, once the backing file is complete. If no rank
  * has reported a change, it costs one MPI_Allreduce. Otherwise a sync makes a version if
  * pmem_checkpoint_every says so, and a close always. After a failure, the changes are still
- * pending.
+ * pending. It gives MPI_ERR_NO_SUCH_FILE if the name has passed from the file `id` to another.
  */
-int snapshot_sync(struct snapshot_series *series, bool closing);
+int snapshot_sync(struct snapshot_series *series, const struct backend_id *id, bool closing);
 
 /* The version that this handle last made or restored, or 0. */
 int64_t snapshot_current(const struct snapshot_series *series);

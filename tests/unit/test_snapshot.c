@@ -22,6 +22,8 @@ static uint64_t below(uint64_t bound)
     return core_random(&seed) % bound;
 }
 
+static const struct backend_id any_file;
+
 static void reopen(enum core_format format, int64_t keep)
 {
     struct core_hints hints = {.checkpoint_every = 1, .checkpoint_format = format, .keep = keep};
@@ -55,7 +57,7 @@ static void resize(uint64_t size)
 static struct snapshot_version save(void)
 {
     struct snapshot_version made;
-    assert_ok(snapshot_sync(history, false));
+    assert_ok(snapshot_sync(history, &any_file, false));
     assert_ok(snapshot_describe(history, snapshot_current(history), &made));
     return made;
 }
@@ -152,7 +154,7 @@ static void a_delta_holds_what_changed(void **state)
         change(1000 * (uint64_t)(i * 7 % 1000), 10);
     assert_int_equal(save().stored, 10000);
     assert_int_equal(status_of("f.versions/2.delta").st_size, 10000);
-    assert_ok(snapshot_sync(history, true));
+    assert_ok(snapshot_sync(history, &any_file, true));
     assert_int_equal(snapshot_current(history), 2);
 
     /* Unknown changes are found by comparing with version 1, which frees version 2. */
@@ -322,9 +324,25 @@ static void a_failed_save_is_made_up_for(void **state)
     change(7, 7);
     assert_int_equal(rename("f.versions", "aside"), 0);
     write_text("f.versions", "in the way");
-    assert_int_equal(snapshot_sync(history, false), MPI_ERR_BAD_FILE);
+    assert_int_equal(snapshot_sync(history, &any_file, false), MPI_ERR_BAD_FILE);
     assert_int_equal(unlink("f.versions") || rename("aside", "f.versions"), 0);
-    assert_ok(snapshot_sync(history, false));
+    assert_ok(snapshot_sync(history, &any_file, false));
+    assert_version(4, digest("f"));
+}
+
+static void a_file_that_has_taken_the_name_gets_no_version(void **state)
+{
+    (void)state;
+    struct backend_stat file;
+    make_chain();
+    change(7, 7);
+    assert_ok(backend_stat("f", &file));
+    assert_int_equal(rename("f", "renamed"), 0);
+    write_text("f", "half written");
+    assert_int_equal(snapshot_sync(history, &file.id, true), MPI_ERR_NO_SUCH_FILE);
+    assert_int_equal(snapshot_current(history), 3);
+    assert_int_equal(rename("renamed", "f"), 0);
+    assert_ok(snapshot_sync(history, &file.id, true));
     assert_version(4, digest("f"));
 }
 
@@ -339,6 +357,7 @@ int main(void)
         scratch_test(a_sealed_but_senseless_manifest_is_survived),
         scratch_test(no_delta_is_built_on_a_damaged_chain),
         scratch_test(a_failed_save_is_made_up_for),
+        scratch_test(a_file_that_has_taken_the_name_gets_no_version),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     snapshot_close(history);

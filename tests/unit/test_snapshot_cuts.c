@@ -186,7 +186,7 @@ static void make_version(struct snapshot_series *history, int64_t version, bool 
     contents(version, data);
     put("work/f", data, BYTES);
     snapshot_wrote(history, all ? 0 : 1000, all ? BYTES : 1000);
-    REQUIRE(snapshot_sync(history, false) == 0);
+    REQUIRE(snapshot_sync(history, &(struct backend_id){0}, false) == 0);
     REQUIRE(snapshot_current(history) == version);
 }
 

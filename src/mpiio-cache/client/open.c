@@ -146,7 +146,8 @@ static int open_versions(const struct cache_attaching *attaching, struct cache *
         return 0;
     int error = alone ? 0 : core_from_mpi(PMPI_Comm_dup(opening->comm, &comm));
     if (!error)
-        error = cache_versions_open(comm, attaching->name, opening->hints, &versions);
+        error = cache_versions_open(comm, attaching->name, &cache->shard->control->identity.id,
+                                    opening->hints, &versions);
     if (!error && opening->recovered)
         cache_versions_changed(versions);
     if (!alone)

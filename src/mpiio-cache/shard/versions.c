@@ -9,16 +9,17 @@ struct cache_versions {
     MPI_Comm comm;
     struct snapshot_series *series;
     struct core_hints hints;
+    struct backend_id id;
     char name[BACKEND_NAME_MAX];
 };
 
-int cache_versions_open(MPI_Comm comm, const char *name, const struct core_hints *hints,
-                        struct cache_versions **opened)
+int cache_versions_open(MPI_Comm comm, const char *name, const struct backend_id *id,
+                        const struct core_hints *hints, struct cache_versions **opened)
 {
     struct cache_versions *versions = *opened = malloc(sizeof *versions);
     if (!versions)
         return core_fail_memory();
-    *versions = (struct cache_versions){.comm = comm, .hints = *hints};
+    *versions = (struct cache_versions){.comm = comm, .hints = *hints, .id = *id};
     snprintf(versions->name, sizeof versions->name, "%s", name);
     return snapshot_open(comm, name, hints, &versions->series);
 }
@@ -82,5 +83,5 @@ int cache_versions_sync(struct cache_versions *versions, char name[BACKEND_NAME_
         error = core_allreduce_max(versions->comm, &renamed, 1);
     if (!error && renamed && !(error = snapshot_follow(versions->series, name, &versions->hints)))
         snprintf(versions->name, sizeof versions->name, "%s", name);
-    return error ? error : snapshot_sync(versions->series, closing);
+    return error ? error : snapshot_sync(versions->series, &versions->id, closing);
 }

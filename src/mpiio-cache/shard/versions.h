@@ -8,8 +8,8 @@
 struct cache_versions;
 
 /* `comm` has the ranks that make the versions together, and is freed with them; or it is null. */
-int cache_versions_open(MPI_Comm comm, const char *name, const struct core_hints *hints,
-                        struct cache_versions **opened);
+int cache_versions_open(MPI_Comm comm, const char *name, const struct backend_id *id,
+                        const struct core_hints *hints, struct cache_versions **opened);
 
 /* NULL is accepted. */
 void cache_versions_close(struct cache_versions *versions);
