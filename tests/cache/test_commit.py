@@ -18,7 +18,7 @@ from cache.crashes import (
     start_script,
 )
 
-from harness import sample
+from harness import BUILD, sample
 
 OLD = b"o" * 300_000
 
@@ -127,6 +127,19 @@ def test_an_ending_drains_only_what_is_committed(cluster, ending):
     cluster.lose(0, 1)
     assert cluster.tool("recover", "data").stderr == ""
     assert (cluster.dir / "data").read_bytes() == checkpoint(1)
+
+
+@pytest.mark.parametrize("drain", ["wait", "background"])
+def test_a_commit_that_one_store_fails_is_whole_or_absent(cluster, drain):
+    """Rank 0 ends in good order, and must not drop its half while rank 1's stays."""
+    cluster.env["LD_PRELOAD"] += f":{BUILD}/tests/cache/.libs/liblosing.so"
+    steps = (OPEN, *rewrite(1, 2), "sync,0", *rewrite(2, 2), "barrier", "0/sh,touch failing")
+    steps += ("barrier", "?sync,0", "0/exit,1", "await,never")
+    hints = {"commit": "sync", "flush": "msync", "drain": drain}
+    result = script(cluster.spread(), 2, *steps, check=False, **hints)
+    assert "Input/output error" in result.stdout, result
+    cluster.tool("recover", "data")
+    assert (cluster.dir / "data").read_bytes() in (checkpoint(1), checkpoint(2))
 
 
 def test_a_new_file_with_no_commit_is_removed(cluster):

@@ -107,7 +107,7 @@ static bool await_commits(struct cache_shard *shard)
 {
     const struct cache_control *control = shard->control;
     int64_t seen = -1, since = 0;
-    while (control->completed < control->prepared || control->committing ||
+    while (cache_has_commit_due(control) || control->committing ||
            (shard->hosted && control->root.draining)) {
         int64_t progress = control->written_back + control->completed + control->oldest;
         if (progress != seen)

@@ -216,6 +216,8 @@ static int prepare(struct cache_shard *shard, bool closing)
     if (error || (error = cache_step(shard, CACHE_STEP_PREPARE, 0, 0, NULL))) {
         /* Some shards may have ended the transaction, and others not. */
         CORE_KEEPING_MESSAGE(cache_step(shard, CACHE_STEP_ABORT, root->committed, begun, NULL));
+        if (root->draining && shard->control->completed == root->committed)
+            CORE_KEEPING_MESSAGE(drop_draining(shard));
         return error;
     }
     root->closes = (root->closes & ~bit_of(transaction)) | (closing ? bit_of(transaction) : 0);

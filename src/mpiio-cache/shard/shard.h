@@ -207,11 +207,17 @@ static inline bool cache_is_transactional(const struct cache_shard *shard)
     return shard->policy.flags & CACHE_TRANSACTIONAL;
 }
 
-/* Whether a commit is being drained in the background, so that waiting for it has an end. */
+/* Whether a commit is still to be drained. One that was aborted half way is left to recovery. */
+static inline bool cache_has_commit_due(const struct cache_control *control)
+{
+    return control->completed < control->prepared && control->completed < control->last;
+}
+
+/* Whether that is under way in the background, so that waiting for it has an end. */
 static inline bool cache_is_pending(const struct cache_control *control)
 {
     return control->phase == CACHE_OPEN && control->policy.background && !control->failed &&
-           control->completed < control->prepared && control->completed < control->last;
+           cache_has_commit_due(control);
 }
 
 /* A process that has only read the file leaves it to the host, whose descriptor can write. */
