@@ -185,6 +185,51 @@ def test_a_loss_beyond_the_ring_copies_takes_no_rank_back(parity):
     parity.lose(0, 1)
     for _ in range(2):  # the first must leave the loss as plain as it found it
         assert "rank 0 are missing" in windows.refusal(parity, 3, sync="wait")
+    on_one_store = {"pmem_path": parity.shm / "2", "pmem_failsafe": "node"}
+    assert "rank 0 are missing" in windows.refusal(parity, 3, **on_one_store)
+
+
+def killed_opens(cluster, quick, **hints):
+    """Yields after an open that is killed at the persist points `quick`, or at each in turn."""
+    put_back = save(cluster)
+    for point in sample(quick, itertools.count(1)):
+        put_back()
+        cut = cluster.run(3, windows.PROGRAM, check=False, flush="cpu",
+                          test_power_loss=f"1:{point}", **hints)  # fmt: skip
+        assert "error" not in cut.stdout, cut
+        if cut.returncode == 0:
+            assert point > max(quick), "the open has too few persist points"
+            return
+        yield point
+
+
+@pytest.mark.parametrize(
+    "sync, redundancy",
+    sample([("fence", "parity")], list(itertools.product(["fence", "wait"], ["parity", "copy"]))),
+)
+def test_a_killed_open_hides_no_loss(parity, sync, redundancy):
+    """Store 1 had the ring copy of rank 0. It gets its own shard back, from the parity or a ring
+    copy, and must not then pass for a store that was never lost."""
+    windows.run(parity, 3, sync=sync, steps=2, alone=3)
+    parity.lose(1)
+    said = ""
+    for point in killed_opens(parity, [26], redundancy=redundancy):
+        parity.lose(0)
+        result = parity.run(3, windows.PROGRAM, check=False)
+        restored = windows.events(result.stdout, "restored")
+        assert restored == {0: 5, 1: 2, 2: 2} or "rank 0 are missing" in result.stdout, point
+        said += result.stdout
+    assert "lost more stores than pmem_copies" in said, "the parity could never be solved"
+
+
+@pytest.mark.parametrize("redundancy", sample(["parity"], ["parity", "copy"]))
+def test_a_killed_open_of_ranks_that_moved_leaves_them_protected(parity, redundancy):
+    windows.run(parity, 3, steps=2, alone=3)
+    for old, new in [("0", "swap"), ("1", "0"), ("2", "1"), ("swap", "2")]:
+        (parity.shm / old).rename(parity.shm / new)
+    for point in killed_opens(parity, [80], redundancy=redundancy):
+        parity.lose(point % 3)
+        assert windows.run(parity, 3) == [5, 2, 2], point
 
 
 def test_power_cuts_and_then_a_loss(parity):

@@ -16,7 +16,7 @@ struct snapshot_replica {
     int64_t stamp;        /* of its newest version, which other ranks may lack */
     int64_t version;      /* the newest that they all had */
     uint64_t fingerprint; /* of that */
-    bool has_bytes, has_shapes, has_fixed;
+    bool has_bytes, has_shapes, has_fixed, is_witness;
     bool damaged, elected;
 };
 
@@ -57,6 +57,7 @@ static int describe(const struct store_shard *shard, struct snapshot_replica *re
     replica->rank = (int)shard->id.rank;
     replica->ranks = (int)shard->id.ranks;
     replica->head = index->head;
+    replica->is_witness = store_index_is_witness(index);
     replica->has_bytes = store_index_has_bytes(index) || index->head.declared > 0;
     if (index->head.versions == 0)
         return 0;
@@ -132,11 +133,10 @@ static int gather(struct scan *scan, int error)
     return error ? error : core_agree(inventory->comm, joined ? 0 : core_fail_memory());
 }
 
-/* A shard that missed the last run's open is from before it, whatever versions it has. */
 static bool is_current(const struct snapshot_inventory *inventory,
                        const struct snapshot_replica *replica)
 {
-    return inventory->opened > 0 && replica->head.opened >= inventory->opened &&
+    return inventory->opened > 0 && store_index_is_current(&replica->head, inventory->opened) &&
            replica->head.confirmed <= inventory->opened && replica->ranks == inventory->set_ranks;
 }
 
@@ -287,11 +287,12 @@ static bool place_elected(struct snapshot_inventory *inventory)
     inventory->stamp = INT64_MAX;
     for (size_t i = 0; i < inventory->count; i++) {
         const struct snapshot_replica *replica = &inventory->replicas[i];
-        if (is_current(inventory, replica)) {
-            expected = CORE_MAX(expected, replica->head.nonempty);
+        if (!is_current(inventory, replica))
+            continue;
+        expected = CORE_MAX(expected, replica->head.nonempty);
+        if (replica->is_witness)
             remains->sightings[remains->sighting_count++] = (struct store_parity_sighting){
                 replica->rank, (int64_t)replica->dir * inventory->ranks + replica->found_by};
-        }
         if (!replica->elected)
             continue;
         bool is_here = replica->found_by == inventory->rank;

@@ -19,6 +19,7 @@ struct replica {
     int found_by;
     int condition;
     int64_t checked; /* the oldest version that a check covers */
+    bool is_witness, is_ahead_of_parity;
     struct store_index_head head;
 };
 
@@ -54,6 +55,8 @@ static void describe(const struct store_shard *shard, struct replica *replica)
     replica->checked = versions > 2 ? index->versions[versions - 2].number : 0;
     replica->condition = UNCHECKED;
     replica->ranks = (int)shard->id.ranks;
+    replica->is_witness = store_index_is_witness(index);
+    replica->is_ahead_of_parity = store_index_is_ahead_of_parity(index);
     replica->head = index->head;
 }
 
@@ -94,10 +97,10 @@ static int scan(struct discovery *discovery)
 
 /* ---- Choosing ---- */
 
-/* A shard that missed a run's open is from before that run, whatever versions it has. */
 static bool is_current(const struct discovery *discovery, const struct replica *replica)
 {
-    return replica->condition != UNREADABLE && replica->head.opened >= discovery->latest.confirmed;
+    return replica->condition != UNREADABLE &&
+           store_index_is_current(&replica->head, discovery->latest.confirmed);
 }
 
 static bool is_better(const struct replica *a, const struct replica *b)
@@ -284,13 +287,23 @@ static int describe_remains(const struct discovery *discovery, struct store_pari
             best && best->condition == SOUND ? best->checked : INT64_MAX};
     }
     for (const struct replica *s = discovery->all; s < discovery->all + discovery->count; s++)
-        if (is_current(discovery, s))
+        if (is_current(discovery, s) && s->is_witness)
             remains->sightings[remains->sighting_count++] =
                 (struct store_parity_sighting){s->rank, store_of(topo, s->found_by)};
     return 0;
 }
 
-/* Collective. It comes before any shard is sent, which would hide the loss from the next open. */
+/* Whether any rank may have more than the parity would give back. */
+static bool depends_on_copies(const struct discovery *discovery)
+{
+    for (const struct replica *s = discovery->all; s < discovery->all + discovery->count; s++)
+        if (is_current(discovery, s) &&
+            (s->is_ahead_of_parity || store_index_is_provisional(&s->head)))
+            return true;
+    return false;
+}
+
+/* Collective. Fails if the parity could be solved, but might take a rank back. */
 static int check_losses(const struct discovery *discovery)
 {
     const struct store_topology *topo = discovery->topo;
@@ -299,7 +312,7 @@ static int check_losses(const struct discovery *discovery)
         missing |= !discovery->best[rank];
         elsewhere |= discovery->best[rank] && discovery->best[rank]->found_by != rank;
     }
-    if (!missing || !elsewhere)
+    if (!missing || !(elsewhere || depends_on_copies(discovery)))
         return 0;
     struct store_parity_remains remains;
     int doubtful = -1, error = core_agree(topo->comm, describe_remains(discovery, &remains));
@@ -323,6 +336,7 @@ static int fetch_shard(struct store_set *set, struct discovery *discovery, int64
     const struct replica *best = discovery->best[topo->rank];
     if (best && best->condition == SOUND)
         *checked = best->checked;
+    set->provisional = depends_on_copies(discovery) ? discovery->latest.confirmed : 0;
 
     /* Every shard is in its rank's store before that rank opens it. */
     error = core_agree(topo->comm, send_to_owners(set, discovery));

@@ -254,3 +254,20 @@ bool store_index_has_fixed(const struct store_index *index)
             return true;
     return false;
 }
+
+bool store_index_has_parity(const struct store_index *index)
+{
+    for (size_t i = 0; i < index->head.entries; i++)
+        if (!store_entry_is_object(&index->entries[i]))
+            return true;
+    return false;
+}
+
+bool store_index_is_ahead_of_parity(const struct store_index *index)
+{
+    int64_t covered = -1;
+    for (size_t i = 0; i < index->head.entries; i++)
+        if (!store_entry_is_object(&index->entries[i]))
+            covered = CORE_MAX(covered, index->entries[i].last);
+    return covered >= 0 && (covered < store_index_newest(index) || store_index_has_fixed(index));
+}

@@ -122,6 +122,35 @@ uint64_t store_index_bytes(const struct store_index *index, int64_t version);
 bool store_index_has_bytes(const struct store_index *index);
 
 bool store_index_has_fixed(const struct store_index *index);
+bool store_index_has_parity(const struct store_index *index);
+
+/* Whether it has parity, and also data that only a ring copy could give back. */
+bool store_index_is_ahead_of_parity(const struct store_index *index);
+
+/*
+ * Parity knows nothing of what a rank has committed alone. So it may stand in for a lost rank only
+ * while too few stores are lost for all of that rank's ring copies to be gone. A store that an open
+ * has refilled lacks those copies, and must count as lost until the open has protected the ranks
+ * anew. Until then, a shard that the open has added is provisional: it keeps an `opened` from
+ * before the last run. Its data serves like any other's.
+ */
+static inline bool store_index_is_provisional(const struct store_index_head *head)
+{
+    return head->opened < head->confirmed;
+}
+
+/* Whether a shard is of the run that was `confirmed` last. If it missed that run's open, it is from
+ * before the run, whatever versions it has. */
+static inline bool store_index_is_current(const struct store_index_head *head, int64_t confirmed)
+{
+    return head->opened >= confirmed || head->confirmed == confirmed;
+}
+
+/* Whether a current shard shows that its store has not been lost since the parity was made. */
+static inline bool store_index_is_witness(const struct store_index *index)
+{
+    return !store_index_is_provisional(&index->head) && store_index_has_parity(index);
+}
 
 static inline int64_t store_index_newest(const struct store_index *index)
 {

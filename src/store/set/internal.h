@@ -90,6 +90,8 @@ struct store_set {
     int64_t stamp;      /* of the last collective commit in this version */
     int64_t next_stamp; /* the same on all ranks */
     uint64_t generation;
+    /* The last run's stamp while this open adds only provisional shards (index.h); otherwise 0. */
+    int64_t provisional;
 
     TAILQ_HEAD(, store_object) objects;
     size_t object_count;
@@ -144,8 +146,8 @@ void store_set_end_tally(struct store_set *set, bool deleted);
 /* ---- discover.c ---- */
 
 /* Collective. Finds the best copy of each shard and gives it to its rank. Sets set->opened,
- * set->is_new, *nonempty, and set->shard unless this rank starts with none. Versions from *checked
- * on are sound.
+ * set->is_new, set->provisional, *nonempty, and set->shard unless this rank starts with none.
+ * Versions from *checked on are sound.
  */
 int store_discover(struct store_set *set, const struct store_set_options *options,
                    uint32_t *nonempty, int64_t *checked);

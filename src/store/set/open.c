@@ -207,13 +207,14 @@ static int load_index(struct store_set *set, struct store_index *index)
     return core_agree(set->topo.comm, error);
 }
 
-/* Stamps this rank's shard, and makes its ring copies. */
+/* Stamps this rank's shard, unless it is provisional, and makes its ring copies. */
 static int stamp_shard(struct store_set *set, struct store_index *index)
 {
     int error = set->shard
                     ? store_slots_sweep(set)
                     : store_shard_create(set->topo.dir.directory, &set->topo.id, &set->shard);
-    index->head.opened = set->opened;
+    if (!store_index_is_provisional(&index->head))
+        index->head.opened = set->opened;
     index->head.generation = set->generation = set->next_stamp = set->opened;
     if (!error)
         error = store_shard_publish(set->shard, index);
@@ -222,14 +223,23 @@ static int stamp_shard(struct store_set *set, struct store_index *index)
     return error ? error : store_objects_load(set);
 }
 
+/* Once all ranks have their new protection: stamps this rank's shard and copies, provisional or
+ * not, and lets go of the old parity. */
+static int publish_protected(struct store_set *set, struct store_index *index, bool confirmed)
+{
+    int error = store_index_copy(index, &set->shard->index, 0);
+    set->provisional = 0;
+    index->head.opened = set->opened;
+    if (confirmed)
+        index->head.confirmed = set->opened;
+    store_parity_confirm(set, index);
+    return error ? error : store_set_publish(set, index);
+}
+
 /* From now on, a shard without this open's stamp is known to be out of date. */
 static int confirm_open(struct store_set *set, struct store_index *index)
 {
-    int error = store_index_copy(index, &set->shard->index, 0);
-    index->head.confirmed = set->opened;
-    store_parity_confirm(set, index);
-    if (!error)
-        error = store_set_publish(set, index);
+    int error = publish_protected(set, index, true);
     if (!error && set->topo.local_rank == 0)
         error = store_dir_each_shard(set->topo.dir.directory, remove_stray, set);
     if (!error)
@@ -270,6 +280,8 @@ static int start(struct store_set *set, const struct store_set_options *options)
         error = core_agree(comm, stamp_shard(set, &index));
     if (!error && set->parity)
         error = store_parity_cover(set);
+    if (!error && set->provisional)
+        error = core_agree(comm, publish_protected(set, &index, false));
     if (!error)
         error = core_agree(comm, confirm_open(set, &index));
     store_index_free(&index);

@@ -22,7 +22,8 @@ enum operation {
 };
 
 struct message {
-    int64_t set; /* its `opened` stamp */
+    int64_t set;         /* its `opened` stamp */
+    int64_t provisional; /* as in the sender's set */
     uint32_t operation;
     uint32_t rank;  /* whose shard */
     uint64_t bytes; /* of the slot */
@@ -42,6 +43,7 @@ struct store_hosted {
     /* Of what follows. Requests come one at a time, but each may be served by another thread. */
     pthread_mutex_t mutex;
     struct store_shard *shard;
+    int64_t held_since;     /* the `opened` of what the store had at the last offer, or 0 */
     struct store_map *maps; /* by slot */
     size_t map_count;
 };
@@ -93,9 +95,10 @@ static int accept_offer(const struct store_topology *topo, struct store_hosted *
     struct store_shard_id id = topo->id;
     id.rank = hosted->rank;
     store_shard_close(hosted->shard);
-    bool usable = !store_shard_open(topo->dir.directory, (int)id.rank, &hosted->shard) &&
-                  hosted->shard->id.ranks == id.ranks &&
-                  !compare(hosted->shard, offered, by_slot, wanted);
+    bool held = !store_shard_open(topo->dir.directory, (int)id.rank, &hosted->shard) &&
+                hosted->shard->id.ranks == id.ranks;
+    hosted->held_since = held ? hosted->shard->index.head.opened : 0;
+    bool usable = held && !compare(hosted->shard, offered, by_slot, wanted);
     free((void *)by_slot);
     if (usable)
         return store_shard_sweep(hosted->shard);
@@ -161,6 +164,17 @@ static int write_extents(struct store_hosted *hosted, const struct message *mess
     return error ? hosted->shard->broken = error : 0;
 }
 
+/* During an open that adds provisional shards, a shard is one unless the last `run` left it here.
+ */
+static int publish(struct store_hosted *hosted, struct store_index *index, int64_t run)
+{
+    if (run) {
+        index->head.confirmed = run;
+        index->head.opened = hosted->held_since < run ? run - 1 : CORE_MAX(index->head.opened, run);
+    }
+    return store_shard_publish(hosted->shard, index);
+}
+
 static int refuse(void)
 {
     return core_fail(MPI_ERR_IO, "rank %d cannot keep a copy of it", core_job.rank);
@@ -183,7 +197,7 @@ static int handle(struct store_set *set, struct store_hosted *hosted, struct cor
     int error = store_index_decode(&index, request->out, request->out_size, "a part that was sent");
     if (!error)
         error = message->operation == OFFER ? accept_offer(&set->topo, hosted, &index, request->in)
-                                            : store_shard_publish(hosted->shard, &index);
+                                            : publish(hosted, &index, message->provisional);
     store_index_free(&index);
     return error;
 }
@@ -251,14 +265,14 @@ void store_copies_stop_hosting(struct store_set *set)
 struct route {
     const int *ranks;
     int count;
-    int64_t set;
+    const struct store_set *set;
     uint32_t rank;
     bool in_place; /* whether slots may be sent from where they are mapped */
 };
 
 static struct route make_route(const struct store_set *set, const int *ranks, int count, int rank)
 {
-    return (struct route){ranks, count, set->opened, rank, store_can_send_from(set->topo.store)};
+    return (struct route){ranks, count, set, rank, store_can_send_from(set->topo.store)};
 }
 
 static struct route ring_route(const struct store_set *set)
@@ -269,7 +283,8 @@ static struct route ring_route(const struct store_set *set)
 static int send_message(const struct route *route, struct message *message,
                         struct core_request request)
 {
-    message->set = route->set;
+    message->set = route->set->opened;
+    message->provisional = route->set->provisional;
     message->rank = route->rank;
     request.head = message;
     request.head_size =

@@ -210,9 +210,10 @@ static int start_index(struct rebuild *rebuild, const struct store_index_head *l
                 CORE_MAX(rebuild->next_slot, set->shard->index.entries[i].slot + 1);
         return store_index_copy(&rebuild->index, &set->shard->index, 0);
     }
+    int64_t opened = set->provisional ? latest->confirmed - 1 : latest->confirmed;
     /* Until this index is published, the new shard lacks the stamp, and counts for nothing. */
     rebuild->index.head = (struct store_index_head){.generation = latest->confirmed,
-                                                    .opened = latest->confirmed,
+                                                    .opened = opened,
                                                     .confirmed = latest->confirmed,
                                                     .nonempty = latest->nonempty};
     return store_shard_create(set->topo.dir.directory, &set->topo.id, &set->shard);

@@ -126,6 +126,9 @@ bool store_parity_is_within_limit(struct store_parity_codeword word,
                                   const struct store_parity_sighting sightings[], size_t count)
 {
     const struct store_parity_report *report = word.report;
+    for (int i = 0; i < word.count; i++)
+        if (report[i].entry_flags & STORE_ENTRY_UNCONFIRMED)
+            return true;
     int64_t stores[STORE_PARITY_MEMBERS_MAX];
     int left = 0, needed = report->members - report->parities;
     for (size_t i = 0; i < count && left < needed; i++) {

@@ -49,7 +49,8 @@ int store_parity_survey_share(struct store_parity_survey *survey, MPI_Comm comm,
 bool store_parity_next_codeword(const struct store_parity_survey *survey,
                                 struct store_parity_codeword *word);
 
-/* A readable shard of the last run, and a number that tells its store from others. */
+/* A shard of the last run that is a witness (index.h), and a number that tells its store from
+ * others. */
 struct store_parity_sighting {
     int rank;
     int64_t store;
@@ -58,7 +59,8 @@ struct store_parity_sighting {
 /*
  * Whether the codeword's group has lost no more stores than it has parities. Ring copies can leave
  * it solvable beyond that. But a lost member's own ring copies may then all be gone, and with them
- * any sign that it had more than the parity gives back.
+ * any sign that it had more than the parity gives back. The parity of an open that did not finish
+ * has no such limit, since no commit has followed it.
  */
 bool store_parity_is_within_limit(struct store_parity_codeword word,
                                   const struct store_parity_sighting sightings[], size_t count);
