@@ -32,6 +32,16 @@ def test_a_window_outlives_all_its_stores(cluster, options, versions):
     assert run(cluster, **{**options, "alone": 0}) == [0, 0]
 
 
+def test_a_lost_store_may_have_had_persists_that_no_other_saw(cluster):
+    """Store 1 holds just what the file system does, but rank 0 had gone on."""
+    run(cluster, steps=2)
+    cluster.run(2, PROGRAM, "alone=3", "end=kill", checkpoint_every=1000, check=False)
+    cluster.lose(0)
+    result = cluster.run(2, PROGRAM)
+    assert events(result.stdout, "restored") == {0: 2, 1: 2}
+    assert "may have left later commits" in result.stderr
+
+
 def test_common_takes_no_copy_whose_ranks_differ(cluster):
     cluster.hint(checkpoint_every=1000, keep=2)
     run(cluster, steps=2)

@@ -350,10 +350,11 @@ static void report_start(const struct search *search, int64_t version)
     const struct snapshot_restart *restart = search->restart;
     if (search->rank != 0 || restart->is_spilled || search->hints->version >= 0)
         return;
-    /* Stores that hold just this version show that there was no later one. */
     bool in_doubt =
         search->survey.unfinished || snapshot_series_is_behind(restart->owner->directory);
-    if (stores_are_newer(search))
+    /* Stores that hold just this version show that there was no later collective commit. They say
+     * nothing of what a lost store's ranks did on their own. */
+    if (stores_are_newer(search) && !restart->commits_alone)
         in_doubt = false;
     if (in_doubt || core_verbose())
         core_warn("%s \"%s\" starts at version %" PRId64 ", from %s%s", kind_of(search),

@@ -13,6 +13,7 @@ struct snapshot_restart {
     struct store_set_options options;
     const struct snapshot_owner *owner;
     bool had_series;              /* on rank 0: an earlier run made the directory */
+    bool commits_alone;           /* ranks may commit on their own */
     snapshot_redivider *redivide; /* may be NULL */
     void *context;
 

@@ -226,7 +226,7 @@ static int open_set(MPI_Comm comm, const struct store_set_options *stored,
     struct snapshot_restart restart = {comm, *stored, &made->owner, .redivide = options->redivide,
                                        .context = options->context};
     restart.options.hints = &hints;
-    made->commits_alone = options->guard;
+    made->commits_alone = restart.commits_alone = options->guard;
     made->tally = tally;
     PMPI_Comm_rank(comm, &made->rank);
     error = snapshot_owner_find(comm, stored->kind, stored->name, &hints, &made->owner);
