@@ -159,21 +159,6 @@ int store_map_write(const struct store_map *map, size_t offset, const void *from
     return 0;
 }
 
-void store_map_close(struct store_map *map)
-{
-    if (!map->path)
-        return;
-    store_power_loss_detach(map);
-    if (map->base)
-        munmap(map->base, map->size);
-    if (!map->is_view) {
-        if (map->fd >= 0)
-            close(map->fd);
-        free(map->path);
-    }
-    *map = (struct store_map){0};
-}
-
 /* ---- msync ---- */
 
 /*
@@ -285,4 +270,23 @@ int store_fence(const struct store_map *map)
             return core_fail_errno(number, "cannot flush %s", map->path);
     }
     return 0;
+}
+
+/* ---- Closing ---- */
+
+void store_map_close(struct store_map *map)
+{
+    if (!map->path)
+        return;
+    store_power_loss_detach(map);
+    if (pending.base == map->base) /* the address may soon be another file's */
+        pending.base = NULL;
+    if (map->base)
+        munmap(map->base, map->size);
+    if (!map->is_view) {
+        if (map->fd >= 0)
+            close(map->fd);
+        free(map->path);
+    }
+    *map = (struct store_map){0};
 }

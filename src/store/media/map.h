@@ -79,7 +79,7 @@ void store_map_use_small_pages(const struct store_map *map);
  */
 int store_map_write(const struct store_map *map, size_t offset, const void *from, size_t bytes);
 
-/* Accepts a zeroed map, and leaves one. Not with flushes that await a fence. */
+/* Accepts a zeroed map, and leaves one. No later fence completes the flushes that await one. */
 void store_map_close(struct store_map *map);
 
 /* Starts the range on its way to the medium. */

@@ -41,8 +41,6 @@ void store_object_unclaim(struct store_set *set, struct store_object *object)
         store_tracker_free(object->memory, object->entry.bytes);
         store_tracker_free(object->back, object->entry.bytes);
     }
-    if (object->unfenced)
-        store_fence(&object->current->map); /* a map is not closed with flushes pending */
     store_slots_free(set, object);
     *object = (struct store_object){.link = object->link, .entry = object->entry};
 }
