@@ -26,6 +26,17 @@ static int64_t read_clock(clockid_t clock)
     return time.tv_sec * CORE_SECOND + time.tv_nsec;
 }
 
+static int compare_keyed(const void *left, const void *right)
+{
+    const struct core_keyed *a = left, *b = right;
+    return a->key != b->key ? (a->key < b->key ? -1 : 1) : a->index - b->index;
+}
+
+void core_sort_keyed(struct core_keyed *items, int count)
+{
+    qsort(items, count, sizeof *items, compare_keyed);
+}
+
 int64_t core_now(void)
 {
     return read_clock(CLOCK_MONOTONIC);

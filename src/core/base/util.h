@@ -33,6 +33,14 @@ static inline int64_t core_round_up(int64_t value, int64_t unit)
  */
 void *core_grow(void *array, size_t count, size_t each);
 
+/* For sorting things by a number. Those with equal keys stay in the order of their indexes. */
+struct core_keyed {
+    uint64_t key;
+    int index;
+};
+
+void core_sort_keyed(struct core_keyed *items, int count);
+
 int64_t core_now(void);  /* monotonic */
 int64_t core_date(void); /* since 1970 */
 void core_sleep(int64_t time);

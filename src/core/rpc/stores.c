@@ -136,28 +136,12 @@ struct core_place core_place_of(const char *pattern)
 
 /* ---- Stores ---- */
 
-struct pair {
-    uint64_t key;
-    int index;
-};
-
-static int compare_pairs(const void *left, const void *right)
-{
-    const struct pair *a = left, *b = right;
-    return a->key != b->key ? (a->key < b->key ? -1 : 1) : a->index - b->index;
-}
-
-static void sort_pairs(struct pair *pairs, int count)
-{
-    qsort(pairs, count, sizeof *pairs, compare_pairs);
-}
-
-static void number_stores(const struct core_place *places, struct pair *pairs,
+static void number_stores(const struct core_place *places, struct core_keyed *pairs,
                           struct core_stores *stores)
 {
     for (int rank = 0; rank < stores->ranks; rank++)
-        pairs[rank] = (struct pair){places[rank].store, rank};
-    sort_pairs(pairs, stores->ranks);
+        pairs[rank] = (struct core_keyed){places[rank].store, rank};
+    core_sort_keyed(pairs, stores->ranks);
     for (int i = 0, leader = 0; i < stores->ranks; i++) {
         if (i == 0 || pairs[i].key != pairs[i - 1].key)
             leader = pairs[i].index;
@@ -178,11 +162,11 @@ static uint64_t node_of(const struct core_stores *stores, int store)
 }
 
 /* The ring holds every node's first store, then every node's second, and so on. */
-static void order_ring(struct pair *pairs, struct core_stores *stores)
+static void order_ring(struct core_keyed *pairs, struct core_stores *stores)
 {
     for (int i = 0; i < stores->count; i++)
-        pairs[i] = (struct pair){node_of(stores, i), i};
-    sort_pairs(pairs, stores->count);
+        pairs[i] = (struct core_keyed){node_of(stores, i), i};
+    core_sort_keyed(pairs, stores->count);
     uint64_t node = 0, round = 0, first = 0;
     for (int i = 0; i < stores->count; i++, round++) {
         if (i == 0 || pairs[i].key != node) {
@@ -192,7 +176,7 @@ static void order_ring(struct pair *pairs, struct core_stores *stores)
         }
         pairs[i].key = round << 32 | first;
     }
-    sort_pairs(pairs, stores->count);
+    core_sort_keyed(pairs, stores->count);
     for (int i = 0; i < stores->count; i++) {
         stores->ring[i] = pairs[i].index;
         stores->store[pairs[i].index].position = i;
@@ -201,7 +185,7 @@ static void order_ring(struct pair *pairs, struct core_stores *stores)
 
 int core_stores_make(const struct core_place *places, int ranks, struct core_stores *stores)
 {
-    struct pair *pairs = calloc(ranks, sizeof *pairs);
+    struct core_keyed *pairs = calloc(ranks, sizeof *pairs);
     *stores = (struct core_stores){
         .ranks = ranks,
         .of_rank = calloc(ranks, sizeof *stores->of_rank),

@@ -4,31 +4,20 @@
 
 #include <stdlib.h>
 
-struct place {
-    uint64_t host;
-    int store;
-};
-
-static int compare_places(const void *left, const void *right)
-{
-    const struct place *a = left, *b = right;
-    return a->host != b->host ? (a->host < b->host ? -1 : 1) : a->store - b->store;
-}
-
 /* Sorts the stores by host, and gives the most that one host has. A host goes by its first store
  * and not by its name, so that the groups stay as they were when a node is replaced. */
-static int sort_by_host(const struct core_stores *stores, struct place *places)
+static int sort_by_host(const struct core_stores *stores, struct core_keyed *places)
 {
     for (int i = 0; i < stores->count; i++)
-        places[i] = (struct place){core_node_of(stores->store[i].place.host), i};
-    qsort(places, stores->count, sizeof *places, compare_places);
+        places[i] = (struct core_keyed){core_node_of(stores->store[i].place.host), i};
+    core_sort_keyed(places, stores->count);
     int most = 0;
     for (int first = 0, end = 0; first < stores->count; first = end) {
-        for (uint64_t host = places[first].host; end < stores->count && places[end].host == host;)
-            places[end++].host = places[first].store;
+        for (uint64_t host = places[first].key; end < stores->count && places[end].key == host;)
+            places[end++].key = places[first].index;
         most = CORE_MAX(most, end - first);
     }
-    qsort(places, stores->count, sizeof *places, compare_places);
+    core_sort_keyed(places, stores->count);
     return most;
 }
 
@@ -39,7 +28,7 @@ int store_parity_find_group(const struct core_stores *stores, int store, int siz
         return core_fail(MPI_ERR_INFO_VALUE,
                          "parity with pmem_copies=%d needs a pmem_group of at least %d, not %d",
                          parities, parities + 1, size);
-    struct place *places = calloc(stores->count, sizeof *places);
+    struct core_keyed *places = calloc(stores->count, sizeof *places);
     if (!places)
         return core_fail_memory();
     int on_one_host = sort_by_host(stores, places), groups = CORE_MAX(stores->count / size, 1);
@@ -50,12 +39,12 @@ int store_parity_find_group(const struct core_stores *stores, int store, int siz
 
     /* They are dealt out like cards, so a host's stores go to different groups. */
     int position = 0;
-    while (places[position].store != store)
+    while (places[position].index != store)
         position++;
     *group = (struct store_parity_group){0};
     for (int i = position % groups; i < stores->count; i += groups) {
-        group->stores[group->count++] = places[i].store;
-        group->layers = CORE_MAX(group->layers, stores->store[places[i].store].members);
+        group->stores[group->count++] = places[i].index;
+        group->layers = CORE_MAX(group->layers, stores->store[places[i].index].members);
     }
     free(places);
     return 0;
