@@ -24,6 +24,8 @@ libinternal_la_SOURCES += \
 	src/store/set/partner.c \
 	src/store/set/set.h \
 	src/store/set/shard.c src/store/set/shard.h \
+	src/store/set/shard_check.c \
+	src/store/set/shard_files.c src/store/set/shard_files.h \
 	src/store/set/slots.c \
 	src/store/set/stable_copy.c src/store/set/stable_copy.h \
 	src/store/set/tally.c \

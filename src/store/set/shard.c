@@ -1,17 +1,15 @@
+/* A shard's head and indexes: reading them, publishing, and making or removing it in one step. */
 #include "store/set/shard.h"
 
 #include "core/base/error.h"
-#include "store/media/huge_pages.h"
-#include "store/media/power_loss.h"
 #include "store/media/record.h"
 #include "store/set/pages.h"
+#include "store/set/shard_files.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define HEAD_MAGIC "MPMSETHD"
 #define INDEX_MAGIC "MPMSETIX"
@@ -37,20 +35,9 @@ static struct head *head_of(const struct store_shard *shard)
     return (struct head *)shard->head.base;
 }
 
-/* The number that follows `prefix` in `name`, if `suffix` alone follows that; otherwise -1. */
-static int number_in(const char *name, const char *prefix, const char *suffix)
-{
-    if (strncmp(name, prefix, strlen(prefix)) != 0)
-        return -1;
-    long number = strtol(name + strlen(prefix), NULL, 10);
-    char canonical[NAME_SIZE];
-    snprintf(canonical, sizeof canonical, "%s%ld%s", prefix, number, suffix);
-    return number >= 0 && number <= INT_MAX && strcmp(name, canonical) == 0 ? (int)number : -1;
-}
-
 int store_shard_rank(const char *name)
 {
-    return number_in(name, "", "");
+    return store_shard_number_in(name, "", "");
 }
 
 bool store_shard_exists(const struct store *dir, int rank)
@@ -60,40 +47,11 @@ bool store_shard_exists(const struct store *dir, int rank)
     return store_has(dir, name);
 }
 
-/* Within a shard, a file that is not there is damage. */
-static int map_file(const struct store_shard *shard, const char *name, struct store_map *map)
-{
-    int error = store_map_open(shard->directory, name, 0, map);
-    if (error == MPI_ERR_NO_SUCH_FILE)
-        return core_fail(MPI_ERR_IO, "%s is damaged: it lacks %s", shard->directory->path, name);
-    return error;
-}
-
-static int make_empty_file(const struct store *directory, const char *name, size_t bytes,
-                           struct store_map *map)
-{
-    int error = store_has(directory, name) ? store_remove(directory, name) : 0;
-    return error ? error : store_map_create(directory, name, bytes, map);
-}
-
-static int make_file(const struct store *directory, const char *name, size_t bytes, bool huge_pages,
-                     struct store_map *map)
-{
-    int error = make_empty_file(directory, name, bytes, map);
-    if (!error && huge_pages && directory->medium == STORE_MEMORY && !store_power_loss_is_on())
-        store_map_use_huge_pages(map);
-    if (!error && (error = store_map_allocate(map, 0, bytes))) {
-        store_map_close(map);
-        store_remove(directory, name);
-    }
-    return error;
-}
-
 /* ---- Reading ---- */
 
 static int read_head(struct store_shard *shard, int rank)
 {
-    int error = map_file(shard, "head", &shard->head);
+    int error = store_shard_map_file(shard, "head", &shard->head);
     if (error)
         return error;
     const struct head_record *fixed = &head_of(shard)->fixed;
@@ -114,7 +72,7 @@ static int read_index(struct store_shard *shard, uint64_t current)
 {
     struct store_map *map = &shard->indexes[current & 1];
     store_map_close(map);
-    int error = map_file(shard, index_names[current & 1], map);
+    int error = store_shard_map_file(shard, index_names[current & 1], map);
     if (error)
         return error;
     const struct store_record *record = (const struct store_record *)map->base;
@@ -191,9 +149,9 @@ static int make_room(struct store_shard *shard, int side, size_t bytes)
     size_t room = core_round_up((int64_t)(bytes + bytes / 2), STORE_PAGE);
     int error = 0;
     if (!map->path && store_has(shard->directory, index_names[side]))
-        error = map_file(shard, index_names[side], map);
+        error = store_shard_map_file(shard, index_names[side], map);
     else if (!map->path)
-        error = make_file(shard->directory, index_names[side], room, false, map);
+        error = store_shard_make_file(shard->directory, index_names[side], room, false, map);
     if (error || map->size >= bytes)
         return error;
     error = store_map_allocate(map, 0, room);
@@ -203,10 +161,7 @@ static int make_room(struct store_shard *shard, int side, size_t bytes)
 /* An index without parity stays one that the first release can read. */
 static uint32_t format_of(const struct store_index *index)
 {
-    for (size_t i = 0; i < index->head.entries; i++)
-        if (!store_entry_is_object(&index->entries[i]))
-            return FORMAT_WITH_PARITY;
-    return FORMAT;
+    return store_index_has_parity(index) ? FORMAT_WITH_PARITY : FORMAT;
 }
 
 int store_shard_publish(struct store_shard *shard, struct store_index *index)
@@ -256,7 +211,8 @@ static int write_new(const struct store *dir, const char *name, const struct sto
     struct store_shard *shard = calloc(1, sizeof *shard);
     int error = shard ? store_open_child(dir, name, true, &shard->directory) : core_fail_memory();
     if (!error)
-        error = make_file(shard->directory, "head", sizeof(struct head), false, &shard->head);
+        error = store_shard_make_file(shard->directory, "head", sizeof(struct head), false,
+                                      &shard->head);
     if (!error) {
         struct head_record *fixed = &head_of(shard)->fixed;
         fixed->id = *id;
@@ -293,7 +249,7 @@ static int remove_file(const struct store *directory, const char *name, void *un
 
 int store_shard_remove_leftover(const struct store *dir, const char *name)
 {
-    if (number_in(name, "", LEFTOVER) < 0 || !store_has(dir, name))
+    if (store_shard_number_in(name, "", LEFTOVER) < 0 || !store_has(dir, name))
         return 0;
     struct store *directory;
     int error = store_open_child(dir, name, false, &directory)
@@ -313,218 +269,4 @@ int store_shard_remove(const struct store *dir, int rank)
         return error;
     error = store_rename(dir, name, temporary);
     return error ? error : store_shard_remove_leftover(dir, temporary);
-}
-
-/* ---- Slots ---- */
-
-const char *store_shard_name_slot(uint32_t slot, char name[STORE_SHARD_NAME_SIZE])
-{
-    snprintf(name, NAME_SIZE, "data.%" PRIu32, slot);
-    return name;
-}
-
-int store_shard_map(const struct store_shard *shard, const struct store_entry *entry,
-                    struct store_map *map)
-{
-    char name[NAME_SIZE];
-    int error = map_file(shard, store_shard_name_slot(entry->slot, name), map);
-    if (!error && (uint64_t)store_map_length(map) != entry->bytes) {
-        error = core_fail(MPI_ERR_IO,
-                          "version %" PRId64 " is damaged: %s has %" PRId64 " bytes, not %" PRIu64,
-                          entry->last, map->path, store_map_length(map), entry->bytes);
-        store_map_close(map);
-    }
-    if (!error && shard->directory->medium == STORE_DISK)
-        store_map_use_small_pages(map);
-    return error;
-}
-
-int store_shard_make_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
-                          bool huge_pages, struct store_map *map)
-{
-    char name[NAME_SIZE];
-    int error =
-        make_file(shard->directory, store_shard_name_slot(slot, name), bytes, huge_pages, map);
-    if (!error && shard->directory->medium == STORE_DISK)
-        store_map_use_small_pages(map);
-    else if (!error)
-        store_map_populate(map, 0, bytes);
-    return error;
-}
-
-bool store_shard_prefers_writes(const struct store_shard *shard)
-{
-    return shard->directory->medium == STORE_MEMORY && shard->directory->flush == CORE_FLUSH_NONE &&
-           !store_power_loss_is_on();
-}
-
-int store_shard_make_empty_slot(const struct store_shard *shard, uint32_t slot, size_t bytes,
-                                struct store_map *map)
-{
-    char name[NAME_SIZE];
-    return make_empty_file(shard->directory, store_shard_name_slot(slot, name), bytes, map);
-}
-
-int store_shard_remove_slot(const struct store_shard *shard, uint32_t slot)
-{
-    char name[NAME_SIZE];
-    return store_has(shard->directory, store_shard_name_slot(slot, name))
-               ? store_remove(shard->directory, name)
-               : 0;
-}
-
-uint64_t store_shard_slot_bytes(const struct store_shard *shard, uint32_t slot)
-{
-    char name[NAME_SIZE];
-    struct stat status;
-    if (fstatat(shard->directory->fd, store_shard_name_slot(slot, name), &status,
-                AT_SYMLINK_NOFOLLOW))
-        return 0;
-    return S_ISREG(status.st_mode) && status.st_nlink == 1 ? (uint64_t)status.st_size : 0;
-}
-
-int store_shard_reuse_slot(const struct store_shard *shard, uint32_t slot, struct store_map *map)
-{
-    char name[NAME_SIZE];
-    int error = map_file(shard, store_shard_name_slot(slot, name), map);
-    if (error || (error = store_map_allocate(map, 0, map->size)))
-        return error;
-    if (shard->directory->medium == STORE_DAX)
-        store_map_populate(map, 0, map->size);
-    else
-        store_map_prefetch(map);
-    memset(map->base, 0, map->size);
-    return 0;
-}
-
-struct sweep {
-    bool listed[STORE_INDEX_MAX_SLOTS];
-    store_shard_keeper *keeps;
-    void *context;
-};
-
-static int remove_unlisted(const struct store *directory, const char *name, void *context)
-{
-    const struct sweep *sweep = context;
-    int slot = number_in(name, "data.", "");
-    if (slot < 0 || (slot < STORE_INDEX_MAX_SLOTS &&
-                     (sweep->listed[slot] || (sweep->keeps && sweep->keeps(sweep->context, slot)))))
-        return 0;
-    return store_remove(directory, name);
-}
-
-int store_shard_sweep_but(const struct store_shard *shard, store_shard_keeper *keeps, void *context)
-{
-    if (shard->broken) /* either index may be the one that counts */
-        return 0;
-    struct sweep *sweep = calloc(1, sizeof *sweep);
-    if (!sweep)
-        return core_fail_memory();
-    sweep->keeps = keeps;
-    sweep->context = context;
-    for (size_t i = 0; i < shard->index.head.entries; i++)
-        sweep->listed[shard->index.entries[i].slot] = true;
-    int error = store_list(shard->directory, remove_unlisted, sweep);
-    free(sweep);
-    return error;
-}
-
-int store_shard_sweep(const struct store_shard *shard)
-{
-    return store_shard_sweep_but(shard, NULL, NULL);
-}
-
-/* ---- Checking ---- */
-
-/* Leaves `map` for the caller to close. */
-static int map_and_check(const struct store_shard *shard, const struct store_entry *entry,
-                         struct store_map *map, uint64_t *sums)
-{
-    int error = entry->bytes ? store_shard_map(shard, entry, map) : 0;
-    if (error || !entry->bytes || !(entry->flags & STORE_ENTRY_SUMMED))
-        return error;
-    store_map_prefetch(map);
-    if (store_pages_checksum(map->base, entry->bytes, sums) == entry->checksum)
-        return 0;
-    return core_fail(MPI_ERR_IO, "version %" PRId64 " is damaged: %s fails its checksum",
-                     entry->last, map->path);
-}
-
-int store_shard_check_entry(const struct store_shard *shard, const struct store_entry *entry)
-{
-    struct store_map map = {0};
-    int error = map_and_check(shard, entry, &map, NULL);
-    store_map_close(&map);
-    return error;
-}
-
-int store_shard_check(const struct store_shard *shard, int64_t first, int64_t last)
-{
-    int error = 0;
-    for (size_t i = 0; i < shard->index.head.entries && !error; i++) {
-        const struct store_entry *entry = &shard->index.entries[i];
-        if (entry->first <= last && entry->last >= first)
-            error = store_shard_check_entry(shard, entry);
-    }
-    return error;
-}
-
-static void free_loaded(struct store_loaded *loaded)
-{
-    store_map_close(&loaded->map);
-    free(loaded->sums);
-    free(loaded);
-}
-
-static int load_entry(struct store_shard *shard, const struct store_entry *entry)
-{
-    if (entry->bytes < CORE_MIB || !(entry->flags & STORE_ENTRY_SUMMED))
-        return store_shard_check_entry(shard, entry);
-    struct store_loaded *loaded = calloc(1, sizeof *loaded);
-    if (!loaded)
-        return store_shard_check_entry(shard, entry);
-    loaded->entry = *entry;
-    loaded->sums = calloc(store_page_count(entry->bytes), sizeof *loaded->sums);
-    int error = map_and_check(shard, entry, &loaded->map, loaded->sums);
-    if (error || !loaded->sums) {
-        free_loaded(loaded);
-        return error;
-    }
-    loaded->next = shard->loaded;
-    shard->loaded = loaded;
-    return 0;
-}
-
-int store_shard_load(struct store_shard *shard, int64_t first, int64_t last)
-{
-    int error = 0;
-    for (size_t i = 0; i < shard->index.head.entries && !error; i++) {
-        const struct store_entry *entry = &shard->index.entries[i];
-        if (entry->first <= last && entry->last >= first && store_entry_is_object(entry))
-            error = load_entry(shard, entry);
-    }
-    return error;
-}
-
-void store_shard_unload(struct store_shard *shard)
-{
-    for (struct store_loaded *loaded; (loaded = shard->loaded);) {
-        shard->loaded = loaded->next;
-        free_loaded(loaded);
-    }
-}
-
-static int add_size(const struct store *directory, const char *name, void *total)
-{
-    struct stat status;
-    if (fstatat(directory->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-        *(uint64_t *)total += status.st_size;
-    return 0;
-}
-
-uint64_t store_shard_footprint(const struct store_shard *shard)
-{
-    uint64_t total = 0;
-    store_list(shard->directory, add_size, &total);
-    return total;
 }
