@@ -1,12 +1,10 @@
-/* What `mpipmem ls`, `verify`, `prune` and `rm` do for files' cached data. */
+/* What `mpipmem ls`, `verify` and `rm` do for files' cached data. */
 #include "core/base/job.h"
 #include "mpiio-cache/recovery/scan.h"
-#include "mpiio-cache/recovery/sweep.h"
 #include "tools/find.h"
 #include "tools/ls.h"
 #include "tools/progress.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 /* ---- ls ---- */
@@ -71,52 +69,6 @@ int tool_verify_file(const struct store *store, const struct tool_options *optio
     struct cache_scan scan = {file, backend_stat(file, &status) ? NULL : &status.id,
                               .thorough = true};
     return cache_scan(store, &scan, verify_source, found);
-}
-
-/* ---- prune ---- */
-
-static bool has_lost_directory(const struct cache_finding *finding)
-{
-    char directory[BACKEND_NAME_MAX];
-    snprintf(directory, sizeof directory, "%s", finding->name);
-    backend_sibling(directory, ".");
-    return backend_stat(directory, &(struct backend_stat){0}) == -ENOENT;
-}
-
-static void tell_pruned(const struct cache_source *source)
-{
-    const struct cache_finding *finding = &source->finding;
-    core_print_name(stdout, finding->name);
-    printf(": removed its %s in ", kind_of(finding));
-    core_print_name(stdout, source->store->path);
-    if (finding->has_records)
-        printf(", with %" PRId64 " unsynced bytes: %s", finding->unsynced,
-               finding->state == CACHE_ASIDE ? "they were set aside"
-               : !finding->levels            ? "its job had no fail-safe level"
-               : has_lost_directory(finding) ? "its directory is gone"
-                                             : "the file has been deleted or replaced");
-    putchar('\n');
-}
-
-static int tell_spared(struct cache_source *source, void *unused)
-{
-    const struct cache_finding *finding = &source->finding;
-    (void)unused;
-    if (finding->described && finding->condition != CACHE_LIVE && !finding->copy &&
-        has_lost_directory(finding))
-        core_warn("%s keeps its cached data, as its directory may only have been moved: "
-                  "`mpipmem rm` of the file or the directory removes it",
-                  finding->name);
-    return 0;
-}
-
-int tool_prune_files(const struct store *store, const struct tool_options *options)
-{
-    cache_store_sweep(store, &(struct cache_sweep){.age = options->age,
-                                                   .orphans = true,
-                                                   .abandoned = options->age > 0,
-                                                   .tell = tell_pruned});
-    return options->age ? 0 : cache_scan(store, &(struct cache_scan){0}, tell_spared, NULL);
 }
 
 /* ---- rm ---- */

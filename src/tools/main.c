@@ -51,11 +51,12 @@ static const struct command {
     {"verify", "FILE|NAME [--version N]",
      "check a file's versions and cached data, or a window, state or solve", "V", ONE_TARGET, true,
      tool_verify},
-    {"prune", "[FILE|NAME|DIR] [--keep N] [--older-than AGE]",
+    {"prune", "[FILE|NAME|DIR] [--keep N] [--older-than AGE] [--force]",
      "remove all but the newest versions; in DIR, those of all but two deleted files.\n"
      "      Alone, remove dead jobs' leftovers and deleted files' cached data, and with\n"
-     "      an AGE such as 7d also windows, states, solves and data that is set aside",
-     "ko", OPTIONAL_TARGET, true, tool_prune},
+     "      an AGE such as 7d also windows, states, solves and data that is set aside.\n"
+     "      --force takes for deleted any file that is no longer in its directory",
+     "kof", OPTIONAL_TARGET, true, tool_prune},
     {"rm", "FILE|NAME|DIR... [--force]",
      "remove the cached data, even unsynced, of a file or of all below DIR; or a\n"
      "      window, state or solve, with --force in every namespace",
@@ -157,6 +158,8 @@ static char **parse(const struct command *command, int argc, char **argv,
     }
     if (options->all && options->force)
         refuse("--force needs a file, and cannot go with ", "--all");
+    if (command->target == OPTIONAL_TARGET && options->force && optind < argc)
+        refuse("--force is for the stores as a whole, and cannot go with ", argv[optind]);
     int least = command->target >= ONE_TARGET || options->keep;
     int most = command->target == MANY_TARGETS ? argc : command->target != NO_TARGET;
     if (options->all)

@@ -2,6 +2,7 @@
 #ifndef TOOLS_TOOL_H
 #define TOOLS_TOOL_H
 
+#include "backend/vfs.h"
 #include "core/base/util.h"
 #include "mpiio-cache/recovery/recover.h"
 #include "snapshot/snapshot.h"
@@ -112,10 +113,24 @@ int tool_act_on_file(const struct tool_options *options, enum cache_aim aim,
 int tool_options_of_file(const struct tool_options *options, const char *name,
                          struct tool_options *own);
 
-/* files.c: files' cached data. Only the last is collective. */
+/* files.c and orphans.c: files' cached data. Only the last is collective. */
 int tool_verify_file(const struct store *store, const struct tool_options *options, int *found);
 int tool_prune_files(const struct store *store, const struct tool_options *options);
 enum tool_exit tool_remove_file(const struct tool_options *options, int *found);
 enum tool_exit tool_remove_directory(const struct tool_options *options, int *found);
+
+/* fate.c: a file that is no longer in its directory. */
+struct tool_missing {
+    char *name; /* that it had, canonical */
+    struct backend_id id;
+    enum tool_fate { TOOL_UNEXAMINED, TOOL_UNTRACED, TOOL_MOVED, TOOL_DELETED } fate;
+};
+
+/*
+ * Gives each that is TOOL_UNEXAMINED another fate. TOOL_DELETED means that its file system no
+ * longer has the inode, which can be told only of a local one. All calls together take a few
+ * seconds at most.
+ */
+void tool_find_fates(struct tool_missing *files, size_t count);
 
 #endif

@@ -84,12 +84,16 @@ def test_a_write_past_the_size_limit_fails_alone(cluster):
 
 def test_a_deleted_files_data_does_not_fill_the_cache_in_silence(cluster):
     cluster.hint(cache_size="4M", writeback="sync")
-    crash(cluster, None, OPEN, *(f"write,0,{i * MIB},{MIB},1" for i in range(3)))
-    (cluster.dir / "data").unlink()
+    data = cluster.shm / "files/data"  # any user can search all of this file system
+    data.parent.mkdir()
+    writes = (f"write,0,{i * MIB},{MIB},1" for i in range(3))
+    crash(cluster, None, f"open,0,world,rw,{data}", *writes)
+    data.unlink()
     steps = ("open,0,world,rw,next", *(f"write,0,{i * MIB},{MIB},2" for i in range(3)), "close,0")
     assert "mpipmem prune" in script(cluster, None, *steps).stderr
     cluster.tool("prune")
-    assert cluster.stored() == [] and os.listdir(cluster.dir) == ["next"]
+    assert cluster.stored() == [] and os.listdir(data.parent) == []
+    assert os.listdir(cluster.dir) == ["next"]
 
 
 def test_a_reader_on_a_host_that_sees_no_locks(cluster):

@@ -3,7 +3,9 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from cache.crashes import MIB, OPEN, assert_no_litter, crash, start_script
@@ -14,6 +16,7 @@ from state.script import OBJECTS, run
 from harness import BUILD, is_open_mpi
 
 DATA = b"\1" * 9
+CAP_DAC_READ_SEARCH = 1 << 2
 
 
 def crash_with(cluster, *names, ranks=None, **hints):
@@ -34,8 +37,8 @@ def rows(cluster, ranks=None):
     return json.loads(cluster.run(ranks, "mpipmem", "ls", "--json").stdout)
 
 
-def names(cluster):
-    return sorted({row["name"].removeprefix(f"{cluster.dir}/") for row in rows(cluster)})
+def names(cluster, top=None):
+    return sorted({row["name"].removeprefix(f"{top or cluster.dir}/") for row in rows(cluster)})
 
 
 @pytest.mark.parametrize("ranks", [None, 2])
@@ -118,21 +121,56 @@ def test_rm_of_a_state_spares_a_directory_of_that_name_and_names_the_versions(cl
     assert names(cluster) == ["s/data"]
 
 
-def test_prune_names_what_goes_and_spares_what_may_be_wanted(cluster):
-    crash_with(cluster, "kept", "deleted", "replaced", "moved/data")
-    (cluster.dir / "new").write_text("new")
-    (cluster.dir / "deleted").unlink()
-    (cluster.dir / "new").rename(cluster.dir / "replaced")
-    (cluster.dir / "moved").rename(cluster.dir / "elsewhere")
+@pytest.fixture(params=["searched", "asked"])
+def top(request, cluster):
+    """A directory in which prune can tell a deleted file from a moved one."""
+    if request.param == "searched":
+        (cluster.shm / "files").mkdir()
+        return cluster.shm / "files"
+    system = subprocess.check_output(["stat", "-fc", "%T", cluster.dir], text=True)
+    capabilities = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[1]
+    if not system.startswith("ext") or not int(capabilities, 16) & CAP_DAC_READ_SEARCH:
+        pytest.skip("only root can open an inode, and only on ext4")
+    return cluster.dir
+
+
+def test_prune_names_what_goes_and_spares_what_may_be_wanted(cluster, top):
+    spared = ["aside", "kept", "moved", "remade/data", "run/data"]
+    crash_with(cluster, *(top / name for name in [*spared, "deleted", "replaced", "gone/data"]))
+    for name in "run", "remade":
+        (top / name).rename(top / f"{name}.old")
+    (top / "remade").mkdir()
+    for name in "moved", "aside":
+        (top / name).rename(top / "run.old" / name)
+    assert "set aside" in cluster.tool("recover", top / "aside", check=False).stderr
+    (top / "deleted").unlink()
+    (top / "new").write_text("new")
+    (top / "new").rename(top / "replaced")
+    shutil.rmtree(top / "gone")
     assert cluster.tool("prune", "--older-than", "1h").stdout == ""
 
     result = cluster.tool("prune")
     gone = re.findall(r"(\w+): removed .* 9 unsynced bytes: .* deleted or replaced", result.stdout)
-    assert sorted(gone) == ["deleted", "replaced"] and "moved/data keeps" in result.stderr
-    assert names(cluster) == ["kept", "moved/data"]
+    assert sorted(gone) == ["deleted", "replaced"] and "gone/data keeps" in result.stderr
+    assert re.search("moved keeps .* has been moved.*`mpipmem recover`", result.stderr)
     assert "its directory is gone" in cluster.tool("prune", "--older-than", "0.000001").stdout
-    cluster.tool("recover", ".", check=False)
-    assert whole(cluster) == ["kept"]
+    assert names(cluster, top) == spared
+    now = ["kept", "run.old/aside", "run.old/moved", "run.old/data", "remade.old/data"]
+    cluster.tool("recover", *(top / name for name in now))
+    assert [(top / name).read_bytes() for name in now] == [DATA] * len(now)
+
+
+def test_prune_keeps_what_it_cannot_be_sure_of_unless_forced(cluster):
+    """The empty directory is what a file system that is not mounted leaves."""
+    crash_with(cluster, "kept", "mount/data")
+    shutil.rmtree(cluster.dir / "mount")
+    (cluster.dir / "mount").mkdir()
+    result = cluster.tool("prune", "--older-than", "0.000001")
+    assert re.search("data keeps .* may only have been moved.*prune --force", result.stderr)
+    assert cluster.tool("prune", "kept", "--force", check=False).returncode == 2
+    assert names(cluster) == ["kept", "mount/data"]
+    assert "mount/data: removed" in cluster.tool("prune", "--force").stdout
+    assert names(cluster) == ["kept"]
 
 
 def test_ls_gives_json_and_ages_and_info_the_use(cluster):

@@ -46,6 +46,9 @@ int cache_remains_list(struct cache_inventory *inventory, struct cache_remains *
                        size_t *count);
 void cache_remains_free(struct cache_remains *list, size_t count);
 
+/* Whether a name that led to one file now leads to another. */
+bool cache_is_replaced(const struct backend_id *then, const struct backend_id *now);
+
 /* Sets the verdict, and the evidence. */
 int cache_remains_judge(const struct cache_inventory *inventory, struct cache_remains *remains);
 

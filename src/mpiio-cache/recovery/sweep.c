@@ -4,7 +4,6 @@
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/recovery/readers.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #define STALE (24 * 3600 * CORE_SECOND)
@@ -22,27 +21,6 @@ static bool has_markers(const struct cache_finding *finding, bool discard)
     }
     cache_markers_free(&markers);
     return any;
-}
-
-/* Whether its name no longer leads to its file, nor any other in that directory. */
-static bool is_orphan(const struct cache_finding *finding, bool abandoned)
-{
-    struct backend_stat status;
-    char directory[BACKEND_NAME_MAX];
-    snprintf(directory, sizeof directory, "%s", finding->name);
-    backend_sibling(directory, ".");
-    if (finding->state == CACHE_ASIDE)
-        return abandoned;
-    /* A directory that is gone may only have been moved, or not be mounted. */
-    int failed = backend_stat(directory, &status);
-    if (failed)
-        return abandoned && failed == -ENOENT;
-    failed = backend_stat(finding->name, &status);
-    if (failed ? failed != -ENOENT : !backend_id_differs(&status.id, &finding->file))
-        return false;
-    char *renamed = backend_find_renamed(finding->name, &finding->file);
-    free(renamed);
-    return !renamed;
 }
 
 /* While a marker counts on a shard, or in place of markers, its presence tells that it is not lost.
@@ -65,7 +43,8 @@ static int sweep_source(struct cache_source *source, void *context)
     bool free_to_go = finding->condition != CACHE_LIVE && finding->described &&
                       (!sweep->age || core_date() - cache_last_use(finding) >= sweep->age);
     bool needless = free_to_go && is_needless(finding);
-    if (!needless && !(free_to_go && sweep->orphans && is_orphan(finding, sweep->abandoned))) {
+    if (!needless &&
+        !(free_to_go && sweep->is_unwanted && sweep->is_unwanted(finding, sweep->context))) {
         sweep->kept += finding->copy ? 0 : finding->unsynced;
         return 0;
     }

@@ -6,9 +6,10 @@
 #include "mpiio-cache/recovery/source.h"
 
 struct cache_sweep {
-    int64_t age;    /* only what has been unused for so long goes */
-    bool orphans;   /* also the unsynced data of files that were deleted or replaced */
-    bool abandoned; /* with that: also what is set aside, or whose directory is gone */
+    int64_t age; /* only what has been unused for so long goes */
+    /* Whether a dead one is to go with its markers, whatever it holds; may be NULL. */
+    bool (*is_unwanted)(const struct cache_finding *finding, const void *context);
+    const void *context;
     void (*tell)(const struct cache_source *source); /* of each that goes; may be NULL */
     int64_t kept;                                    /* bytes of other jobs' records that stay */
 };

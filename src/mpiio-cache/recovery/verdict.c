@@ -15,16 +15,21 @@ struct facts {
 /* ---- Identity ---- */
 
 /* Inode numbers may differ between a file system's clients, but the time of birth does not. */
+bool cache_is_replaced(const struct backend_id *then, const struct backend_id *now)
+{
+    return backend_id_differs(then, now) &&
+           !(then->birth_ns % CORE_SECOND && then->birth_ns == now->birth_ns &&
+             then->inode != now->inode);
+}
+
 static bool is_another(const struct facts *facts)
 {
     const struct cache_inventory *inventory = facts->inventory;
     if (!inventory->exists || !facts->id)
         return !inventory->exists;
-    bool named = strcmp(facts->name, inventory->recovery->file) == 0;
-    return backend_id_differs(facts->id, &inventory->file.id) &&
-           !(named && facts->id->birth_ns % CORE_SECOND &&
-             facts->id->birth_ns == inventory->file.id.birth_ns &&
-             facts->id->inode != inventory->file.id.inode);
+    return strcmp(facts->name, inventory->recovery->file) == 0
+               ? cache_is_replaced(facts->id, &inventory->file.id)
+               : backend_id_differs(facts->id, &inventory->file.id);
 }
 
 static bool is_copied(const struct facts *facts)
