@@ -72,7 +72,7 @@ static int name_file(const char *directory, const char *key, char path[PATH_MAX]
     return 0;
 }
 
-/* The file gets its name only when it is whole. */
+/* The file gets its name only when it is whole, also after a power cut. */
 static int export_array(struct snapshot_reader *reader, struct state_array array,
                         const char *directory)
 {
@@ -94,6 +94,8 @@ static int export_array(struct snapshot_reader *reader, struct state_array array
     if (!error)
         error = state_array_gather(array, &whole,
                                    &(struct state_transfer){read_block, write_cells, &output});
+    if (!error && (fflush(output.file) || fsync(fileno(output.file))))
+        error = core_fail_errno(errno, "cannot write %s", path);
     if ((fclose(output.file) && !error) || (!error && rename(temporary, path)))
         error = core_fail_errno(errno, "cannot write %s", path);
     if (error) {
@@ -125,6 +127,8 @@ static int export_snapshot(struct snapshot_reader *reader, const struct tool_opt
         error = backend_check(snapshot_make_directory(options->to), "create", options->to);
     for (size_t i = 0; i < table.count && !error; i += state_table_at(&table, i).count)
         error = export_array(reader, state_table_at(&table, i), options->to);
+    if (!error)
+        error = backend_check(backend_flush_directory(options->to), "write", options->to);
     if (!error && *shapeless)
         core_warn("keys without a shape, such as \"%s\", are left out", shapeless);
     state_table_free(&table);
