@@ -4,7 +4,7 @@ import os
 import re
 
 import pytest
-from cache.crashes import MIB, OPEN, crash, script, start_script
+from cache.crashes import MIB, OPEN, assert_no_litter, crash, script, start_script
 from cache.mounts import small_mount
 
 from harness import wait_until
@@ -81,6 +81,20 @@ def test_a_kill_after_two_renames_leaves_the_newer_checkpoint_and_nothing_else(c
         assert (cluster.dir / "target/c").read_bytes() == b"\3" * (2 * MIB)
         assert os.listdir(cluster.dir / "target") == ["c"]
         assert "c.tmp" not in cluster.tool("ls").stdout
+
+
+@pytest.mark.parametrize("name", ["c", "c.tmp"])
+def test_a_checkpoint_that_the_job_moved_out_of_the_way_keeps_its_data(cluster, name):
+    """Another has its name, as if it had been replaced."""
+    (cluster.dir / "old").mkdir()
+    publish = [f"rename,{name},c"] * (name != "c")
+    older = (f"open,0,world,rw,{name}", "write,0,0,9,1", *publish, "rename,c,old/c")
+    newer = (f"open,1,world,rw,{name}", "write,1,0,9,2", *publish)
+    crash(cluster, None, *older, *newer, drain="wait", writeback="sync")
+    cluster.tool("recover", "c", check=False)
+    cluster.tool("recover", "old/c")
+    assert [(cluster.dir / at).read_bytes() for at in ("old/c", "c")] == [b"\1" * 9, b"\2" * 9]
+    assert_no_litter(cluster)
 
 
 @pytest.mark.parametrize("between", [[], [FAILED]], ids=["pending", "failed"])

@@ -11,14 +11,23 @@
 
 #define ASIDE "they are set aside: `mpipmem recover --force` applies them, `mpipmem rm` drops them"
 
-struct name {
-    char *text;
-    uint64_t superseded; /* a cache that is to be dropped there; with 0, the file is recovered */
+/* Files to recover. */
+struct names {
+    char **list;
+    size_t count;
 };
 
-struct names {
-    struct name *list;
-    size_t count;
+/* Caches to drop, each with the name under which the stores know it. */
+struct superseded {
+    struct superseded *next;
+    uint64_t cache;
+    char name[];
+};
+
+/* What one file's recovery leaves to be done under other names. */
+struct sequel {
+    struct names renamed;
+    struct superseded *superseded;
 };
 
 /* One look at the file's remains, under the stores' locks. */
@@ -26,30 +35,40 @@ struct pass {
     struct cache_inventory inventory;
     struct cache_remains *list;
     size_t count;
-    struct names renamed; /* other names under which there is more to do */
+    struct sequel *sequel;
 };
 
-static int add_name(struct names *names, const char *name, uint64_t superseded)
+static int add_name(struct names *names, const char *name)
 {
     for (size_t i = 0; i < names->count; i++) {
-        if (strcmp(names->list[i].text, name) == 0 && names->list[i].superseded == superseded)
+        if (strcmp(names->list[i], name) == 0)
             return 0;
     }
-    struct name *list = core_grow(names->list, names->count, sizeof *list);
+    char **list = (char **)core_grow((void *)names->list, names->count, sizeof *list);
     if (list)
         names->list = list;
-    if (!list || !(list[names->count].text = strdup(name)))
+    if (!list || !(list[names->count] = strdup(name)))
         return core_fail_memory();
-    list[names->count++].superseded = superseded;
+    names->count++;
     return 0;
 }
 
 static void free_names(struct names *names)
 {
     for (size_t i = 0; i < names->count; i++)
-        free(names->list[i].text);
-    free(names->list);
-    *names = (struct names){0};
+        free(names->list[i]);
+    free((void *)names->list);
+}
+
+static int add_superseded(struct sequel *sequel, uint64_t cache, const char *name)
+{
+    struct superseded *added = malloc(sizeof *added + strlen(name) + 1);
+    if (!added)
+        return core_fail_memory();
+    *added = (struct superseded){sequel->superseded, cache};
+    memcpy(added->name, name, strlen(name) + 1);
+    sequel->superseded = added;
+    return 0;
 }
 
 /* ---- What the remains call for ---- */
@@ -86,7 +105,7 @@ static bool is_stillborn(const struct cache_inventory *inventory,
 }
 
 /* Whether the job itself put another file in this one's place, and all of that one is at hand. */
-static bool is_superseded(const struct pass *pass, const struct cache_remains *remains)
+static bool has_successor(const struct pass *pass, const struct cache_remains *remains)
 {
     const char *reason;
     if (remains->live || remains->verdict != CACHE_REPLACED || !remains->marker)
@@ -97,6 +116,44 @@ static bool is_superseded(const struct pass *pass, const struct cache_remains *r
             return true;
     }
     return false;
+}
+
+/* Whether the file has no names left but the links that were kept when the job replaced it. */
+static bool is_only_kept(const struct cache_inventory *inventory, const struct backend_id *file)
+{
+    const struct cache_markers *markers = &inventory->markers;
+    char path[BACKEND_NAME_MAX];
+    uint32_t kept = 0, links = 0;
+    for (const struct cache_marker *at = markers->list; at < markers->list + markers->count; at++) {
+        struct backend_stat status;
+        if (at->id.kind == CACHE_MARKER_KEPT && !cache_marker_path(at->beside, at->id, path) &&
+            !backend_stat(path, &status) && backend_id_matches(&status.id, file)) {
+            kept++;
+            links = status.links;
+        }
+    }
+    return kept && kept == links;
+}
+
+/* A successor alone proves nothing: the job may have moved the older file to another directory. */
+static bool is_superseded(const struct pass *pass, const struct cache_remains *remains)
+{
+    return has_successor(pass, remains) &&
+           is_only_kept(&pass->inventory, &remains->marker->body.file);
+}
+
+/* The marker by which the cache's file once took this name, or NULL. */
+static const struct cache_marker *find_forwarding(const struct cache_inventory *inventory,
+                                                  const struct cache_remains *remains)
+{
+    const struct cache_markers *markers = &inventory->markers;
+    for (const struct cache_marker *at = markers->list; at < markers->list + markers->count; at++) {
+        if (at->id.cache == remains->cache && at->id.kind == CACHE_MARKER_MOVED && at->whole &&
+            strcmp(at->beside, inventory->recovery->file) == 0 &&
+            strcmp(at->body.name, at->beside) != 0)
+            return at;
+    }
+    return NULL;
 }
 
 /* Names the files that the program had replaced or deleted, and that are kept for it. */
@@ -161,7 +218,7 @@ static int leave_to_other_name(struct pass *pass, struct cache_remains *remains)
 {
     const struct cache_recovery *recovery = pass->inventory.recovery;
     if (remains->verdict == CACHE_RENAMED)
-        return add_name(&pass->renamed, remains->other_name, 0);
+        return add_name(&pass->sequel->renamed, remains->other_name);
     if (recovery->aim == CACHE_RECOVER_IF_PLAIN)
         return 0;
     if (remains->missing)
@@ -259,6 +316,12 @@ static int resolve(struct pass *pass, struct cache_remains *remains)
         return is_partly_aside(remains) ? cache_remains_set_aside(inventory, remains) : 0;
     if (consequence == CACHE_NOT_ITS_OWN && (!remains->finished || !remains->count))
         return leave_to_other_name(pass, remains);
+    /* Its file only passed through this name, and its data stays under the first. */
+    const struct cache_marker *forwarding = find_forwarding(inventory, remains);
+    if (forwarding && !remains->count && has_successor(pass, remains)) {
+        (void)cache_marker_discard(forwarding); /* a reader may not be allowed to */
+        return 0;
+    }
     /* All that is known of it may be a live job's marker on a host whose locks do not reach here.
      */
     if (!remains->count && !remains->missing && remains->creating && inventory->exists &&
@@ -334,12 +397,14 @@ static int act(struct pass *pass)
     }
     if (error || recovery->aim >= CACHE_PROBE)
         return error || recovery->aim == CACHE_PROBE ? error : drop(pass);
+    for (struct cache_remains *at = pass->list; at < end; at++)
+        at->superseded = is_superseded(pass, at);
     for (struct cache_remains *at = pass->list; at < end && !error; at++)
-        error = at->live || is_superseded(pass, at) ? 0 : resolve(pass, at);
+        error = at->live || at->superseded ? 0 : resolve(pass, at);
     /* These go last, with the older checkpoints that were kept for them. */
     for (struct cache_remains *at = pass->list; at < end && !error; at++) {
-        if (is_superseded(pass, at) && !(error = cache_remains_remove(inventory, at, true, NULL)))
-            error = add_name(&pass->renamed, at->marker->body.name, at->cache);
+        if (at->superseded && !(error = cache_remains_remove(inventory, at, true, NULL)))
+            error = add_superseded(pass->sequel, at->cache, at->marker->body.name);
     }
     return error;
 }
@@ -359,12 +424,12 @@ static enum next plan_next(const struct pass *pass, bool near)
     return next;
 }
 
-static int recover_one(struct cache_recovery *recovery, struct names *renamed)
+static int recover_one(struct cache_recovery *recovery, struct sequel *sequel)
 {
     uint64_t random = core_unique();
     bool near = recovery->near_first;
     for (int64_t since = core_now(), round = 0;; round++) {
-        struct pass pass = {.renamed = *renamed};
+        struct pass pass = {.sequel = sequel};
         int error = cache_inventory_take(&pass.inventory, recovery, near);
         if (!error)
             error = cache_remains_list(&pass.inventory, &pass.list, &pass.count);
@@ -375,7 +440,6 @@ static int recover_one(struct cache_recovery *recovery, struct names *renamed)
                               recovery->file);
         if (!error && next == DONE)
             error = act(&pass);
-        *renamed = pass.renamed;
         cache_remains_free(pass.list, pass.count);
         CORE_KEEPING_MESSAGE(cache_inventory_leave(&pass.inventory));
         if (error || next == DONE)
@@ -388,24 +452,27 @@ static int recover_one(struct cache_recovery *recovery, struct names *renamed)
 
 int cache_recover(struct cache_recovery *recovery)
 {
-    struct names renamed = {0};
+    struct sequel sequel = {0};
     char directory[BACKEND_NAME_MAX];
-    int error = recover_one(recovery, &renamed);
+    int error = recover_one(recovery, &sequel);
     /* A kill or a power cut may have left the markers' directory empty. */
     if (recovery->aim != CACHE_PROBE && !cache_marker_directory(recovery->file, directory))
         backend_rmdir(directory);
     /* Its own open will deal with whatever is not plain. */
-    for (size_t i = 0, count = renamed.count; i < count && !error; i++) {
-        struct name name = renamed.list[i];
-        struct cache_recovery other = {name.text,
-                                       recovery->hints,
-                                       name.superseded ? CACHE_DROP : CACHE_RECOVER_IF_PLAIN,
-                                       .only = name.superseded,
-                                       .announces = true,
-                                       .near_first = recovery->near_first};
-        recover_one(&other, &renamed);
+    for (size_t i = 0, count = sequel.renamed.count; i < count && !error; i++)
+        recover_one(&(struct cache_recovery){sequel.renamed.list[i], recovery->hints,
+                                             CACHE_RECOVER_IF_PLAIN, .announces = true,
+                                             .near_first = recovery->near_first},
+                    &sequel);
+    free_names(&sequel.renamed);
+    for (struct superseded *at; (at = sequel.superseded); free(at)) {
+        sequel.superseded = at->next;
+        if (!error)
+            recover_one(&(struct cache_recovery){at->name, recovery->hints, CACHE_DROP,
+                                                 .only = at->cache,
+                                                 .near_first = recovery->near_first},
+                        &sequel);
     }
-    free_names(&renamed);
     return error;
 }
 
@@ -453,7 +520,7 @@ static int list_source(struct cache_source *source, void *context)
     const char *name = name_for(source, listing->directory, moved);
     bool passed_over = name && listing->first_shards && finding->index;
     listing->passed_over |= passed_over;
-    return name && !passed_over ? add_name(listing->names, name, 0) : 0;
+    return name && !passed_over ? add_name(listing->names, name) : 0;
 }
 
 static int list_store(const struct store *store, void *listing)
@@ -468,7 +535,7 @@ bool cache_recover_directory(const struct core_hints *hints, const char *directo
     struct listing listing = {directory, &names, first_shards, false};
     store_each(hints->path, hints->flush, list_store, &listing);
     for (size_t i = 0; i < names.count; i++)
-        cache_recover(&(struct cache_recovery){names.list[i].text, hints, CACHE_RECOVER_IF_PLAIN,
+        cache_recover(&(struct cache_recovery){names.list[i], hints, CACHE_RECOVER_IF_PLAIN,
                                                .announces = true, .keeps_frames = hints->cache,
                                                .near_first = true});
     free_names(&names);

@@ -36,6 +36,7 @@ struct cache_remains {
     struct cache_scope scope;
 
     bool settled; /* its sources are durable as they were read */
+    bool superseded; /* its own job has replaced its file, which has no other name */
     enum cache_verdict verdict;
     struct cache_evidence evidence;
     char *other_name; /* the file's, if it is renamed or this is a copy */
