@@ -8,11 +8,11 @@
 #include <errno.h>
 #include <inttypes.h>
 
-int tool_act_on_file(const struct tool_options *options, enum cache_aim aim,
-                     struct cache_recovery *recovery)
+static int act_on_file(const struct tool_options *options, struct cache_recovery *recovery)
 {
     static char file[BACKEND_NAME_MAX];
-    *recovery = (struct cache_recovery){.file = file, .hints = &options->hints, .aim = aim};
+    recovery->file = file;
+    recovery->hints = &options->hints;
     int error = backend_canonical(options->target, file);
     if (error)
         return backend_check(error, "find", options->target);
@@ -22,14 +22,25 @@ int tool_act_on_file(const struct tool_options *options, enum cache_aim aim,
     return error;
 }
 
+int tool_act_on_file(const struct tool_options *options, enum cache_aim aim,
+                     struct cache_recovery *recovery)
+{
+    *recovery = (struct cache_recovery){.aim = aim};
+    return act_on_file(options, recovery);
+}
+
 /* Puts a version in the file's place. Only then does what came after it go, as `aim` says. */
 static enum tool_exit go_back(const struct tool_options *options, enum cache_aim aim)
 {
     struct cache_recovery recovery;
     enum tool_exit status = tool_report(tool_act_on_file(options, CACHE_PROBE, &recovery));
+    struct backend_stat replaced;
+    if (backend_stat(options->target, &replaced))
+        replaced = (struct backend_stat){0};
     if (status == TOOL_DONE)
         status = tool_restore(options);
-    return status == TOOL_DONE ? tool_report(tool_act_on_file(options, aim, &recovery)) : status;
+    recovery = (struct cache_recovery){.aim = aim, .replaced = &replaced};
+    return status == TOOL_DONE ? tool_report(act_on_file(options, &recovery)) : status;
 }
 
 enum tool_exit tool_roll_back(const struct tool_options *options)

@@ -173,6 +173,16 @@ def test_prune_keeps_what_it_cannot_be_sure_of_unless_forced(cluster):
     assert names(cluster) == ["kept"]
 
 
+def test_restore_spares_the_data_of_a_file_that_was_moved_out_of_the_way(cluster):
+    steps = (OPEN, "write,0,0,5,2", "close,0", OPEN, "write,0,0,9,1")
+    crash(cluster, None, *steps, failsafe="checkpoint")
+    (cluster.dir / "saved").mkdir()
+    (cluster.dir / "data").rename(cluster.dir / "saved/data")
+    assert "set aside" in cluster.tool("restore", "data").stderr
+    cluster.tool("recover", "saved/data")
+    assert whole(cluster) == ["saved/data"] and (cluster.dir / "data").read_bytes() == b"\2" * 5
+
+
 def test_ls_gives_json_and_ages_and_info_the_use(cluster):
     def used():
         return sum(map(float, re.findall(r"used: (\S+) MiB", cluster.tool("info").stdout)))

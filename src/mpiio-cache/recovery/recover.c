@@ -353,6 +353,14 @@ static bool is_unreadable_pool(const struct cache_inventory *inventory,
     return wanted && !found->finding.cache;
 }
 
+/* Whether its file had left the name before the one there was replaced. It may have been moved. */
+static bool was_displaced(const struct cache_recovery *recovery, const struct cache_remains *remains)
+{
+    const struct backend_stat *replaced = recovery->replaced;
+    return replaced && remains->sample && remains->evidence.committed &&
+           (!replaced->mode || cache_is_replaced(&remains->sample->file, &replaced->id));
+}
+
 static int drop(struct pass *pass)
 {
     struct cache_inventory *inventory = &pass->inventory;
@@ -362,6 +370,10 @@ static int drop(struct pass *pass)
         if (at->live || (at->aside && recovery->aim != CACHE_DROP_ALL) ||
             at->verdict == CACHE_RENAMED || (recovery->only && at->cache != recovery->only))
             continue;
+        if (was_displaced(recovery, at)) {
+            error = set_aside(pass, at, "they are for a file that was moved or deleted", false);
+            continue;
+        }
         at->verdict = CACHE_REWRITTEN;
         recovery->dropped += at->bytes;
         error = recovery->aim == CACHE_SET_ASIDE && has_data(at)

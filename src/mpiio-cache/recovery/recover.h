@@ -2,6 +2,7 @@
 #ifndef CACHE_RECOVERY_RECOVER_H
 #define CACHE_RECOVERY_RECOVER_H
 
+#include "backend/vfs.h"
 #include "core/hints/hints.h"
 
 #include <stddef.h>
@@ -30,6 +31,8 @@ struct cache_recovery {
     bool keeps_frames; /* hand those in the job's own stores on to it */
     bool near_first;   /* ask other hosts only if this one lacks something that it knows of */
     uint64_t only;     /* the one cache to drop, or 0 */
+    /* If given, a drop sets aside the data of any file but this one. Zeros stand for none. */
+    const struct backend_stat *replaced;
     const struct cache_other_path *others;
     size_t other_count;
 
