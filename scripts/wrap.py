@@ -25,9 +25,8 @@ from typing import Dict, Iterator, List, NamedTuple, Tuple
 
 FIRST_VERSION = "MPIPMEM_1.0"
 
-# All but src/pmpi/names.c's rename, remove and unlink. Those must have no version of ours, or
-# they would not stand in for the C library's.
-HIDDEN = "[!ru]*"
+# src/pmpi/names.c's calls. With a version of ours they would not stand in for the C library's.
+UNVERSIONED = ["remove", "rename", "renameat", "renameat2", "unlink", "unlinkat"]
 
 
 class Call(NamedTuple):
@@ -104,6 +103,20 @@ def define(name: str, call: Call, parameters: List[str]) -> str:
     )
 
 
+def all_but(names: List[str], prefix: str = "") -> Iterator[str]:
+    """Glob patterns for every symbol that starts with `prefix` and is not one of `names`.
+
+    A version script cannot export a symbol without a version, except by matching it nowhere.
+    """
+    longer = [name for name in names if name.startswith(prefix) and name != prefix]
+    letters = "".join(sorted({name[len(prefix)] for name in longer}))
+    if prefix and prefix not in names:
+        yield prefix
+    yield f"{prefix}[!{letters}]*" if letters else f"{prefix}?*"
+    for letter in letters:
+        yield from all_but(names, prefix + letter)
+
+
 def version_script(wrapped: List[str], lists: List[Path]) -> str:
     """A list holds a symbol a line, followed by its version unless that is the first."""
     versions = {FIRST_VERSION: [f"{p}MPI_{name}" for name in wrapped for p in ("", "P")]}
@@ -112,10 +125,11 @@ def version_script(wrapped: List[str], lists: List[Path]) -> str:
             words = line.partition("#")[0].split()
             if words:
                 versions.setdefault([*words, FIRST_VERSION][1], []).append(words[0])
+    hidden = "".join(f"    {pattern};\n" for pattern in all_but(UNVERSIONED))
     return "\n".join(
         f"{version} {{\nglobal:\n"
         + "".join(f"    {symbol};\n" for symbol in symbols)
-        + (f"local:\n    {HIDDEN};\n}};" if version == FIRST_VERSION else "};")
+        + (f"local:\n{hidden}}};" if version == FIRST_VERSION else "};")
         for version, symbols in versions.items()
     )
 
