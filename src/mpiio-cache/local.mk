@@ -48,6 +48,7 @@ libinternal_la_SOURCES += \
 	src/mpiio-cache/recovery/apply.c src/mpiio-cache/recovery/apply.h \
 	src/mpiio-cache/recovery/evidence.c src/mpiio-cache/recovery/evidence.h \
 	src/mpiio-cache/recovery/inventory.c src/mpiio-cache/recovery/inventory.h \
+	src/mpiio-cache/recovery/mappings.c src/mpiio-cache/recovery/mappings.h \
 	src/mpiio-cache/recovery/pool_reader.c \
 	src/mpiio-cache/recovery/readers.h \
 	src/mpiio-cache/recovery/recover.c src/mpiio-cache/recovery/recover.h \

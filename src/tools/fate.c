@@ -133,7 +133,8 @@ static bool search(char *top, struct tool_missing **files, size_t count)
 static void examine(char *top, struct tool_missing *files, size_t count)
 {
     char other[BACKEND_NAME_MAX];
-    struct tool_missing **sought = (struct tool_missing **)calloc(count, sizeof(struct tool_missing *));
+    struct tool_missing **sought =
+        (struct tool_missing **)calloc(count, sizeof(struct tool_missing *));
     size_t wanted = 0;
     int fd = open(top, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     for (struct tool_missing *file = files; file < files + count && sought; file++) {

@@ -1,6 +1,7 @@
 /* `mpipmem recover` and `restore`: bringing files up to what was promised, or back to a version. */
 #include "mpiio-cache/recovery/recover.h"
 #include "core/base/job.h"
+#include "mpiio-cache/recovery/mappings.h"
 #include "tools/find.h"
 #include "tools/progress.h"
 #include "tools/walk.h"
@@ -133,6 +134,7 @@ static enum tool_exit recover_list(const struct tool_options *options, struct to
     bool told = false;
     char title[64];
     size_t done = 0;
+    cache_mappings_keep(true);
     for (int last = false; last <= true; last++) {
         for (struct tool_file *file = files->list; file < files->list + files->count; file++) {
             if (file->rank != core_job.rank || file->done || (!last && is_absent(file->name)))
@@ -145,6 +147,7 @@ static enum tool_exit recover_list(const struct tool_options *options, struct to
         }
         told = tool_any(told);
     }
+    cache_mappings_keep(false);
     if (!told && options->target && core_job.rank == 0) {
         core_print_name(stdout, options->target);
         puts(": nothing to recover");

@@ -3,6 +3,7 @@
 #include "mpiio-cache/format/marker.h"
 #include "mpiio-cache/log/header.h"
 #include "mpiio-cache/pool/space.h"
+#include "mpiio-cache/recovery/mappings.h"
 #include "mpiio-cache/recovery/readers.h"
 
 #include <errno.h>
@@ -17,6 +18,7 @@ struct opened {
     int references;
     const struct store *store;
     const struct cache_scanning *scanning;
+    bool sound; /* it was opened without an error */
 };
 
 struct pool_source {
@@ -225,7 +227,10 @@ static void release(struct opened *opened)
 {
     if (--opened->references)
         return;
-    cache_pool_close(opened->pool);
+    if (opened->sound && !opened->live)
+        cache_mapping_put(opened->pool, opened->segments);
+    else
+        cache_pool_close(opened->pool);
     free(opened);
 }
 
@@ -343,8 +348,10 @@ int cache_read_pool(const struct store *store, const char *name,
     struct opened *opened = malloc(sizeof *opened);
     if (!opened)
         return core_fail_memory();
-    *opened = (struct opened){NULL, job, 0, store_lock_is_held(store, name), 1, store, scanning};
-    int error = cache_pool_open(store, name, &opened->pool, &opened->segments);
+    *opened =
+        (struct opened){NULL, job, 0, store_lock_is_held(store, name), 1, store, scanning, false};
+    int error = cache_mapping_get(store, name, &opened->pool, &opened->segments);
+    opened->sound = !error;
     if (!error)
         error = cache_headers_each(opened->pool, opened->segments, accept, NULL);
     if (!error)
@@ -422,7 +429,7 @@ static int trim(const struct store *store, const char *name, void *unused)
     if (!cache_pool_parse(name, &job) || store_lock_is_held(store, name) ||
         (core_job.started && job == core_job.id))
         return 0;
-    int error = cache_pool_open(store, name, &pool, &segments);
+    int error = cache_mapping_get(store, name, &pool, &segments);
     if (!error)
         error = cache_headers_each(pool, segments, count_shard, &census);
     /* A job that is just making its pool has the lock by now, or else makes another. */
@@ -436,7 +443,10 @@ static int trim(const struct store *store, const char *name, void *unused)
         punch(pool, segments, &census);
     }
     free(census.shards);
-    cache_pool_close(pool);
+    if (error)
+        cache_pool_close(pool);
+    else
+        cache_mapping_put(pool, segments);
     return 0;
 }
 

@@ -354,7 +354,8 @@ static bool is_unreadable_pool(const struct cache_inventory *inventory,
 }
 
 /* Whether its file had left the name before the one there was replaced. It may have been moved. */
-static bool was_displaced(const struct cache_recovery *recovery, const struct cache_remains *remains)
+static bool was_displaced(const struct cache_recovery *recovery,
+                          const struct cache_remains *remains)
 {
     const struct backend_stat *replaced = recovery->replaced;
     return replaced && remains->sample && remains->evidence.committed &&

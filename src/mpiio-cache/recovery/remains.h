@@ -35,7 +35,7 @@ struct cache_remains {
     char loss[1024];  /* the first of them, in words */
     struct cache_scope scope;
 
-    bool settled; /* its sources are durable as they were read */
+    bool settled;    /* its sources are durable as they were read */
     bool superseded; /* its own job has replaced its file, which has no other name */
     enum cache_verdict verdict;
     struct cache_evidence evidence;
