@@ -7,7 +7,7 @@ import pytest
 from cache.crashes import MIB, OPEN, assert_no_litter, crash, script, start_script
 from cache.mounts import small_mount
 
-from harness import wait_until
+from harness import BUILD, wait_until
 
 FETCHED = "info,0,mpipmem_store_bytes_fetched"
 FAILED = "sh,sleep 0.2"  # by then a drain to a full disk has failed, but nothing depends on that
@@ -109,7 +109,9 @@ def test_the_last_checkpoint_outlives_the_loss_of_every_store(cluster, between):
 
 
 def test_a_power_cut_that_empties_the_markers_is_noticed(cluster):
-    with small_mount(cluster.dir / "target", "2m"):
+    """The marker of the rename has a disk of its own, which the drain cannot fill first."""
+    target = cluster.dir / "target"
+    with small_mount(target, "2m"), small_mount(target / ".c.mpipmem", "1m"):
         stalled(cluster, "pause,never").kill()
         cluster.lose(0, 1)
         for marker in cluster.dir.glob("target/.c.tmp.mpipmem/*"):
@@ -120,6 +122,20 @@ def test_a_power_cut_that_empties_the_markers_is_noticed(cluster):
         script(cluster, 1, "open,0,world,rw,target/c.tmp", "close,0")
         (kept,) = cluster.dir.glob("target/.*.mpipmem/*.kept")
         assert kept.read_bytes() == b"\1" * MIB
+
+
+def test_a_power_cut_after_a_rename_that_got_no_marker_is_noticed(cluster):
+    (cluster.dir / ".c.mpipmem").write_text("in the way")
+    # The library's rename must come before the disk's, which holds a lock that its flushes need.
+    cluster.env["LD_PRELOAD"] += f":{BUILD}/.libs/libmpipmem.so"
+    cluster.disk.watch(cluster.env, BUILD / "tests/.libs/libdisk.so", noting=True)
+    crash(cluster.spread(), 1, "open,0,world,rw,c.tmp", "write,0,0,9,2", "rename,c.tmp,c")
+    cluster.lose(0)
+    _, unflushed = cluster.disk.unflushed()
+    (marker,) = cluster.dir.glob(".c.tmp.mpipmem/*")
+    if marker.stat().st_ino in unflushed:
+        marker.write_bytes(b"")
+    assert "is missing" in script(cluster, 1, "?open,0,world,ro,c").stdout
 
 
 def test_a_replaced_file_is_kept_for_each_drain_that_is_not_over(cluster):

@@ -134,6 +134,18 @@ int cache_before_removal(const char *name)
     return error;
 }
 
+/* With no marker under the new name, a search of the directory finds these by the file's id. */
+static void flush_markers(const char *name, uint64_t cache)
+{
+    struct cache_markers markers = {0};
+    cache_markers_add(name, cache, &markers);
+    for (size_t i = 0; i < markers.count; i++) {
+        if (markers.list[i].whole)
+            cache_marker_flush(&markers.list[i]);
+    }
+    cache_markers_free(&markers);
+}
+
 static void forward(struct cache_pool *pool, const struct cache_sighting *cache, const char *to,
                     const struct backend_stat *status)
 {
@@ -152,6 +164,8 @@ static void forward(struct cache_pool *pool, const struct cache_sighting *cache,
         /* After a power cut, nothing else would lead to the kept file. */
         .flush = cache->policy.careful || cache->policy.background};
     if (!forwarding || cache_marker_create(&marking)) {
+        if (marking.flush)
+            flush_markers(header.name, cache->policy.cache);
         free(forwarding);
         return;
     }

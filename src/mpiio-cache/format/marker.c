@@ -116,9 +116,9 @@ static int write_body(const struct cache_marking *marking)
 }
 
 /* The marker outlasts a power cut before any record does (I5). */
-static int flush(const struct cache_marking *marking, const struct place *place)
+static int flush(struct backend_file *marker, const struct place *place)
 {
-    int error = backend_flush(marking->lock);
+    int error = backend_flush(marker);
     if (!error)
         error = backend_flush_directory(place->directory);
     return error ? error : backend_flush_parent(place->directory);
@@ -139,7 +139,7 @@ int cache_marker_create(struct cache_marking *marking)
         error = write_body(marking);
     }
     if (!error && marking->flush)
-        error = flush(marking, &place);
+        error = flush(marking->lock, &place);
     if (error || (error = backend_fstat(marking->lock, &status))) {
         cache_marker_remove(marking->file, marking->id, &marking->lock);
         return error;
@@ -150,6 +150,17 @@ int cache_marker_create(struct cache_marking *marking)
     marking->date = marking->flush ? status.ctime_ns : 0;
     backend_keep_only_hold(&marking->lock);
     return 0;
+}
+
+int cache_marker_flush(const struct cache_marker *marker)
+{
+    struct place place;
+    struct backend_file *file = NULL;
+    int error = locate(marker->beside, marker->id, marker->format, &place);
+    if (!error && !(error = backend_open(place.path, BACKEND_READ, 0, &file)))
+        error = flush(file, &place);
+    backend_close(file);
+    return error;
 }
 
 static int remove_entry(const struct place *place, struct backend_file **lock)

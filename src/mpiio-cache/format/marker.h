@@ -94,6 +94,9 @@ int cache_markers_add(const char *name, uint64_t cache, struct cache_markers *ma
 
 void cache_markers_free(struct cache_markers *markers);
 
+/* Makes one that was read outlast a power cut. It gives a negative errno. */
+int cache_marker_flush(const struct cache_marker *marker);
+
 /* Removes one that was read. */
 int cache_marker_discard(const struct cache_marker *marker);
 
