@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cache.crashes import MIB, OPEN, assert_no_litter, crash, start_script
+from cache.crashes import MIB, OPEN, assert_no_litter, crash, script, start_script
 from cache.hosts import separate_hosts
 from project.terminal import HASTE, on_a_terminal
 from state.script import OBJECTS, run
@@ -173,12 +173,16 @@ def test_prune_keeps_what_it_cannot_be_sure_of_unless_forced(cluster):
     assert names(cluster) == ["kept"]
 
 
-def test_restore_spares_the_data_of_a_file_that_was_moved_out_of_the_way(cluster):
+@pytest.mark.parametrize("by_hint", [False, True])
+def test_restore_spares_the_data_of_a_file_that_was_moved_out_of_the_way(cluster, by_hint):
     steps = (OPEN, "write,0,0,5,2", "close,0", OPEN, "write,0,0,9,1")
     crash(cluster, None, *steps, failsafe="checkpoint")
     (cluster.dir / "saved").mkdir()
     (cluster.dir / "data").rename(cluster.dir / "saved/data")
-    assert "set aside" in cluster.tool("restore", "data").stderr
+    if by_hint:
+        assert "set aside" in script(cluster, 2, OPEN + ",pmem_version=latest", "close,0").stderr
+    else:
+        assert "set aside" in cluster.tool("restore", "data").stderr
     cluster.tool("recover", "saved/data")
     assert whole(cluster) == ["saved/data"] and (cluster.dir / "data").read_bytes() == b"\2" * 5
 

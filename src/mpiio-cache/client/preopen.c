@@ -248,10 +248,14 @@ static int roll_back(const struct cache_opening *opening, int64_t version, bool 
     if (!error && recovery.live)
         error = core_fail(MPI_ERR_FILE_IN_USE, "%s cannot go back to a version while it is open",
                           opening->file);
+    struct backend_stat replaced;
+    if (opening->context->rank > 0 || backend_stat(opening->file, &replaced))
+        replaced = (struct backend_stat){0};
     if ((error = core_context_agree(opening->context, error, NULL, 0)) ||
         (error = restore(opening, version, NULL)))
         return error;
     recovery.aim = CACHE_DROP;
+    recovery.replaced = &replaced;
     return drops ? recover_together(opening, &recovery) : 0;
 }
 
