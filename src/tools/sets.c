@@ -327,7 +327,7 @@ static int64_t first_missing(const struct seen *shards, const struct seen *end)
     int64_t next = 0, missing = -1;
     uint32_t nonempty = 0;
     for (const struct seen *shard = shards; shard < end; shard++) {
-        if (shard->head.opened < latest->head.confirmed || shard->rank < next ||
+        if (!store_index_is_current(&shard->head, latest->head.confirmed) || shard->rank < next ||
             (shard->needed && !can_rebuild(shard, end)))
             continue;
         if (shard->needed && core_job.rank == 0)
