@@ -1,5 +1,6 @@
 """What a state keeps, and what it refuses."""
 
+import mmap
 import re
 
 import pytest
@@ -42,7 +43,7 @@ def test_each_tracking_method_misses_nothing(cluster, track):
     assert restore(cluster, 2, table) == 12
     method, changed = re.search(r"track=(\w+) .*pages_changed=(\d+)", result.stderr).groups()
     assert method in (("uffd", "compare") if track == "auto" else (track,))
-    assert (int(changed) == 12 * 610) == (track == "copy")
+    assert (int(changed) == 12 * (2500000 // mmap.PAGESIZE)) == (track == "copy")
 
 
 def test_threads_share_copies_and_flushes(cluster):

@@ -1,5 +1,6 @@
 """Large objects, whose room on tmpfs is had in other ways than that of small ones."""
 
+import mmap
 import os
 import re
 
@@ -39,6 +40,7 @@ def test_a_pair_without_room_leaves_nothing(cluster):
     assert all(path.stat().st_size < 1 << 20 for path in cluster.stored())
 
 
+@pytest.mark.skipif(mmap.PAGESIZE > 4096, reason="each step writes to every page of this size")
 @pytest.mark.parametrize("track", ["auto", "mprotect"])
 def test_tracking_starts_with_the_first_commit(cluster, track):
     table = f"sparse:table:{BYTES}"
