@@ -15,6 +15,7 @@ from cache.crashes import (
     assert_no_litter,
     crash,
     flip,
+    flip_runs,
     let_minutes_pass,
     script,
     start_script,
@@ -272,6 +273,25 @@ def test_damage_gives_right_data_or_a_named_error(cluster):
         else:
             assert data.read_bytes() == NEW
     assert outcomes == {0, 1}
+
+
+def test_a_damaged_record_that_was_drained_is_not_taken_for_a_stranger_s_write(cluster):
+    crash(cluster, 1, OPEN, "write,0,0,3000,1", "write,0,0,3000,2", writeback="sync")
+    overwrite(cluster.dir / "data", b"\2" * 3000)  # as by a drain that the kill cut short
+    (pool,) = cluster.shm.glob("*/*.pool")
+    flip_runs(pool, b"\2" * 2000)
+    assert "is damaged" in script(cluster, 1, "?" + OPEN).stdout
+
+
+def test_a_kill_while_a_marker_is_made_does_not_pass_for_a_live_job(cluster):
+    crash(cluster.spread(), 2, OPEN, "0/write,0,0,9,1", f"1/write,0,{MIB},9,2")
+    cluster.lose(0, 1)
+    whole, blank = cluster.dir.glob(".data.mpipmem/*.dirty")
+    blank.write_bytes(b"")
+    assert "is missing" in script(cluster, 1, "?" + OPEN).stdout
+    whole.unlink()
+    blank.touch()
+    assert cluster.tool("recover", "data").stderr == ""
 
 
 def test_separate_opens_come_back_from_a_cut_at_any_point(cluster):

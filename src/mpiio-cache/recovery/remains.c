@@ -124,9 +124,7 @@ static uint32_t read_markers(const struct cache_inventory *inventory, struct cac
         if (at->id.cache != remains->cache || at->id.kind >= CACHE_MARKER_SPILL)
             continue;
         remains->job = at->id.job;
-        /* A blank one's writer may be between creating and locking it. */
-        remains->live |= at->holder == CACHE_HOLDER_LIVE ||
-                         (at->blank && !at->whole && !remains->count && at->is_new);
+        remains->live |= at->holder == CACHE_HOLDER_LIVE;
         remains->creating |= at->id.kind == CACHE_MARKER_CREATING;
         if (at->whole && (!remains->marker || remains->marker->id.kind == CACHE_MARKER_CREATING))
             remains->marker = at;
@@ -184,6 +182,16 @@ static int compare_ages(const void *left, const void *right)
     return (first > second) - (first < second);
 }
 
+/*
+ * The writer of a new, blank marker may be between creating and locking it. So by itself it is
+ * left alone, and tells no more than its absence did a moment before.
+ */
+static bool tells_of_a_cache(const struct cache_marker *marker)
+{
+    return marker->id.kind < CACHE_MARKER_SPILL &&
+           (!marker->is_new || marker->holder == CACHE_HOLDER_LIVE);
+}
+
 int cache_remains_list(struct cache_inventory *inventory, struct cache_remains **listed,
                        size_t *counted)
 {
@@ -204,7 +212,7 @@ int cache_remains_list(struct cache_inventory *inventory, struct cache_remains *
     for (size_t i = 0, k; i < markers->count; i++) {
         for (k = 0; k < count && list[k].cache != markers->list[i].id.cache;)
             k++;
-        if (k == count && markers->list[i].id.kind < CACHE_MARKER_SPILL)
+        if (k == count && tells_of_a_cache(&markers->list[i]))
             list[count++].cache = markers->list[i].id.cache;
     }
     for (size_t i = 0; i < count; i++)

@@ -163,6 +163,16 @@ static int examine(const struct cache_inventory *inventory, struct cache_remains
     return error;
 }
 
+static bool has_damaged_source(const struct cache_remains *remains)
+{
+    for (const struct cache_found *at = remains->found; at < remains->found + remains->count;
+         at++) {
+        if (at->chosen && at->finding.condition == CACHE_DAMAGED)
+            return true;
+    }
+    return false;
+}
+
 int cache_remains_judge(const struct cache_inventory *inventory, struct cache_remains *remains)
 {
     struct facts facts = {inventory, remains, NULL, NULL, &remains->evidence};
@@ -182,5 +192,9 @@ int cache_remains_judge(const struct cache_inventory *inventory, struct cache_re
         if (error || rule->holds(&facts))
             break;
     }
+    /* What looks like a stranger's change may be a damaged record's, which a drain had applied. */
+    if ((remains->verdict == CACHE_TRUNCATED || remains->verdict == CACHE_REWRITTEN) &&
+        has_damaged_source(remains))
+        remains->verdict = CACHE_IN_DOUBT;
     return error;
 }
