@@ -212,7 +212,8 @@ class Cluster:
             MPIPMEM_PATH=str(self.shm / "store"),
             LD_PRELOAD=str(BUILD / "tests/.libs/libyield.so"),
             ASAN_OPTIONS="verify_asan_link_order=0",
-            HWLOC_COMPONENTS="-opencl,-gl,-cuda,-nvml,-rsmi,-levelzero",
+            # Looking for devices would take a quarter of a short job's time.
+            HWLOC_COMPONENTS="-opencl,-gl,-cuda,-nvml,-rsmi,-levelzero,-linuxio,-pci,-x86",
             OMPI_ALLOW_RUN_AS_ROOT="1",
             OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
             OMPI_MCA_mpi_yield_when_idle="1",
