@@ -120,8 +120,12 @@ void cache_report(const struct cache *cache, MPI_Info info);
 
 /* ---- Names. These are not collective. ---- */
 
-/* Drops what dead jobs left of a file that the program has deleted. */
-int cache_forget(const char *name, const struct core_hints *hints);
+/*
+ * Drops what dead jobs left of a file that the program has deleted. If `deleted` tells which file
+ * that was, the data of others that once had the name is set aside.
+ */
+int cache_forget(const char *name, const struct backend_stat *deleted,
+                 const struct core_hints *hints);
 
 /* Whether those below have anything to do. It costs next to nothing. */
 bool cache_watches_names(void);

@@ -138,6 +138,21 @@ def test_a_power_cut_after_a_rename_that_got_no_marker_is_noticed(cluster):
     assert "is missing" in script(cluster, 1, "?open,0,world,ro,c").stdout
 
 
+def test_the_last_checkpoint_outlives_markers_that_were_given_up(cluster):
+    target = cluster.dir / "target"
+    with small_mount(target, "2m"):
+        stalled(cluster, "pause,never").kill()
+        cluster.lose(0, 1)
+        cluster.tool("recover", "target/c", check=False, recover="discard")
+        (kept,) = target.glob(".c.tmp.mpipmem/*")
+        # One marker of the cache was out of sight then.
+        stray = kept.with_name(kept.name.replace(".kept", ".moved"))
+        stray.touch()
+        os.utime(stray, (1, 1))
+        script(cluster, 1, "open,0,world,rw,target/c.tmp", "close,0")
+        assert list(kept.parent.iterdir()) == [kept]
+
+
 def test_a_replaced_file_is_kept_for_each_drain_that_is_not_over(cluster):
     with small_mount(cluster.dir / "target", "2m"):
         (cluster.dir / "target/c").write_bytes(b"\1" * MIB)

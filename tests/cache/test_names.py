@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
@@ -88,3 +89,49 @@ def test_a_job_elsewhere_learns_of_a_crash_under_a_former_name(cluster):
         file.write(b"which hides the rename")
     result = script(cluster, None, "?open,0,world,ro,new", path=cluster.shm / "elsewhere")
     assert "out of reach" in result.stdout
+
+
+def move_and_crash(cluster, old, new, **hints):
+    for name in (old, new):
+        (cluster.dir / name).parent.mkdir(exist_ok=True)
+    steps = (f"open,0,world,rw,{old}", "0/write,0,0,9,7", f"0/rename,{old},{new}")
+    crash(cluster.spread(), 2, *steps, writeback="sync", **hints)
+
+
+@pytest.mark.parametrize("old", ["tmp/c", "tmp/c.tmp"])
+def test_a_loss_is_noticed_after_a_rename_to_another_directory(cluster, old):
+    move_and_crash(cluster, old, "c")
+    cluster.lose(0, 1)
+    steps = ("?open,0,world,ro,c", f"open,0,world,rw,{old}", "close,0", "?open,0,world,ro,c")
+    assert script(cluster, None, *steps).stdout.count("is missing") == 2
+
+
+@pytest.mark.parametrize("unseen", [False, True])
+def test_a_replica_follows_its_file_to_another_directory(cluster, unseen):
+    move_and_crash(cluster, "tmp/c", "c", failsafe="log")
+    cluster.lose(0)
+    if unseen:
+        (note,) = cluster.dir.glob("tmp/.c.mpipmem/*.left")
+        note.unlink()
+    assert ("set aside" in cluster.tool("recover", "tmp/c", check=False).stderr) == unseen
+    cluster.tool("recover", "c")
+    assert (cluster.dir / "c").read_bytes() == b"\7" * 9
+
+
+def test_a_copy_of_a_renamed_file_leaves_the_original_alone(cluster):
+    move_and_crash(cluster, "tmp/x", "out/c")
+    shutil.copytree(cluster.dir / "out", cluster.dir / "copy")
+    assert "is a copy" in cluster.tool("recover", "copy/c", check=False).stderr
+    cluster.tool("recover", "out/c")
+    assert (cluster.dir / "out/c").read_bytes() == b"\7" * 9
+    assert list(cluster.dir.glob("*/.*")) == []
+
+
+def test_deleting_a_file_spares_the_data_of_one_that_had_its_name(cluster):
+    crash(cluster, None, OPEN, "write,0,0,9,7", writeback="sync")
+    (cluster.dir / "old").mkdir()
+    moved = (cluster.dir / "data").rename(cluster.dir / "old/data")
+    (cluster.dir / "data").touch()
+    assert "set aside" in script(cluster, None, "delete,data").stderr
+    cluster.tool("recover", moved)
+    assert moved.read_bytes() == b"\7" * 9

@@ -283,6 +283,14 @@ def test_a_damaged_record_that_was_drained_is_not_taken_for_a_stranger_s_write(c
     assert "is damaged" in script(cluster, 1, "?" + OPEN).stdout
 
 
+def test_damage_to_a_shard_with_no_marker_is_noticed(cluster):
+    (cluster.dir / ".data.mpipmem").write_text("in the way")
+    crash(cluster.spread(), 2, OPEN, "0/write,0,0,3000,2", writeback="sync")
+    (pool,) = cluster.shm.glob("0/*.pool")
+    flip_runs(pool, b"\2" * 2000)
+    assert "is damaged" in script(cluster, 1, "?" + OPEN).stdout
+
+
 def test_a_kill_while_a_marker_is_made_does_not_pass_for_a_live_job(cluster):
     crash(cluster.spread(), 2, OPEN, "0/write,0,0,9,1", f"1/write,0,{MIB},9,2")
     cluster.lose(0, 1)
@@ -292,6 +300,9 @@ def test_a_kill_while_a_marker_is_made_does_not_pass_for_a_live_job(cluster):
     whole.unlink()
     blank.touch()
     assert cluster.tool("recover", "data").stderr == ""
+    os.utime(blank, (2**32, 2**32))  # by a clock that has been set back, it is not new either
+    cluster.tool("recover", "data")
+    assert not blank.exists()
 
 
 def test_separate_opens_come_back_from_a_cut_at_any_point(cluster):

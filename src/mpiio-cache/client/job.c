@@ -107,7 +107,8 @@ static bool await_commits(struct cache_shard *shard)
 {
     const struct cache_control *control = shard->control;
     int64_t seen = -1, since = 0;
-    while (cache_has_commit_due(control) || control->committing ||
+    /* In this order, as a commit is due before it stops being `committing`. */
+    while (control->committing || cache_has_commit_due(control) ||
            (shard->hosted && control->root.draining)) {
         int64_t progress = control->written_back + control->completed + control->oldest;
         if (progress != seen)

@@ -15,7 +15,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-/* A marker of the kind CACHE_MARKER_MOVED that this process holds. */
+/* A marker of a rename that this process holds. */
 struct forwarding {
     struct forwarding *next;
     struct cache_pool *pool;
@@ -146,34 +146,50 @@ static void flush_markers(const char *name, uint64_t cache)
     cache_markers_free(&markers);
 }
 
+static bool hold(struct cache_pool *pool, const struct cache_sighting *cache,
+                 struct cache_marking *marking)
+{
+    size_t bytes = strlen(marking->file) + 1;
+    struct forwarding *forwarding = malloc(sizeof *forwarding + bytes);
+    if (!forwarding || cache_marker_create(marking)) {
+        free(forwarding);
+        return false;
+    }
+    pthread_mutex_lock(&mutex);
+    *forwarding =
+        (struct forwarding){forwardings, pool, cache->identity, marking->id, marking->lock};
+    memcpy(forwarding->beside, marking->file, bytes);
+    forwardings = forwarding;
+    pthread_mutex_unlock(&mutex);
+    return true;
+}
+
 static void forward(struct cache_pool *pool, const struct cache_sighting *cache, const char *to,
                     const struct backend_stat *status)
 {
     struct cache_header header;
-    char beside[BACKEND_NAME_MAX];
-    if (backend_canonical(to, beside) || !cache_header_read(pool, cache->ref, &header))
+    char name[BACKEND_NAME_MAX];
+    if (backend_canonical(to, name) || !cache_header_read(pool, cache->ref, &header))
         return;
-    struct forwarding *forwarding = malloc(sizeof *forwarding + strlen(beside) + 1);
     struct cache_marking marking = {
         .id = {core_job.id, cache->policy.cache, core_job.rank, CACHE_MARKER_MOVED},
-        .file = beside,
+        .file = name,
         .named = header.name,
         .identity = status->id,
         .mode = status->mode,
         .store = pool->store->path,
         /* After a power cut, nothing else would lead to the kept file. */
         .flush = cache->policy.careful || cache->policy.background};
-    if (!forwarding || cache_marker_create(&marking)) {
-        if (marking.flush)
-            flush_markers(header.name, cache->policy.cache);
-        free(forwarding);
+    if (!hold(pool, cache, &marking) && marking.flush)
+        flush_markers(header.name, cache->policy.cache);
+    if (backend_are_siblings(header.name, name))
         return;
-    }
-    memcpy(forwarding->beside, beside, strlen(beside) + 1);
-    pthread_mutex_lock(&mutex);
-    *forwarding = (struct forwarding){forwardings, pool, cache->identity, marking.id, marking.lock};
-    forwardings = forwarding;
-    pthread_mutex_unlock(&mutex);
+    /* Whoever comes by the former name searches its directory, and would think the file deleted. */
+    marking.id.kind = CACHE_MARKER_LEFT;
+    marking.id.index = (uint32_t)core_unique();
+    marking.file = header.name;
+    marking.named = name;
+    hold(pool, cache, &marking);
 }
 
 int cache_before_rename(const char *from, const char *to)

@@ -188,7 +188,8 @@ static int recover(struct cache_opening *opening, bool *lacking)
     return error;
 }
 
-int cache_forget(const char *name, const struct core_hints *hints)
+int cache_forget(const char *name, const struct backend_stat *deleted,
+                 const struct core_hints *hints)
 {
     char file[BACKEND_NAME_MAX];
     if (backend_canonical(name, file))
@@ -196,9 +197,10 @@ int cache_forget(const char *name, const struct core_hints *hints)
     struct look look = {.file = file};
     look_at_markers(&look, 0);
     look_in_store(hints, &look, false);
-    return look.sights[DEAD] ? cache_recover(&(struct cache_recovery){
-                                   .file = file, .hints = hints, .aim = CACHE_DROP})
-                             : 0;
+    return look.sights[DEAD]
+               ? cache_recover(&(struct cache_recovery){
+                     .file = file, .hints = hints, .aim = CACHE_DROP, .replaced = deleted})
+               : 0;
 }
 
 /* ---- Versions ---- */

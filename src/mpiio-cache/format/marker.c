@@ -28,7 +28,8 @@ int cache_marker_directory(const char *file, char directory[BACKEND_NAME_MAX])
 
 static void name_entry(struct cache_marker_id id, int format, char entry[ENTRY_MAX])
 {
-    static const char *const kinds[] = {"dirty", "draining", "creating", "moved", "spill", "kept"};
+    static const char *const kinds[] = {"dirty", "draining", "creating", "moved",
+                                        "left",  "spill",    "kept"};
     int length = snprintf(entry, ENTRY_MAX, "%016" PRIx64 "-%016" PRIx64, id.job, id.cache);
     if (format > 1)
         snprintf(entry + length, ENTRY_MAX - length, "-%" PRIu32 ".%s", id.index, kinds[id.kind]);
@@ -238,8 +239,8 @@ static int read_body(const struct reading *reading, struct backend_file *file,
     int error = backend_read(file, body, sizeof *body, 0, &got);
     struct backend_stat status;
     marker->blank = !got;
-    marker->is_new =
-        !got && !backend_fstat(file, &status) && core_date() - status.mtime_ns < 10 * CORE_SECOND;
+    marker->is_new = !got && !backend_fstat(file, &status) &&
+                     llabs(core_date() - status.mtime_ns) < 10 * CORE_SECOND;
     marker->whole =
         store_record_check(&body->head, CACHE_MARKER_MAGIC, CACHE_FORMAT,
                            offsetof(struct cache_marker_body, name) + 1, got) == STORE_RECORD_GOOD;
@@ -414,6 +415,16 @@ static int search_directory(const char *file, const struct backend_stat *status,
     return CORE_MAX(error, 0);
 }
 
+static bool lie_beside(const struct cache_markers *markers, const char *name, uint64_t cache)
+{
+    for (const struct cache_marker *at = markers->list; at < markers->list + markers->count; at++) {
+        if (at->id.cache == cache && at->id.kind != CACHE_MARKER_MOVED &&
+            strcmp(at->beside, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 int cache_markers_follow(const char *file, const struct backend_stat *status, uint64_t own,
                          struct cache_markers *markers)
 {
@@ -431,7 +442,9 @@ int cache_markers_follow(const char *file, const struct backend_stat *status, ui
         snprintf(former, sizeof former, "%s", marker->body.name);
         snprintf(sibling, sizeof sibling, "%s", file);
         backend_sibling(sibling, former);
-        error = cache_markers_add(cache_markers_exist(sibling) ? sibling : former, cache, markers);
+        error = cache_markers_add(sibling, cache, markers);
+        if (!error && !lie_beside(markers, sibling, cache))
+            error = cache_markers_add(former, cache, markers);
     }
     return error;
 }

@@ -16,6 +16,7 @@ enum cache_marker_kind {
     CACHE_MARKER_DRAINING, /* what a sync or close has covered is still on its way to the file */
     CACHE_MARKER_CREATING, /* the file is new, and nothing is committed yet */
     CACHE_MARKER_MOVED,    /* the cache's markers lie under the name that this one holds */
+    CACHE_MARKER_LEFT,     /* the file has gone to another directory, and has the name held */
     CACHE_MARKER_SPILL,    /* no marker, but the shard's spilled records */
     CACHE_MARKER_KEPT,     /* no marker, but a link to a file that the program has replaced */
 };

@@ -32,12 +32,13 @@ static int raise_unopened(int error)
 }
 
 /* Not collective. */
-static int remove_file(const char *name, bool direct, const struct core_hints *hints)
+static int remove_file(const char *name, bool direct, const struct backend_stat *status,
+                       const struct core_hints *hints)
 {
     int error = direct && cache_watches_names() ? cache_before_removal(name) : 0;
     if (direct && !error)
         error = backend_check(backend_remove(name), "delete", name);
-    return error ? error : cache_forget(name, hints);
+    return error ? error : cache_forget(name, status, hints);
 }
 
 /* ---- Closing ---- */
@@ -88,7 +89,9 @@ int cache_file_close(struct cache_file *file, MPI_File *handle)
     core_handles_remove(&cache_files, (uintptr_t)*handle);
     int closing = MPI_NEXT(File_close)(handle);
     if (doomed && core_job.started && !core_job.finishing) {
-        error = file->context.rank == 0 ? remove_file(file->name, file->stand_in, &file->hints) : 0;
+        error = file->context.rank == 0
+                    ? remove_file(file->name, file->stand_in, NULL, &file->hints)
+                    : 0;
         code = raise_unopened(cache_file_agree(file, error, NULL, 0));
     }
     discard(file);
@@ -285,12 +288,14 @@ int cache_file_delete(const char *name, MPI_Info info)
     if (kind == CACHE_NAME_FOREIGN || !cache_name_resolve(name, resolved))
         return MPI_NEXT(File_delete)(name, info);
     struct core_hints hints;
+    struct backend_stat status;
+    bool known = !backend_peek(resolved, &status);
     int error = core_hints_read(CORE_FILE, name, info, true, &hints);
     if (error)
         core_warn_once("%s", core_message());
     else if (kind == CACHE_NAME_POSIX)
         error = cache_file_raised(MPI_NEXT(File_delete)(name, info));
     if (!error)
-        error = remove_file(resolved, kind == CACHE_NAME_DIRECT, &hints);
+        error = remove_file(resolved, kind == CACHE_NAME_DIRECT, known ? &status : NULL, &hints);
     return error ? raise_unopened(error) : MPI_SUCCESS;
 }

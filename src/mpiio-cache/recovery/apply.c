@@ -121,6 +121,10 @@ static int remove_markers(const struct cache_inventory *inventory,
          at < markers->list + markers->count && !error; at++) {
         if (at->id.cache != remains->cache || at->id.kind > last)
             continue;
+        /* A copy's markers may lead to the original's. */
+        if (remains->verdict == CACHE_COPIED &&
+            !backend_are_siblings(at->beside, inventory->recovery->file))
+            continue;
         /* They are gone for good before the sources are, which they would claim to be lost. */
         if (!(error = cache_marker_discard(at)) && at->id.kind == CACHE_MARKER_DIRTY)
             cache_marker_flush_removal(at->beside);
@@ -181,7 +185,7 @@ int cache_remains_set_aside(const struct cache_inventory *inventory, struct cach
                   (struct cache_amendment){CACHE_ASIDE, .orphaned = orphaned && !remains->missing});
     if (!error)
         error = remove_markers(inventory, remains,
-                               remains->count ? CACHE_MARKER_MOVED : CACHE_MARKER_SPILL);
+                               remains->count ? CACHE_MARKER_LEFT : CACHE_MARKER_SPILL);
     return is_denied(error) ? 0 : error;
 }
 

@@ -293,7 +293,9 @@ static int apply(struct pass *pass, struct cache_remains *remains)
     } else {
         announce(inventory, remains, recovery->applied - before);
     }
-    return cache_remains_remove(inventory, remains, !remains->missing, reusable ? &stamp : NULL);
+    /* Kept files that have outlasted all the rest are those of a drain that was given up. */
+    bool whole = !remains->missing && (remains->count || remains->draining);
+    return cache_remains_remove(inventory, remains, whole, reusable ? &stamp : NULL);
 }
 
 static int drop_unprotected(struct pass *pass, struct cache_remains *remains)
@@ -375,7 +377,8 @@ static int drop(struct pass *pass)
             error = set_aside(pass, at, "they are for a file that was moved or deleted", false);
             continue;
         }
-        at->verdict = CACHE_REWRITTEN;
+        if (at->verdict != CACHE_COPIED)
+            at->verdict = CACHE_REWRITTEN;
         recovery->dropped += at->bytes;
         error = recovery->aim == CACHE_SET_ASIDE && has_data(at)
                     ? cache_remains_set_aside(inventory, at)
@@ -471,6 +474,9 @@ int cache_recover(struct cache_recovery *recovery)
     /* A kill or a power cut may have left the markers' directory empty. */
     if (recovery->aim != CACHE_PROBE && !cache_marker_directory(recovery->file, directory))
         backend_rmdir(directory);
+    /* A file that has only passed through this name leaves a marker here, which goes last. */
+    if (!error && sequel.renamed.count)
+        error = add_name(&sequel.renamed, recovery->file);
     /* Its own open will deal with whatever is not plain. */
     for (size_t i = 0, count = sequel.renamed.count; i < count && !error; i++)
         recover_one(&(struct cache_recovery){sequel.renamed.list[i], recovery->hints,

@@ -19,16 +19,16 @@ static const struct cache_marker *dirty_marker(const struct cache_inventory *inv
  * On a local disk markers are not flushed, so a power cut may leave only their names. Those of a
  * drain in the background still tell that the file is not what the program had closed.
  */
-static bool was_draining(const struct cache_inventory *inventory, uint64_t cache, uint32_t index)
+static bool was_draining(const struct cache_inventory *inventory,
+                         const struct cache_remains *remains, uint32_t index)
 {
     const struct cache_markers *markers = &inventory->markers;
-    bool draining = false, dirty = false;
     for (const struct cache_marker *at = markers->list; at < markers->list + markers->count; at++) {
-        draining |= at->id.cache == cache && at->id.kind == CACHE_MARKER_DRAINING;
-        dirty |=
-            at->id.cache == cache && at->id.kind == CACHE_MARKER_DIRTY && at->id.index == index;
+        if (at->id.cache == remains->cache && at->id.kind == CACHE_MARKER_DIRTY &&
+            at->id.index == index)
+            return remains->draining;
     }
-    return draining && dirty;
+    return false;
 }
 
 /* What is wrong with a pool of the cache's job that cannot be read, or NULL. */
@@ -93,21 +93,22 @@ static void choose_source(const struct cache_inventory *inventory, struct cache_
     for (struct cache_found *copy = copies; copy < copies + count; copy++) {
         enum cache_condition condition = copy->finding.condition;
         /* The shard was clean, and only its replica had not heard of the last drain. */
-        if (copy->finding.copy && remains->marker && !marker &&
-            !(copy->finding.flags & CACHE_UNMARKED))
+        if (copy->finding.copy && copy->finding.state != CACHE_ASIDE && remains->marker &&
+            !marker && !(copy->finding.flags & CACHE_UNMARKED))
             return;
         if (condition == CACHE_DEAD || (condition == CACHE_UNSOUND && forced)) {
             choose(remains, copy, marked);
             return;
         }
-        held |= copy->finding.has_records;
+        held |= copy->finding.has_records ||
+                (copy->finding.flags & CACHE_UNMARKED && copy->finding.levels);
     }
     bool unknown = !remains->sample
                        ? !remains->marker && count
                        : remains->sample->flags & CACHE_UNMARKED && remains->sample->levels;
     /* The markers went when it was set aside, and nothing was missing then. */
     unknown |= remains->sample && remains->sample->orphaned;
-    unknown |= !remains->count && was_draining(inventory, remains->cache, index);
+    unknown |= !remains->count && was_draining(inventory, remains, index);
     if (!marker && !held && !unknown)
         return;
     count_loss(inventory, remains, index, marker, count ? copies[count - 1].finding.problem : NULL);
@@ -126,7 +127,9 @@ static uint32_t read_markers(const struct cache_inventory *inventory, struct cac
         remains->job = at->id.job;
         remains->live |= at->holder == CACHE_HOLDER_LIVE;
         remains->creating |= at->id.kind == CACHE_MARKER_CREATING;
-        if (at->whole && (!remains->marker || remains->marker->id.kind == CACHE_MARKER_CREATING))
+        remains->draining |= at->id.kind == CACHE_MARKER_DRAINING;
+        if (at->whole && at->id.kind != CACHE_MARKER_LEFT &&
+            (!remains->marker || remains->marker->id.kind == CACHE_MARKER_CREATING))
             remains->marker = at;
         if (at->id.kind == CACHE_MARKER_DIRTY)
             shards = CORE_MAX(shards, at->id.index + 1);

@@ -7,7 +7,7 @@
 /* What has become of the file since: the rows of the table in verdict.c, in its order. */
 enum cache_verdict {
     CACHE_COPIED,  /* this is a copy of it, and the markers were copied along */
-    CACHE_RENAMED, /* it has another name in the same directory */
+    CACHE_RENAMED, /* it has another name in the same directory, or one that its job gave it */
     CACHE_DELETED,
     CACHE_REPLACED,
     CACHE_UNTOUCHED, /* nobody has changed it since the job's last write */
@@ -28,6 +28,7 @@ struct cache_remains {
     bool live, dying, aside, finished;
     bool complete; /* every copy of every shard has been found */
     bool creating; /* its open made the file */
+    bool draining; /* its marker of a drain in the background is there */
     bool unmarked; /* a chosen source has records, but its marker is gone */
     bool has_records, has_intents, from_replica;
     int64_t bytes, last_write;

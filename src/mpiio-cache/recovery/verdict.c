@@ -41,11 +41,26 @@ static bool is_copied(const struct facts *facts)
     return (facts->remains->other_name = strdup(facts->name));
 }
 
+/* The file's name in another directory, if its own job moved it there. The caller frees it. */
+static char *find_moved(const struct facts *facts)
+{
+    const struct cache_markers *markers = &facts->inventory->markers;
+    struct backend_stat status;
+    for (const struct cache_marker *at = markers->list; at < markers->list + markers->count; at++) {
+        if (at->id.cache == facts->remains->cache && at->id.kind == CACHE_MARKER_LEFT &&
+            at->whole && strcmp(at->beside, facts->name) == 0 &&
+            !backend_peek(at->body.name, &status) && backend_id_matches(&status.id, facts->id))
+            return strdup(at->body.name);
+    }
+    return NULL;
+}
+
 static bool is_renamed(const struct facts *facts)
 {
-    return facts->id && is_another(facts) &&
-           (facts->remains->other_name =
-                backend_find_renamed(facts->inventory->recovery->file, facts->id));
+    if (!facts->id || !is_another(facts))
+        return false;
+    char *name = backend_find_renamed(facts->inventory->recovery->file, facts->id);
+    return (facts->remains->other_name = name ? name : find_moved(facts));
 }
 
 static bool is_deleted(const struct facts *facts)
