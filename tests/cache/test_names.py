@@ -135,3 +135,10 @@ def test_deleting_a_file_spares_the_data_of_one_that_had_its_name(cluster):
     assert "set aside" in script(cluster, None, "delete,data").stderr
     cluster.tool("recover", moved)
     assert moved.read_bytes() == b"\7" * 9
+
+
+def test_a_rename_to_where_no_marker_can_be_made_warns(cluster):
+    (cluster.dir / "out").mkdir()
+    (cluster.dir / "out/.c.mpipmem").write_text("in the way")
+    result = script(cluster, None, OPEN, "write,0,0,9,7", "rename,data,out/c", "close,0")
+    assert "cannot create a marker beside" in result.stderr

@@ -180,10 +180,15 @@ static void forward(struct cache_pool *pool, const struct cache_sighting *cache,
         .store = pool->store->path,
         /* After a power cut, nothing else would lead to the kept file. */
         .flush = cache->policy.careful || cache->policy.background};
-    if (!hold(pool, cache, &marking) && marking.flush)
+    bool marked = hold(pool, cache, &marking);
+    if (!marked && marking.flush)
         flush_markers(header.name, cache->policy.cache);
     if (backend_are_siblings(header.name, name))
         return;
+    if (!marked)
+        core_warn_once("cannot create a marker beside %s: after a crash, only a job that reaches "
+                       "this one's stores will know of unsynced data",
+                       name);
     /* Whoever comes by the former name searches its directory, and would think the file deleted. */
     marking.id.kind = CACHE_MARKER_LEFT;
     marking.id.index = (uint32_t)core_unique();
