@@ -72,6 +72,16 @@ def test_a_kill_after_the_rename_loses_nothing(cluster):
         assert os.listdir(cluster.dir / "target") == ["c"]
 
 
+def test_a_checkpoint_that_replaced_one_from_another_directory_is_no_copy(cluster):
+    (cluster.dir / "drafts").mkdir()
+    steps = []
+    for i in (0, 1):
+        steps += [f"open,{i},world,rw,drafts/c", f"write,{i},0,9,{i + 1}", "rename,drafts/c,c"]
+    crash(cluster, None, *steps, writeback="sync")
+    assert "is a copy" not in cluster.tool("recover", "c", check=False).stderr
+    assert (cluster.dir / "c").read_bytes() == b"\2" * 9
+
+
 def test_a_kill_after_two_renames_leaves_the_newer_checkpoint_and_nothing_else(cluster):
     again = ("barrier", *checkpoint("target/c.tmp", 3), "0/rename,target/c.tmp,target/c")
     with small_mount(cluster.dir / "target", "2m") as remount:

@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from cache.crashes import MIB, OPEN, assert_no_litter, crash, script
+from cache.crashes import MIB, OPEN, assert_no_litter, crash, script, warnings
 
 from harness import FULL
 
@@ -116,6 +116,15 @@ def test_a_replica_follows_its_file_to_another_directory(cluster, unseen):
     assert ("set aside" in cluster.tool("recover", "tmp/c", check=False).stderr) == unseen
     cluster.tool("recover", "c")
     assert (cluster.dir / "c").read_bytes() == b"\7" * 9
+
+
+def test_a_rename_that_did_not_come_about_loses_nothing(cluster):
+    move_and_crash(cluster, "tmp/x", "c")
+    draft = (cluster.dir / "c").rename(cluster.dir / "tmp/x")
+    (cluster.dir / "c").write_bytes(b"old")
+    assert warnings(cluster.tool("recover", "c")) == []
+    assert (draft.read_bytes(), (cluster.dir / "c").read_bytes()) == (b"\7" * 9, b"old")
+    assert_no_litter(cluster)
 
 
 def test_a_copy_of_a_renamed_file_leaves_the_original_alone(cluster):

@@ -9,7 +9,6 @@ import unittest
 import versions.versions as history
 from cache.crashes import (
     MIB,
-    OPEN,
     Scribe,
     assert_no_litter,
     assert_only_killed,
@@ -172,19 +171,22 @@ def background_renames(cluster, chance):
     # The program does not flush its renames, so a power cut could take them back.
     ranks, hints, lost = chance.layout(cluster, losing=chance.random() < 0.3, cuts=False)
     hints |= {"drain": "background"} | chance.hints(cache_size=SMALL_CACHES, commit=["close"])
+    draft = chance.choice(["data.tmp", "drafts/data"])
+    (cluster.dir / "drafts").mkdir(exist_ok=True)
+    opening, renaming = f"open,0,world,rw,{draft}", f"0/rename,{draft},data"
     steps = itertools.chain.from_iterable(
-        (f"{OPEN}.tmp", *rewrite(number, ranks), "close,0", "0/rename,data.tmp,data", "pause,.")
+        (opening, *rewrite(number, ranks), "close,0", renaming, "pause,.")
         for number in range(1, 80)
     )
     returned = kill_a_writer_of_checkpoints(cluster, chance, ranks, steps, hints)
     if chance.random() < 0.3:
         shutil.rmtree(cluster.shm)
-        left = [cluster.dir / "data", *cluster.dir.glob(".*.mpipmem/*.kept")]
+        left = [cluster.dir / "data", *cluster.dir.rglob("*.kept")]
         found = [path.read_bytes() for path in left]
         assert any(data == OLD or data and data == checkpoint(data[0]) for data in found), left
     else:
         cluster.lose(*lost)
-        recover(cluster, chance, uncommitted="data.tmp" if "commit" in hints else None)
+        recover(cluster, chance, uncommitted=draft if "commit" in hints else None)
         assert_a_checkpoint(cluster.dir / "data", returned)
 
 

@@ -171,7 +171,7 @@ static void forward(struct cache_pool *pool, const struct cache_sighting *cache,
     char name[BACKEND_NAME_MAX];
     if (backend_canonical(to, name) || !cache_header_read(pool, cache->ref, &header))
         return;
-    struct cache_marking marking = {
+    struct cache_marking moved = {
         .id = {core_job.id, cache->policy.cache, core_job.rank, CACHE_MARKER_MOVED},
         .file = name,
         .named = header.name,
@@ -180,21 +180,25 @@ static void forward(struct cache_pool *pool, const struct cache_sighting *cache,
         .store = pool->store->path,
         /* After a power cut, nothing else would lead to the kept file. */
         .flush = cache->policy.careful || cache->policy.background};
-    bool marked = hold(pool, cache, &marking);
-    if (!marked && marking.flush)
-        flush_markers(header.name, cache->policy.cache);
-    if (backend_are_siblings(header.name, name))
+    /* Within a directory, a search finds the file. This marker comes first, since without it the
+     * other would pass for a copy's. */
+    bool leaves = !backend_are_siblings(header.name, name);
+    if (leaves) {
+        struct cache_marking left = moved;
+        left.id.kind = CACHE_MARKER_LEFT;
+        left.id.index = (uint32_t)core_unique();
+        left.file = header.name;
+        left.named = name;
+        hold(pool, cache, &left);
+    }
+    if (hold(pool, cache, &moved))
         return;
-    if (!marked)
+    if (moved.flush)
+        flush_markers(header.name, cache->policy.cache);
+    if (leaves)
         core_warn_once("cannot create a marker beside %s: after a crash, only a job that reaches "
                        "this one's stores will know of unsynced data",
                        name);
-    /* Whoever comes by the former name searches its directory, and would think the file deleted. */
-    marking.id.kind = CACHE_MARKER_LEFT;
-    marking.id.index = (uint32_t)core_unique();
-    marking.file = header.name;
-    marking.named = name;
-    hold(pool, cache, &marking);
 }
 
 int cache_before_rename(const char *from, const char *to)

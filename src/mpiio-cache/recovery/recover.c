@@ -219,7 +219,7 @@ static int leave_to_other_name(struct pass *pass, struct cache_remains *remains)
     const struct cache_recovery *recovery = pass->inventory.recovery;
     if (remains->verdict == CACHE_RENAMED)
         return add_name(&pass->sequel->renamed, remains->other_name);
-    if (recovery->aim == CACHE_RECOVER_IF_PLAIN)
+    if (recovery->aim == CACHE_RECOVER_IF_PLAIN && remains->missing)
         return 0;
     if (remains->missing)
         core_warn("%s is opened as it is, but it is a copy of %s, which had unsynced writes of a "

@@ -32,25 +32,43 @@ static bool is_another(const struct facts *facts)
                : backend_id_differs(facts->id, &inventory->file.id);
 }
 
+/* The next name in another directory that the file's own job gave it, or NULL. */
+static const char *next_destination(const struct facts *facts, size_t *cursor)
+{
+    const struct cache_markers *markers = &facts->inventory->markers;
+    while (*cursor < markers->count) {
+        const struct cache_marker *marker = &markers->list[(*cursor)++];
+        if (marker->id.cache == facts->remains->cache && marker->id.kind == CACHE_MARKER_LEFT &&
+            marker->whole && strcmp(marker->beside, facts->name) == 0)
+            return marker->body.name;
+    }
+    return NULL;
+}
+
 static bool is_copied(const struct facts *facts)
 {
     const char *file = facts->inventory->recovery->file;
     if (facts->remains->count || !facts->id || !facts->inventory->exists || !is_another(facts) ||
         backend_are_siblings(facts->name, file))
         return false;
+    /* What has the very name to which the job moved its file, or was about to, is no copy. */
+    size_t cursor = 0;
+    for (const char *name; (name = next_destination(facts, &cursor));) {
+        if (strcmp(name, file) == 0)
+            return false;
+    }
     return (facts->remains->other_name = strdup(facts->name));
 }
 
-/* The file's name in another directory, if its own job moved it there. The caller frees it. */
+/* Where in another directory the file is, or NULL. A rename may not have come about. Free it. */
 static char *find_moved(const struct facts *facts)
 {
-    const struct cache_markers *markers = &facts->inventory->markers;
     struct backend_stat status;
-    for (const struct cache_marker *at = markers->list; at < markers->list + markers->count; at++) {
-        if (at->id.cache == facts->remains->cache && at->id.kind == CACHE_MARKER_LEFT &&
-            at->whole && strcmp(at->beside, facts->name) == 0 &&
-            !backend_peek(at->body.name, &status) && backend_id_matches(&status.id, facts->id))
-            return strdup(at->body.name);
+    size_t cursor = 0;
+    for (const char *name = facts->name; name; name = next_destination(facts, &cursor)) {
+        if (!backend_are_siblings(name, facts->inventory->recovery->file) &&
+            !backend_peek(name, &status) && backend_id_matches(&status.id, facts->id))
+            return strdup(name);
     }
     return NULL;
 }
