@@ -9,17 +9,14 @@
 #define STUCK CORE_SECOND
 #define SPINS 100
 
-int cache_mutex_init(pthread_mutex_t *mutex)
+void cache_mutex_init(pthread_mutex_t *mutex)
 {
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    int result = pthread_mutex_init(mutex, &attributes);
+    pthread_mutex_init(mutex, &attributes);
     pthread_mutexattr_destroy(&attributes);
-    return result ? core_fail(MPI_ERR_UNSUPPORTED_OPERATION,
-                              "the cache needs robust mutexes, which this kernel or emulator lacks")
-                  : 0;
 }
 
 static int fail_broken(const struct cache_pool *pool)

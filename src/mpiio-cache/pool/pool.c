@@ -145,8 +145,7 @@ static int initialise(struct cache_pool *pool)
     control->share = store_medium_share(pool->store->fd, pool->store->medium);
     control->share = CORE_MAX(within_limit(RLIMIT_AS, control->share, 8), 1);
     control->views = 1;
-    if ((error = cache_mutex_init(&control->mutex)))
-        return error;
+    cache_mutex_init(&control->mutex);
     for (int i = 0; i < CACHE_BLOCK_LOCKS; i++)
         cache_mutex_init(&control->blocks[i].mutex);
     for (int i = 0; i < CACHE_WRITERS; i++) {

@@ -127,8 +127,7 @@ void cache_pool_close(struct cache_pool *pool);
 
 /* ---- Locks ---- */
 
-/* It fails for all mutexes or for none. */
-int cache_mutex_init(pthread_mutex_t *mutex);
+void cache_mutex_init(pthread_mutex_t *mutex);
 
 /* These fail, without the lock, if the pool is broken or cannot be mapped. */
 int cache_lock_slowly(struct cache_pool *pool, pthread_mutex_t *mutex, int tried);
