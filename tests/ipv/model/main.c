@@ -38,7 +38,8 @@ int main(int argc, char **argv)
             raise(SIGKILL);
         if (step == pause_at) {
             fputs("paused\n", stderr);
-            sleep(1000);
+            while (sleep(1000)) /* the library's handler of SIGTERM cuts a sleep short */
+                continue;
         }
         if (history)
             fprintf(history, "%d %.17g\n", step, sum);
